@@ -11,18 +11,16 @@ if(FRIT_PYTHON)
 endif()
 include(cmake/dependencies.cmake)
 
+# The library with all its names, for frit's own programs. Users get cmake/package.cmake's.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS frontend/*.cpp fusion/*.cpp codegen/*.cpp runtime/*.cpp)
 add_library(frit SHARED ${sources})
-add_library(frit::frit ALIAS frit)
+set_target_properties(frit PROPERTIES OUTPUT_NAME frit_internal)
 target_compile_features(frit PUBLIC cxx_std_20)
 target_include_directories(frit PUBLIC include PRIVATE .)
 target_link_libraries(frit PRIVATE frit_dependencies)
 set_source_files_properties(runtime/cuda/library.cpp runtime/cuda/nvrtc.cpp PROPERTIES
   COMPILE_DEFINITIONS FRIT_NVRTC_LIBRARY="${FRIT_NVRTC_LIBRARY}")
 set_source_files_properties(runtime/cpu/small_product.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
-# A process may also load Triton's or XLA's LLVM, so ours must export nothing.
-target_link_options(frit PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections
-                                 LINKER:-Bsymbolic-functions)
 
 # For programs that reach past the public headers.
 add_library(frit_internals INTERFACE)
@@ -30,6 +28,7 @@ target_include_directories(frit_internals INTERFACE .)
 target_link_libraries(frit_internals INTERFACE frit fmt::fmt)
 
 add_subdirectory(cli)
+include(cmake/package.cmake)
 if(PROJECT_IS_TOP_LEVEL)
   add_subdirectory(examples)
 endif()

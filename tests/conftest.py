@@ -1,13 +1,21 @@
 """What the Python tests share."""
 
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
 
+ROOT = Path(__file__).resolve().parents[1]
+
 
 @pytest.fixture(scope="session")
-def cuda_environment():
+def build_folder():
+    return Path(os.environ.get("FRIT_BUILD", ROOT / "build")).resolve()
+
+
+@pytest.fixture(scope="session")
+def cuda_environment(build_folder):
     """The environment for a process that needs CUDA: with no GPU, it loads the stand-in driver.
 
     Only a child process can have that, since PyTorch needs the real cuBLAS in this one.
@@ -15,7 +23,29 @@ def cuda_environment():
     environment = dict(os.environ)
     if Path("/dev/nvidiactl").exists() and environment.get("FRIT_TEST_EMULATE") != "1":
         return environment
-    build = Path(environment.get("FRIT_BUILD", Path(__file__).resolve().parents[1] / "build"))
-    folders = [str(build.resolve() / "standin"), environment.get("LD_LIBRARY_PATH")]
+    folders = [str(build_folder / "standin"), environment.get("LD_LIBRARY_PATH")]
     environment["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
     return environment
+
+
+@pytest.fixture(scope="session")
+def installed(build_folder, tmp_path_factory):
+    """A prefix that `cmake --install` has filled, and that has been moved since."""
+    prefix = tmp_path_factory.mktemp("install") / "first"
+    subprocess.run(["cmake", "--install", build_folder, "--prefix", prefix], check=True)
+    return prefix.rename(prefix.with_name("moved"))
+
+
+@pytest.fixture
+def build_outside(installed, tmp_path):
+    """Builds one source file in an outside CMake project, and gives the program."""
+
+    def build(source):
+        folder = tmp_path / "outside"
+        options = [f"-DCMAKE_PREFIX_PATH={installed}", f"-DSOURCE={source}"]
+        project = ROOT / "tests/install/consumer"
+        subprocess.run(["cmake", "-G", "Ninja", "-S", project, "-B", folder, *options], check=True)
+        subprocess.run(["cmake", "--build", folder], check=True)
+        return folder / "consumer"
+
+    return build

@@ -124,9 +124,9 @@ def foreign_libraries(traces: Path) -> str:
     loaded = set()
     for trace in traces.iterdir():
         text = trace.read_text()
-        if "libfrit.so" in text:
+        if "libfrit_internal.so" in text:
             loaded |= {Path(TOP, path) for path in re.findall(r"calling init: (.+)", text)}
-    if TOP / "lib/libfrit.so" not in loaded:
+    if TOP / "lib/libfrit_internal.so" not in loaded:
         return "FAILED: the loader left no record"
     foreign = [str(p) for p in loaded if not p.is_relative_to(TOP) and not ALLOWED.match(p.name)]
     return f"FAILED: {', '.join(sorted(foreign))} came from outside" if foreign else "passed"

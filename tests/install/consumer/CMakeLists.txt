@@ -1,0 +1,7 @@
+# An outside project, which knows frit only as an installed package.
+cmake_minimum_required(VERSION 3.25)
+project(consumer LANGUAGES CXX)
+
+find_package(frit 0.1 REQUIRED)
+add_executable(consumer ${SOURCE})
+target_link_libraries(consumer PRIVATE frit::frit)
