@@ -23,7 +23,8 @@ import torch
 from tqdm import tqdm
 
 from bench.model_zoo import MODELS, Scale, loss_of
-from bench.run import ROOT, figure, print_table
+from bench.processes import ROOT
+from bench.report import figure, print_table
 from frit._explain import Report
 from frit._torch import backend
 

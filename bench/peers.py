@@ -1,37 +1,36 @@
-"""Times one of frit's peers, in a process that run.py starts for it. Prints the result as JSON."""
+"""Eager PyTorch and Inductor as peers of frit_bench: timed by direction, on either device."""
 
-import argparse
 import itertools
-import json
 import statistics
-import sys
 import time
-import timeit
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
+from bench.frit_bench import Results, step_ms
+from bench.options import Options
+from bench.report import Failure
+from bench.steps import Program
 from bench.workloads import WORKLOADS, Workload
 
-Program = Callable[..., Tensor]
+
+def require_vector_isa() -> None:
+    from torch._inductor.cpu_vec_isa import pick_vec_isa
+
+    if not pick_vec_isa():
+        raise Failure("Inductor's SIMD probe failed, so its code would be scalar, and slow")
 
 
 def inductor(workload: Workload, device: str) -> Iterator[Program]:
-    """Each way to compile the workload that might be Inductor's fastest."""
-    from torch._inductor.cpu_vec_isa import pick_vec_isa
-
-    if device == "cpu" and not pick_vec_isa():
-        sys.exit("Inductor's SIMD probe failed, so its code would be scalar and the race unfair")
-    # Two workloads may share a function, and each deserves code tuned for its own sizes.
-    torch.compiler.reset()
-    yield torch.compile(workload.program, dynamic=True)
-    if any("selected" in spec.shape for spec in workload.inputs):
-        # A mask selection splits the graph unless fullgraph is set, and then the chunker crashes.
+    """Each way to compile the workload with dynamic sizes that might be Inductor's fastest."""
+    if device == "cpu":
+        require_vector_isa()
+    # A mask selection splits the graph unless fullgraph is set.
+    for fullgraph in (False, True) if workload.selects else (False,):
+        # Two workloads may share a function, and each deserves code tuned for its own sizes.
         torch.compiler.reset()
-        no_chunker: dict[str, Any] = {"auto_chunker.enable": False}
-        yield torch.compile(workload.program, dynamic=True, fullgraph=True, options=no_chunker)
+        yield torch.compile(workload.program, dynamic=True, fullgraph=fullgraph)
 
 
 class Stopwatch:
@@ -84,57 +83,12 @@ def time_step(
     }
 
 
-def time_steps(options: argparse.Namespace) -> dict[str, dict[str, float]]:
+def time_workloads(peer: str, batches: dict[str, int], device: str, options: Options) -> Results:
     results = {}
-    for item in options.workloads:
-        name, batches = item.split("*")
+    for name, count in batches.items():
         workload = WORKLOADS[name]
-        programs = (
-            [workload.program] if options.job == "eager" else inductor(workload, options.device)
-        )
-        inputs = workload.make_inputs(options.device, options.tiny, int(batches))
-        times = (time_step(each, inputs, options.device, options.seconds) for each in programs)
-        results[name] = min(times, key=lambda step: step["fwd_ms"] + step["bwd_ms"])
+        programs = [workload.program] if peer == "eager" else inductor(workload, device)
+        inputs = workload.make_inputs(device, options.tiny, count)
+        times = (time_step(each, inputs, device, options.seconds) for each in programs)
+        results[name] = min(times, key=step_ms)
     return results
-
-
-def time_first_call() -> float:
-    """Seconds to Inductor's first softmax and its gradient, without imports and the SIMD probe."""
-    workload = WORKLOADS["softmax"]
-    (x,) = workload.make_inputs("cpu", tiny=True)
-    program = next(inductor(workload, "cpu"))
-    start = time.perf_counter()
-    y = program(x)
-    torch.autograd.grad(y, x, torch.ones_like(y))
-    return time.perf_counter() - start
-
-
-def time_calls() -> dict[str, float]:
-    """Seconds for one eager op on a tiny tensor that needs no gradient."""
-    names = {"x": WORKLOADS["softmax"].make_inputs("cpu", tiny=True)[0].detach()}
-    calls = 20_000
-    return {
-        op: statistics.median(timeit.repeat(op, number=calls, globals=names)) / calls
-        for op in ("x.softmax(-1)", "x + x")
-    }
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=["eager", "inductor", "first-call", "calls"])
-    parser.add_argument("workloads", nargs="*", metavar="NAME*BATCHES")
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--tiny", action="store_true")
-    parser.add_argument("--seconds", type=float, default=1)
-    options = parser.parse_args()
-    jobs: dict[str, Callable[[], object]] = {
-        "eager": lambda: time_steps(options),
-        "inductor": lambda: time_steps(options),
-        "first-call": time_first_call,
-        "calls": time_calls,
-    }
-    print(json.dumps(jobs[options.job]()))
-
-
-if __name__ == "__main__":
-    main()

@@ -117,6 +117,13 @@ class Workload:
     program: Callable[..., Tensor]
     sizes: dict[str, int]
     inputs: list[Input]
+    passes: float = math.nan
+    """The least traffic of a step, in units of the first input's size."""
+
+    @property
+    def selects(self) -> bool:
+        """Whether a size depends on the data."""
+        return any("selected" in spec.shape for spec in self.inputs)
 
     def make_inputs(self, device: str, tiny: bool, batches: int = 1) -> list[Tensor]:
         """As Workload::make_inputs in workload.h, though with other random numbers."""
@@ -134,12 +141,13 @@ def read_table() -> dict[str, Workload]:
     table = {}
     for line in (Path(__file__).parent / "workloads/table.txt").read_text().splitlines():
         if line and not line.startswith("#"):
-            names, _, sizes, inputs = line.split("|")
+            names, passes, sizes, inputs = line.split("|")
             name, program = names.split()
             table[name] = Workload(
                 PROGRAMS[program],
                 {size: int(full) for size, full in re.findall(r"(\w+)=(\d+)", sizes)},
                 [Input(*parts) for parts in re.findall(r"(\w+):?([\w.]*)\[(\S*)\]", inputs)],
+                sum(map(float, passes.split())),
             )
     return table
 
@@ -147,4 +155,4 @@ def read_table() -> dict[str, Workload]:
 # As `recurrence` in workload.h.
 RNN = Workload(rnn, {"t": 1000, "b": 8}, [Input("grad", "", "t,b,64"), Input("param", "", "64,64")])
 
-WORKLOADS = read_table() | {"rnn": RNN}
+WORKLOADS = read_table()

@@ -112,9 +112,9 @@ def sanitizer_jobs(environment: dict[str, str], rehearse: bool) -> list[Job]:
 
 
 def benchmark_job(libraries: str, rehearse: bool) -> Job:
-    command = [sys.executable, "bench/run.py", "--programs", "bin", "--device", "cuda"]
-    command += ["--skip", "unfused"]
-    command += ["inductor", "--tiny", "--seconds", "0.01"] if rehearse else ["--seconds", "0.2"]
+    command = [sys.executable, "-m", "bench.run", "native", "--programs", "bin", "--device", "cuda"]
+    command += ["--out", str(RESULTS), "--contestants", "eager"]
+    command += ["--tiny", "--seconds", "0.01"] if rehearse else ["inductor", "--seconds", "0.2"]
     cache = {"XDG_CACHE_HOME": str(TOP / "cache")}
     return Job("benchmarks", command, {"FRIT_LIBRARY_PATH": libraries} | cache)
 

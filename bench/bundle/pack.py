@@ -19,6 +19,7 @@ MOST_BYTES = 50 << 20
 
 DATA = [
     "bench/*.py",
+    "bench/parts/*.py",
     "bench/workloads/*",
     "examples/*.frit",
     "tests/**/*.frit",

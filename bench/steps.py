@@ -1,0 +1,74 @@
+"""A step is a forward and a separate backward pass. It gives the output, then the gradients."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bench.accuracy import TOLERANCE, Expected
+
+Program = Callable[..., Tensor]
+Step = Callable[[], Sequence[Any]]
+
+# How much worse than eager a result may be, where eager's own error is near the tolerance.
+EAGER_MARGIN = 4
+
+
+def autograd_step(program: Program, inputs: Sequence[Tensor], cotangent: Tensor) -> Step:
+    sources = [tensor for tensor in inputs if tensor.requires_grad]
+
+    def step() -> Sequence[Tensor]:
+        output = program(*inputs)
+        return output, *torch.autograd.grad(output, sources, cotangent)
+
+    return step
+
+
+def converted(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """A new leaf of the same kind. Integers and masks stay as they are."""
+    if not tensor.is_floating_point():
+        return tensor
+    leaf = tensor.detach().to(dtype)
+    if isinstance(tensor, torch.nn.Parameter):
+        return torch.nn.Parameter(leaf)
+    return leaf.requires_grad_(tensor.requires_grad)
+
+
+def as_tensors(results: Sequence[Any]) -> list[Tensor]:
+    return [x if isinstance(x, Tensor) else torch.from_dlpack(x) for x in results]
+
+
+class Problem:
+    """A PyTorch program with its inputs and a dense random cotangent."""
+
+    def __init__(self, label: str, program: Program, inputs: Sequence[Tensor]) -> None:
+        self.label = label
+        self.program = program
+        self.inputs = inputs
+        with torch.no_grad():
+            self.cotangent = torch.randn_like(program(*inputs))
+        self.eager = self.step(program)
+
+    def step(self, program: Program) -> Step:
+        return autograd_step(program, self.inputs, self.cotangent)
+
+    def check(
+        self, steps: Mapping[str, Step], problems: list[str], tolerance: float = TOLERANCE
+    ) -> dict[str, float]:
+        """Each step's error against eager in f64. Adds a line to `problems` for a wrong one."""
+        inputs = [converted(tensor, torch.float64) for tensor in self.inputs]
+        exact = Expected(autograd_step(self.program, inputs, self.cotangent.double())())
+        eager_error = functools.cache(lambda: exact.error(self.eager()))
+        errors = {
+            name: exact.error(as_tensors(step()))
+            for name, step in steps.items()
+            if step is not self.eager
+        }
+        problems += [
+            f"{self.label}: the error of '{name}' is {error:.1e}, and eager's {eager_error():.1e}"
+            for name, error in errors.items()
+            if error > tolerance and not error < EAGER_MARGIN * eager_error()
+        ]
+        return errors
