@@ -168,6 +168,33 @@ def test_cross_entropy_saves_no_probabilities_and_checks_labels():
         compiled(x, torch.arange(92, 101))
 
 
+def test_an_unused_result_costs_no_zeros():
+    def f(x, w):
+        logits = x @ w
+        return logits.logsumexp(1).sum(), logits, (x.t() * 2).cos()
+
+    report = Report()
+    compiled = torch.compile(f, backend=Compiler(None, report), dynamic=True, fullgraph=True)
+
+    def gradients(function, used, *args):
+        results = function(*args)
+        loss = sum(results[at].sin().sum() for at in used)
+        return torch.autograd.grad(loss, args, materialize_grads=True)
+
+    for used, rows in [((0,), 3), ((2,), 3), ((0, 1, 2), 7), ((1, 2), 2), ((0,), 9)]:
+        args = leaf(rows, 4), leaf(4, 5)
+        assert_close(gradients(compiled, used, *args), gradients(f, used, *args))
+    assert report.graphs == 1 + 4
+    loss = compiled(*args)[0]
+    with torch.profiler.profile() as profile:
+        loss.backward()
+    assert "aten::zeros" not in {event.name for event in profile.events()}
+
+
+def test_a_very_wide_product():
+    agree(lambda x, w: (x @ w.t()).tanh(), (leaf(3, 4), torch.randn(9001, 4)), rtol=1e-4, atol=1e-3)
+
+
 def test_ties_and_nan_in_reductions():
     def f(x, y):
         return x.argmax(1), x.min(0).indices, y.amax(1)

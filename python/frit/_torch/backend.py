@@ -17,6 +17,7 @@ from frit import _core
 from frit._devices import compile_graph
 from frit._explain import Report
 from frit._torch import rewrites
+from frit._torch.cotangents import Backward
 from frit._torch.coverage import Coverage, computes
 from frit._torch.region import Region
 from frit._torch.schedule import schedule
@@ -46,11 +47,14 @@ class Compiler:
 
     def __call__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         rewrites.replace_losses(module)
-        return aot_autograd(
+        backward = Backward(self.compile_boxed)
+        forward = aot_autograd(
             fw_compiler=self.compile_boxed,
-            partition_fn=rewrites.partition,
+            bw_compiler=backward.compile,
+            partition_fn=backward.partition,
             decompositions=rewrites.DECOMPOSITIONS,
         )(module, inputs)
+        return backward.attach(forward)
 
     def compile_boxed(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         start = time.perf_counter()

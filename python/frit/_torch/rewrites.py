@@ -18,6 +18,10 @@ from frit._torch.sizes import order_of
 
 aten: Any = torch.ops.aten
 
+# In columns.
+WIDE_PRODUCT = 8192
+PANEL_PER_THREAD = 256
+
 
 class RowLosses(torch.autograd.Function):
     """Cross-entropy that saves each row's maximum and log-sum, and not its log-probabilities."""
@@ -143,7 +147,15 @@ def split_dropout(graph: fx.Graph) -> None:
 
 
 def pooled_mm(a: Tensor, b: Tensor) -> Tensor:
-    return torch.mm(a, b, out=_core.empty_matrix(a, a.shape[0], b.shape[1]))
+    """A very wide product, such as logits, goes by panels that stay in the threads' caches."""
+    rows, columns = a.shape[0], b.shape[1]
+    out: Tensor = _core.empty_matrix(a, rows, columns)
+    if columns >= WIDE_PRODUCT and rows > 1 and a.dtype == torch.float32:
+        width = PANEL_PER_THREAD * torch.get_num_threads()
+        for panel, part in zip(b.split(width, 1), out.split(width, 1), strict=True):
+            torch.mm(a, panel, out=part)
+        return out
+    return torch.mm(a, b, out=out)
 
 
 def pool_products(graph: fx.Graph) -> None:
