@@ -9,9 +9,15 @@ from bench.processes import ROOT
 from bench.report import TITLES, Failure
 
 PARTS = {
+    "workloads": "13 programs beside eager PyTorch, Inductor, XLA and a copy",
+    "bf16": "the same in bf16, against f32",
     "sweep": "three programs over row lengths and row counts",
+    "stream": "100 different shapes from a cold start",
+    "threads": "one thread against several",
     "latency": "the first result, and the cost of a call",
     "rnn": "a loop of 1,000 steps",
+    "head": "time and peak memory of a language model's loss head",
+    "gpt2": "a whole training step that returns only its loss",
     "native": "the workloads from C++, by direction, on the CPU or a GPU",
     "cuda": "counts of the CUDA kernels' traffic, with no GPU",
 }
@@ -23,6 +29,8 @@ OPS = ("softmax", "cross_entropy", "layer_norm")
 class Options:
     parts: list[str]
     out: Path
+    warm: bool
+    publish: bool
     contestants: list[str] | None
     threads: int
     seconds: float
@@ -33,6 +41,9 @@ class Options:
     rows: list[int] | None
     elements: int
     row_length: int
+    shapes: int
+    tokens: int
+    samples: int
     device: str
     tiny: bool
     programs: Path
@@ -74,6 +85,8 @@ def parse_options() -> Options:
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART")
     add("--out", type=Path, default=ROOT / "out/bench", help="for JSON, Markdown and charts")
+    add("--warm", action="store_true", help="only fill Inductor's cache for the workloads")
+    add("--publish", action="store_true", help="only copy earlier results from --out into docs/")
     add("--contestants", nargs="+", choices=TITLES, metavar="NAME", help=", ".join(TITLES))
     add("--threads", type=count, default=2)
     add("--seconds", type=float, default=0.5, help="for a figure; a tenth of it in the sweep")
@@ -87,6 +100,13 @@ def parse_options() -> Options:
     add("--elements", type=count, default=1 << 22, help="the total size, as the length varies")
     add("--row-length", type=count, default=40, help="the length, as the row count varies")
 
+    add = parser.add_argument_group("stream").add_argument
+    add("--shapes", type=count, default=100, help="how many")
+
+    add = parser.add_argument_group("head").add_argument
+    add("--tokens", type=count, default=8192)
+    add("--samples", type=count, default=2, help="timed steps of each contestant")
+
     add = parser.add_argument_group("native").add_argument
     add("--device", choices=["cpu", "cuda"], default="cpu")
     add("--tiny", action="store_true", help="rehearse on tiny inputs")
@@ -94,7 +114,11 @@ def parse_options() -> Options:
 
     given = parser.parse_args()
     usual = [part for part in PARTS if part not in ON_REQUEST]
-    given.parts = given.parts or (["native"] if given.device == "cuda" or given.tiny else usual)
+    if given.device == "cuda" or given.tiny:
+        usual = ["native"]
+    if given.warm:
+        usual = ["workloads"]
+    given.parts = given.parts or (list(PARTS) if given.publish else usual)
     given.programs = given.programs.resolve()
     if unknown := [part for part in given.parts if part not in PARTS]:
         parser.error(f"there is no part named {unknown[0]}: there are {', '.join(PARTS)}")
@@ -102,4 +126,6 @@ def parse_options() -> Options:
         parser.error(f"--seconds must be above 0, got {given.seconds}")
     if (given.device == "cuda" or given.tiny) and given.parts != ["native"]:
         parser.error("only the part 'native' takes --device cuda and --tiny")
+    if given.warm and given.parts != ["workloads"]:
+        parser.error("only the part 'workloads' takes --warm")
     return Options(**vars(given))

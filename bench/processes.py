@@ -13,8 +13,13 @@ from bench.report import Failure
 ROOT = Path(__file__).resolve().parents[1]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "frit"
 
-# With the default malloc, PyTorch and XLA would mostly be timed on page faults.
-TUNED_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 << 30)}
+# With the default malloc, PyTorch and XLA would mostly be timed on page faults. XLA allocates on
+# threads of its own, whose arenas would map large blocks afresh despite the first setting.
+TUNED_MALLOC = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(16 << 30),
+    "MALLOC_ARENA_MAX": "1",
+}
 STOCK_MALLOC = dict.fromkeys(TUNED_MALLOC)
 
 P = ParamSpec("P")

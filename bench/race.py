@@ -5,6 +5,9 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 
+MOST_ATTEMPTS = 4
+FEW_FAULTS = 10
+
 
 def wait_for_idle_threads() -> None:
     """Returns once no thread pool of this process spins, or after a second."""
@@ -20,8 +23,22 @@ def page_faults() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
+def time_steps(step: Callable[[], object], seconds: float) -> tuple[float, float]:
+    """The median seconds and the mean page faults of a step, after one that is not timed."""
+    step()
+    faults = page_faults()
+    laps: list[float] = []
+    now = begun = time.perf_counter()
+    while not laps or now < begun + seconds:
+        start = now
+        step()
+        now = time.perf_counter()
+        laps.append(now - start)
+    return statistics.median(laps), (page_faults() - faults) / len(laps)
+
+
 class Race:
-    """In each round, every contestant takes a turn: one untimed step, and then timed ones.
+    """In each round, every contestant takes a turn of a few steps.
 
     Contestants with thread pools of their own need `separate_pools`, since an idle pool spins for a
     while and would take a core from the next one.
@@ -42,18 +59,13 @@ class Race:
                 self.take_turn(name, seconds / rounds)
 
     def take_turn(self, name: str, seconds: float) -> None:
-        step = self.steps[name]
-        step()
-        faults = page_faults()
-        laps: list[float] = []
-        now = begun = time.perf_counter()
-        while not laps or now < begun + seconds:
-            start = now
-            step()
-            now = time.perf_counter()
-            laps.append(now - start)
-        self.turns[name].append(statistics.median(laps))
-        self.faults[name].append((page_faults() - faults) / len(laps))
+        # A heap grows for some steps before it has holes that fit, which is no steady state.
+        for _ in range(MOST_ATTEMPTS):
+            lap, faults = time_steps(self.steps[name], seconds)
+            if faults < FEW_FAULTS:
+                break
+        self.turns[name].append(lap)
+        self.faults[name].append(faults)
 
     def ms(self) -> dict[str, float]:
         """The median step of each contestant's median turn."""

@@ -14,6 +14,7 @@ import traceback
 from bench import machine
 from bench.options import Options, parse_options
 from bench.processes import CACHE, TUNED_MALLOC, Process
+from bench.publish import publish
 from bench.report import Failure, Section
 
 
@@ -42,22 +43,26 @@ def run_apart(part: str, options: Options) -> Section:
 
 
 def save(part: str, section: Section, options: Options) -> None:
-    setting = machine.describe(options)
+    setting = machine.describe(options) | {"command": shlex.join(["./dev", "bench", *sys.argv[1:]])}
     wrong = [f"**Failed:** {problem}." for problem in section.problems]
-    text = "\n\n".join(
-        [*section.blocks, *wrong, "Measured on {hardware}; {versions}.".format(**setting)]
-    )
+    source = "From `{command}` on {hardware}; {versions}.".format(**setting)
+    text = "\n\n".join([*section.blocks, *wrong, source])
     print(f"## {part}\n\n{text}\n", flush=True)
-    record = setting | {"command": shlex.join(["./dev", "bench", *sys.argv[1:]])}
-    options.out.mkdir(parents=True, exist_ok=True)
+    record = setting | {"problems": section.problems, "results": section.data}
     (options.out / f"{part}.md").write_text(text + "\n")
-    (options.out / f"{part}.json").write_text(
-        json.dumps(record | {"problems": section.problems} | section.data, indent=1) + "\n"
-    )
+    (options.out / f"{part}.json").write_text(json.dumps(record, indent=1) + "\n")
+    if part in ("workloads", "sweep"):
+        from bench import charts  # The machine that runs the GPU bundle may lack matplotlib.
+
+        charts.draw(part, section.data, options.out / f"{part}.svg")
 
 
 def main() -> None:
     options = parse_options()
+    if options.publish:
+        print(f"bench: published {', '.join(publish(options))}")
+        return
+    options.out.mkdir(parents=True, exist_ok=True)
     problems = []
     for part in options.parts:
         start = time.monotonic()
@@ -71,4 +76,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except (Failure, OSError) as failure:
+        sys.exit(f"bench: {failure}")

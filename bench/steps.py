@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from bench.accuracy import TOLERANCE, Expected
 
@@ -37,7 +38,7 @@ def converted(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def as_tensors(results: Sequence[Any]) -> list[Tensor]:
-    return [x if isinstance(x, Tensor) else torch.from_dlpack(x) for x in results]
+    return [x if isinstance(x, Tensor) else from_dlpack(x) for x in results]
 
 
 class Problem:
