@@ -21,6 +21,10 @@ constexpr std::string_view magic = "\x93NUMPY";
 /// In the order of DType.
 constexpr auto type_codes =
     std::to_array<std::string_view>({"b1", "u1", "i1", "i4", "i8", "f2", "V2", "f4", "f8"});
+constexpr auto numpy_names = std::to_array<std::string_view>(
+    {"bool", "uint8", "int8", "int32", "int64", "float16", "float32", "float32", "float64"});
+// NumPy's own limit.
+constexpr size_t highest_rank = 64;
 
 struct Header {
   std::optional<std::string> descr;
@@ -49,6 +53,8 @@ class HeaderReader {
         result.shape.emplace();
         expect("(");
         items(")", [&] { result.shape->push_back(size()); });
+        if (result.shape->size() > highest_rank)
+          fail("it has {} axes, and the most is {}", result.shape->size(), highest_rank);
       } else {
         damaged("descr, fortran_order or shape as a key");
       }
@@ -115,6 +121,8 @@ Header read_header(std::istream& file) {
   if (start.starts_with("PK"))
     fail("it is a zip archive, such as .npz or .pt; save each array with numpy.save");
   if (start.starts_with("\x1f\x8b")) fail("it is compressed; unpack it with gunzip");
+  if (start.starts_with('\x80') || start.starts_with("cnumpy"))
+    fail("it is a pickle, which frit never loads; save the array with numpy.save");
   if (!magic.starts_with(start)) fail("it is not a .npy file; make one with numpy.save");
 
   const auto read_all = [&](void* to, int64_t bytes) {
@@ -138,6 +146,10 @@ Header read_header(std::istream& file) {
 DType dtype_of_code(std::string_view descr) {
   const std::string_view code =
       descr.substr(std::min(descr.find_first_not_of("<>=|"), descr.size()));
+  if (code.starts_with('O'))
+    fail(
+        "it holds pickled objects, which frit never loads; save numbers, as astype(\"float32\") "
+        "gives");
   const auto* found = std::ranges::find(type_codes, code);
   if (found == type_codes.end() || descr.size() > code.size() + 1) {
     fail(
@@ -152,7 +164,9 @@ DType dtype_of_code(std::string_view descr) {
 Tensor read_elements(std::istream& file, DType dtype, const Tensor::Sizes& shape,
                      std::optional<int64_t> file_size) {
   auto bytes = static_cast<int64_t>(size_of(dtype));
-  for (const int64_t size : shape) bytes = checked_mul(bytes, size);
+  // As in NumPy, an empty array's other sizes must not overflow either, since strides come of them.
+  for (const int64_t size : shape) bytes = checked_mul(bytes, std::max<int64_t>(size, 1));
+  if (std::ranges::count(shape, 0) > 0) bytes = 0;
   const auto check_length = [&](int64_t present) {
     if (present == bytes) return;
     fail("the file is {}: {}[{}] takes {} bytes, but {} follow the header",
@@ -162,6 +176,7 @@ Tensor read_elements(std::istream& file, DType dtype, const Tensor::Sizes& shape
   if (file_size) check_length(*file_size - file.tellg());
   Tensor tensor = Tensor::empty(dtype, shape);
   check_length(read_up_to(file, tensor.data(), bytes));
+  if (file.peek() != EOF) fail("the file is too long: more follows its {}", tensor.str());
   return tensor;
 }
 
@@ -203,6 +218,8 @@ Tensor read_npy(const std::filesystem::path& path) {
   }
 }
 
+std::string_view numpy_name(DType dtype) { return numpy_names.at(static_cast<size_t>(dtype)); }
+
 void write_npy(std::ostream& file, const Tensor& tensor) {
   const Tensor host = tensor.dtype() == bf16 ? Tensor::from(tensor.values(), f32, tensor.shape())
                                              : tensor.to(Device::cpu()).contiguous();
@@ -214,7 +231,6 @@ void write_npy(std::ostream& file, const Tensor& tensor) {
   constexpr size_t alignment = 64;
   const size_t preamble = magic.size() + 4;
   header.append(alignment - 1 - (preamble + header.size()) % alignment, ' ') += '\n';
-  if (header.size() > UINT16_MAX) fail("a .npy file cannot hold {} axes", host.rank());
 
   file << magic << '\1' << '\0' << static_cast<char>(header.size() % 256)
        << static_cast<char>(header.size() / 256) << header;

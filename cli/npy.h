@@ -13,6 +13,9 @@ namespace frit::cli {
 /// Reads format versions 1 to 3, in either byte order. Fortran order gives a strided tensor.
 Tensor read_npy(const std::filesystem::path& path);
 
+/// What to give `astype` for an array that is to be an input of this dtype.
+std::string_view numpy_name(DType dtype);
+
 /// Takes a tensor on any device.
 void write_npy(std::ostream& file, const Tensor& tensor);
 

@@ -55,8 +55,14 @@ Tensor read_input(const Port& port, const std::string& path) {
   Tensor tensor = read_npy(path);
   if (port.type.dtype == bf16 && tensor.dtype() == f32)
     tensor = Tensor::from(tensor.values(), bf16, tensor.shape());
-  if (tensor.dtype() != port.type.dtype || tensor.rank() != port.type.shape.size()) {
-    fail("input {}: expected {}, but {} holds {}", port.name, port.type.str(), path, tensor.str());
+  const std::string mismatch = fmt::format("input {}: expected {}, but {} holds {}", port.name,
+                                           port.type.str(), path, tensor.str());
+  if (tensor.rank() != port.type.shape.size()) {
+    fail("{}; reshape it to rank {}", mismatch, port.type.shape.size());
+  }
+  if (tensor.dtype() != port.type.dtype) {
+    fail("{}; save it with astype(\"{}\"), or declare the input as {}", mismatch,
+         numpy_name(port.type.dtype), name_of(tensor.dtype()));
   }
   return tensor;
 }

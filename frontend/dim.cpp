@@ -1,11 +1,11 @@
 // Symbols, and the normal form of the operations that make atoms.
 
 #include <algorithm>
-#include <cctype>
 #include <mutex>
 #include <numeric>
 #include <unordered_set>
 
+#include "frontend/characters.h"
 #include "frontend/fail.h"
 #include "frontend/polynomial.h"
 
@@ -141,8 +141,7 @@ bool absorbs(Kind kind, Dim outer, Dim inner) {
 }  // namespace
 
 bool is_identifier(std::string_view name) {
-  const auto is_part = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c > 127; };
-  return !name.empty() && (name[0] < '0' || name[0] > '9') && std::ranges::all_of(name, is_part);
+  return !name.empty() && (name[0] < '0' || name[0] > '9') && name_length(name) == name.size();
 }
 
 Dim Dim::symbol(std::string_view name) {

@@ -10,6 +10,9 @@
 namespace frit {
 namespace {
 
+// As in NumPy. Work on a shape is quadratic in its rank.
+constexpr size_t highest_rank = 64;
+
 void check_name(const std::string& name, std::string_view role,
                 const std::vector<NamedValue>& taken) {
   if (!is_identifier(name)) {
@@ -165,6 +168,8 @@ Argument Module::apply_in_origin(const OpDef& def, std::vector<Argument> argumen
   in_type_rule_ = true;
   Type type = known != nullptr ? *known : def.type(op.get(), *this);
   in_type_rule_ = false;
+  if (type.shape.size() > highest_rank)
+    fail("a tensor may have at most {} axes, got {}", highest_rank, type.shape.size());
   if (lowered_) type.shape = facts_.simplify(std::move(type.shape));
   if (lowered_ && def.kind == OpDef::Kind::composite) {
     const Value result = *def.expand(op.get(), *this).get<Value>();

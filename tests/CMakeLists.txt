@@ -23,6 +23,10 @@ set(regressions ${CMAKE_CURRENT_SOURCE_DIR}/fuzz/regressions)
 add_test(NAME fuzz_cpu COMMAND fuzz --device cpu --count 200 --seconds 15 ${regressions})
 add_test(NAME fuzz_cuda COMMAND fuzz --device cuda --count 30 --seconds 10 --calls 2 ${regressions})
 
+# These are a project of their own. This target only gives clang-tidy their flags.
+add_library(parser_fuzz OBJECT EXCLUDE_FROM_ALL parser_fuzz/npy.cpp parser_fuzz/text.cpp)
+target_link_libraries(parser_fuzz PRIVATE frit_internals)
+
 # tests/torch repeats in PyTorch what this program prints.
 add_executable(op_transcript torch/transcript.cpp ops/table.cpp)
 target_link_libraries(op_transcript PRIVATE test_support)

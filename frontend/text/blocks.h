@@ -13,7 +13,7 @@ struct Surroundings {
   Lexer& lexer;
   Module& module;
   Names& names;
-  int depth;
+  Depth depth;
 };
 
 // The lexer is at the bracket after `callee`.
@@ -36,7 +36,7 @@ class RegionReader {
 
  private:
   Lexer& lexer_;
-  int depth_;
+  Depth depth_;
   Names names_;
   std::optional<Dim> step_;
   std::optional<RegionBuilder> builder_;

@@ -1,8 +1,6 @@
 #include "frontend/text/calls.h"
 
-#include <algorithm>
-#include <numeric>
-
+#include "frontend/text/hints.h"
 #include "frontend/text/operators.h"
 
 namespace frit::text {
@@ -54,26 +52,9 @@ Argument call_shape(Arguments positional, std::span<const Keyword> keywords) {
   return pack(argument<Value>(def, arguments, 0).shape());
 }
 
-size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t i = 1; i < row.size(); ++i) {
-      const size_t replaced = diagonal + static_cast<size_t>(letter != b[i - 1]);
-      diagonal = std::exchange(row[i], std::min({replaced, row[i] + 1, row[i - 1] + 1}));
-    }
-  }
-  return row.back();
-}
-
 [[noreturn]] void fail_unknown(std::string_view name) {
-  const auto distance = [&](const auto& entry) { return edit_distance(name, entry.first); };
-  const auto nearest = std::ranges::min_element(all_ops(), {}, distance);
-  if (distance(*nearest) * 3 <= name.size()) {
-    fail("there is no op named {}; did you mean {}?", name, nearest->first);
-  }
-  fail("there is no op named {}; `frit ops` lists them", name);
+  const std::string hint = hint_for_op(name);
+  fail("there is no op named {}{}", name, hint.empty() ? "; `frit ops` lists them" : hint);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include "frontend/text/blocks.h"
 #include "frontend/text/calls.h"
+#include "frontend/text/hints.h"
 
 namespace frit::text {
 namespace {
@@ -14,6 +15,8 @@ using Kind = Token::Kind;
 
 // Low enough for the stack of any thread.
 constexpr int deepest_nesting = 100;
+// A loop's functions are traced twice or more, so the time is exponential in this.
+constexpr int deepest_loop = 10;
 
 const Operator* find_operator(const Token& token, bool prefix) {
   const auto* found = std::ranges::find_if(operators, [&](const Operator& op) {
@@ -65,10 +68,17 @@ Type ExpressionReader::type() {
   }
   const auto dtype =
       lexer_.peek().kind == Kind::name ? dtype_named(lexer_.peek().text) : std::nullopt;
-  if (!dtype) lexer_.fail_expected("a dtype (bool, u8, i8, i32, i64, f16, bf16, f32 or f64)");
+  if (!dtype) {
+    lexer_.fail_expected("a dtype (bool, u8, i8, i32, i64, f16, bf16, f32 or f64)",
+                         hint_for_dtype(lexer_.peek().text));
+  }
   lexer_.take();
+  if (!lexer_.peek().is("[")) {
+    lexer_.fail_expected(
+        "'['", fmt::format("; write {0}[rows, 8], or {0}[] for a scalar", name_of(*dtype)));
+  }
   Type result{*dtype, {}, nesting};
-  items(lexer_.expect("["), "]", [&] { result.shape.push_back(size()); });
+  items(lexer_.take(), "]", [&] { result.shape.push_back(size()); });
   for (int level = 0; level < nesting; ++level) lexer_.expect(")");
   return result;
 }
@@ -105,7 +115,7 @@ Argument ExpressionReader::infix(Precedence loosest) {
 
 // Every cycle of the grammar passes through here.
 Argument ExpressionReader::prefix() {
-  if (++depth_ > deepest_nesting) {
+  if (++depth_.expressions > deepest_nesting) {
     lexer_.fail_at(lexer_.peek(),
                    fmt::format("this expression is nested more than {} deep", deepest_nesting));
   }
@@ -119,7 +129,7 @@ Argument ExpressionReader::prefix() {
   } else {
     result = lexer_.accept("+") ? prefix() : power(postfix());
   }
-  --depth_;
+  --depth_.expressions;
   return result;
 }
 
@@ -189,7 +199,12 @@ Argument ExpressionReader::name(const Token& token) {
     names_[token.text] = {Binding::Kind::input_size, {declare_size_(token.text)}};
   if (const auto found = names_.find(token.text); found != names_.end()) return found->second.value;
   if (const auto dtype = dtype_named(token.text)) return pack(*dtype);
-  lexer_.fail_at(token, fmt::format("{} is not defined", token.describe()));
+
+  std::vector<std::string_view> known = {"true", "false", "none", "inf", "nan"};
+  for (const auto& entry : names_) known.push_back(entry.first);
+  std::string hint = hint_for_dtype(token.text);
+  if (hint.empty()) hint = hint_among(token.text, known);
+  lexer_.fail_at(token, fmt::format("{} is not defined{}", token.describe(), hint));
 }
 
 void ExpressionReader::items(const Token& open, std::string_view close,
@@ -214,9 +229,13 @@ Argument ExpressionReader::list(const Token& open) {
 }
 
 Argument ExpressionReader::call(const Token& callee) {
-  const Surroundings around{lexer_, module_, names_, depth_};
+  Surroundings around{lexer_, module_, names_, depth_};
   if (callee.is("cond")) return read_cond(around, callee);
-  if (callee.is("while_loop")) return read_while_loop(around, callee);
+  if (callee.is("while_loop")) {
+    if (++around.depth.loops > deepest_loop)
+      lexer_.fail_at(callee, fmt::format("loops nest at most {} deep", deepest_loop));
+    return read_while_loop(around, callee);
+  }
   if (callee.is("fn"))
     lexer_.fail_at(callee, "a function can only be an argument of cond or while_loop");
   const bool takes_regions = callee.is("loop") || callee.is("branch");

@@ -23,10 +23,16 @@ using Names = std::map<std::string, Binding, std::less<>>;
 /// The value of `true`, `false`, `none`, `inf` or `nan`, which can name nothing else.
 std::optional<Argument> reserved_word(std::string_view name);
 
+/// How many of each enclose a place in the text.
+struct Depth {
+  int expressions = 0;
+  int loops = 0;
+};
+
 class ExpressionReader {
  public:
   /// `depth` is that of the expression whose block this one is in.
-  ExpressionReader(Lexer& lexer, Module& module, Names& names, int depth = 0)
+  ExpressionReader(Lexer& lexer, Module& module, Names& names, Depth depth = {})
       : lexer_(lexer), module_(module), names_(names), depth_(depth) {}
 
   Argument expression() { return infix(Precedence::comparison); }
@@ -72,7 +78,7 @@ class ExpressionReader {
   Lexer& lexer_;
   Module& module_;
   Names& names_;
-  int depth_;
+  Depth depth_;
   /// If set, gives the symbol for a new name.
   std::function<Dim(const std::string&)> declare_size_;
 };

@@ -5,7 +5,9 @@
 #include <charconv>
 #include <utility>
 
+#include "frontend/characters.h"
 #include "frontend/fail.h"
+#include "frontend/text/hints.h"
 
 namespace frit::text {
 namespace {
@@ -20,8 +22,30 @@ constexpr std::string_view one_character_signs = "()[]{},:=+-*/%@&|^~<>";
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_control(unsigned char c) { return c < ' ' || c == 127; }
 bool continues_character(unsigned char c) { return (c & 0xc0) == 0x80; }
-bool is_name_part(unsigned char c) {
-  return is_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || c > 127;
+
+// With those that an editor or a web page leaves behind unseen.
+bool is_blank(char32_t code) {
+  static constexpr auto blanks = std::to_array<CodeRange>({{' ', ' '},
+                                                           {'\t', '\t'},
+                                                           {'\f', '\r'},
+                                                           {0xa0, 0xa0},
+                                                           {0x2000, 0x200b},
+                                                           {0x202f, 0x202f},
+                                                           {0x205f, 0x2060},
+                                                           {0x3000, 0x3000},
+                                                           {0xfeff, 0xfeff}});
+  return is_among(code, blanks);
+}
+
+std::string why_unexpected(std::string_view text) {
+  const int byte = static_cast<unsigned char>(text[0]);
+  const std::optional<Character> character = first_character(text);
+  if (!character) return fmt::format("the byte {:#04x} is not UTF-8; save the file as UTF-8", byte);
+  if (is_control(text[0])) return fmt::format("unexpected byte {:#04x}", byte);
+  const auto [code, bytes] = *character;
+  return fmt::format("unexpected character '{}'{}{}", text.substr(0, bytes),
+                     bytes > 1 ? fmt::format(" (U+{:04X})", static_cast<int>(code)) : "",
+                     hint_for_character(code));
 }
 
 }  // namespace
@@ -39,6 +63,8 @@ std::string Token::describe() const {
 Lexer::Lexer(std::string_view text, std::string source_name)
     : rest_(text), source_name_(std::move(source_name)) {
   if (rest_.starts_with(byte_order_mark)) rest_.remove_prefix(byte_order_mark.size());
+  if (rest_.starts_with("\xff\xfe") || rest_.starts_with("\xfe\xff"))
+    fail_at({}, "this file is in UTF-16; save it as UTF-8");
   next_ = scan();
 }
 
@@ -70,8 +96,8 @@ void Lexer::fail_at(const Token& token, std::string_view message) const {
   fail("{}: {}", location(token), message);
 }
 
-void Lexer::fail_expected(std::string_view wanted) const {
-  fail_at(next_, fmt::format("expected {}, got {}", wanted, next_.describe()));
+void Lexer::fail_expected(std::string_view wanted, std::string_view hint) const {
+  fail_at(next_, fmt::format("expected {}, got {}{}", wanted, next_.describe(), hint));
 }
 
 std::string Lexer::advance(size_t bytes) {
@@ -85,23 +111,26 @@ std::string Lexer::advance(size_t bytes) {
 }
 
 void Lexer::skip_blanks() {
-  while (true) {
-    const bool continues = !open_brackets_.empty() && open_brackets_.back() != '{';
-    advance(rest_.find_first_not_of(continues ? " \t\r\n" : " \t\r"));
-    if (!rest_.starts_with('#')) return;
-    advance(rest_.find_first_of(std::string_view("\n\0", 2)));
+  const bool continues = !open_brackets_.empty() && open_brackets_.back() != '{';
+  while (const std::optional<Character> next = first_character(rest_)) {
+    if (next->code == '#') {
+      advance(rest_.find_first_of(std::string_view("\n\0", 2)));
+    } else if (is_blank(next->code) || (continues && next->code == '\n')) {
+      advance(next->bytes);
+    } else {
+      return;
+    }
   }
 }
 
 // Takes letters too, so that "3x" is refused as one bad number.
 size_t Lexer::number_length() const {
-  size_t length = 1;
-  for (; length < rest_.size(); ++length) {
-    const char c = rest_[length];
+  for (size_t length = 1;; ++length) {
+    length += name_length(rest_.substr(length));
+    const char c = length < rest_.size() ? rest_[length] : '\0';
     const bool in_exponent = rest_[length - 1] == 'e' || rest_[length - 1] == 'E';
-    if (!is_name_part(c) && c != '.' && !(in_exponent && (c == '+' || c == '-'))) break;
+    if (c != '.' && !(in_exponent && (c == '+' || c == '-'))) return length;
   }
-  return length;
 }
 
 std::string Lexer::scan_string(const Token& start) {
@@ -140,9 +169,9 @@ Token Lexer::scan() {
   } else if (is_digit(first) || (first == '.' && rest_.size() > 1 && is_digit(rest_[1]))) {
     token.kind = Kind::number;
     token.text = advance(number_length());
-  } else if (is_name_part(first)) {
+  } else if (const size_t length = name_length(rest_); length > 0) {
     token.kind = Kind::name;
-    token.text = advance(std::ranges::find_if_not(rest_, is_name_part) - rest_.begin());
+    token.text = advance(length);
   } else if (first == '"') {
     token.kind = Kind::string;
     token.text = scan_string(token);
@@ -155,11 +184,8 @@ Token Lexer::scan() {
     if (first == '(' || first == '[' || first == '{') open_brackets_ += first;
     if ((first == ')' || first == ']' || first == '}') && !open_brackets_.empty())
       open_brackets_.pop_back();
-  } else if (is_control(first)) {
-    fail_at(token, fmt::format("unexpected byte {:#04x}", static_cast<int>(first)));
   } else {
-    const auto* hint = first == '?' ? "; give an unknown size a name, as in f32[rows, cols]" : "";
-    fail_at(token, fmt::format("unexpected character '{}'{}", first, hint));
+    fail_at(token, why_unexpected(rest_));
   }
   return token;
 }

@@ -47,7 +47,7 @@ class Lexer {
   /// "file:line:column".
   std::string location(const Token& token) const;
   [[noreturn]] void fail_at(const Token& token, std::string_view message) const;
-  [[noreturn]] void fail_expected(std::string_view wanted) const;
+  [[noreturn]] void fail_expected(std::string_view wanted, std::string_view hint = "") const;
 
  private:
   Token scan();

@@ -1,14 +1,20 @@
 #include "frontend/text/parser.h"
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <fstream>
 #include <system_error>
+
+#include "frontend/text/hints.h"
 
 namespace frit::text {
 namespace {
 
 using Kind = Token::Kind;
+
+// About a million ops.
+constexpr size_t most_mebibytes = 64;
 
 // In a file whose lines end in CR alone, the first comment would swallow all the rest.
 std::string without_lone_returns(std::string_view text) {
@@ -50,7 +56,7 @@ bool at_return(const Lexer& lexer) {
 class StatementReader {
  public:
   StatementReader(Lexer& lexer, Module& module, Names& names, std::optional<Block> block = {},
-                  int depth = 0)
+                  Depth depth = {})
       : lexer_(lexer),
         module_(module),
         names_(names),
@@ -58,6 +64,7 @@ class StatementReader {
         read_(lexer, module, names, depth) {}
 
   void statement() {
+    if (lexer_.peek().is("//")) lexer_.fail_expected("a statement", "; a comment starts with #");
     const Token first = lexer_.expect_name("a statement");
     const Token& next = lexer_.peek();
     // The words that open statements are good names too.
@@ -75,6 +82,8 @@ class StatementReader {
       new_sizes();
     } else if (!assigns && first.is("require")) {
       require(first);
+    } else if (!assigns) {
+      lexer_.fail_expected("'='", hint_among(first.text, {"input", "output", "require", "return"}));
     } else {
       assignment(first);
     }
@@ -200,6 +209,8 @@ class StatementReader {
       unpacks = true;
       if (!lexer_.peek().is("=")) targets.push_back(target(lexer_.expect_name("a name")));
     }
+    if (targets.back().type && lexer_.peek().ends_statement())
+      lexer_.fail_expected("'='", "; to declare an input, start the line with 'input'");
     const Token sign = lexer_.expect("=");
     if (!unpacks) return assign(targets[0], read_.single());
 
@@ -247,7 +258,7 @@ void read_statements(Lexer& lexer, Reading& reading) {
   }
 }
 
-void read_block(Lexer& lexer, Module& module, Names& names, Block block, int depth) {
+void read_block(Lexer& lexer, Module& module, Names& names, Block block, Depth depth) {
   StatementReader reader(lexer, module, names, block, depth);
   for (skip_empty_lines(lexer); !lexer.peek().ends_statement(); skip_empty_lines(lexer)) {
     if (block == Block::function && at_return(lexer)) return;
@@ -288,13 +299,20 @@ Graph load(const std::filesystem::path& path) {
   if (!file) fail("cannot read {}: {}", path.string(), std::generic_category().message(errno));
   std::string text;
   try {
-    // No program holds a NUL, so stopping at one keeps a binary file from being read whole.
     file.exceptions(std::ios::badbit);
-    std::getline(file, text, '\0');
+    for (std::array<char, 4096> block; file.read(block.data(), block.size()).gcount() > 0;) {
+      const std::string_view read(block.data(), file.gcount());
+      text += read;
+      // No program holds a NUL, so there is no need to read the rest of a binary file.
+      if (read.find('\0') != std::string_view::npos) break;
+      if (text.size() > text::most_mebibytes << 20)
+        fail("cannot read {}: a program may be at most {} MiB", path.string(),
+             text::most_mebibytes);
+    }
   } catch (const std::ios::failure& error) {
     fail("cannot read {}: {}", path.string(), error.code().message());
   }
-  if (!file.eof()) text += '\0';
+  if (text.starts_with("\x93NUMPY")) fail("{} is a .npy file, not a program", path.string());
   return parse(text, path.string());
 }
 

@@ -21,7 +21,7 @@ enum class Block : uint8_t { function, region };
 
 /// Reads the statements of a block, up to its `return`, its closing brace or the end of the text.
 /// `module` takes its outputs.
-void read_block(Lexer& lexer, Module& module, Names& names, Block block, int depth);
+void read_block(Lexer& lexer, Module& module, Names& names, Block block, Depth depth);
 
 /// Why a statement may not define `name`, if it may not.
 std::optional<std::string> why_taken(const Names& names, const std::string& name);

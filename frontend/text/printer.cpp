@@ -126,7 +126,7 @@ class Printer {
     header += ") {\n";
 
     Lexer lexer(header, "<printed>");
-    region_.emplace(Surroundings{lexer, outer.reader(), outer.names(), 0});
+    region_.emplace(Surroundings{lexer, outer.reader(), outer.names(), {}});
     for (const Dim symbol : source_.enclosure().on_entry) {
       const Dim placeholder = context_.symbols.at(symbol.str());
       const Dim shown = context_.shown.at(placeholder.str());
@@ -258,7 +258,7 @@ class Printer {
 
   void read(const std::string& statement) {
     Lexer lexer(statement, "<printed>");
-    region_ ? read_block(lexer, reader(), names(), Block::region, 0)
+    region_ ? read_block(lexer, reader(), names(), Block::region, {})
             : read_statements(lexer, reading_);
   }
 

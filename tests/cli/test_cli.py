@@ -147,12 +147,20 @@ def test_npy_forms_are_read(dtype, version, order, byte_order):
     np.testing.assert_array_equal(got, x)
 
 
-@pytest.mark.parametrize("shape", [(), (0,), (1,), (3, 0, 2)])
-def test_scalars_and_empty_arrays_come_through_a_pipe(shape):
-    x = np.full(shape, 2.5)
-    text = f"input x: f64[{', '.join('abc'[: len(shape)])}]\noutput y = -x"
-    got = results(program(text), "x=/dev/stdin", input=npy_bytes(x))["y"]
+@pytest.mark.parametrize("shape", [(), (0,), (1,), (3, 0, 2), (2, 3, *[1] * 62)])
+@pytest.mark.parametrize(("version", "dtype", "order"), [(1, "<f8", "C"), (3, ">f8", "F")])
+def test_extreme_shapes_come_through_a_pipe(shape, version, dtype, order):
+    x = np.arange(2, 2 + np.prod(shape)).reshape(shape).astype(dtype, order)
+    sizes = ", ".join(["a", "b", "c", *map(str, shape[3:])][: len(shape)])
+    text = f"input x: f64[{sizes}]\noutput y = -x"
+    got = results(program(text), "x=/dev/stdin", input=npy_bytes(x, (version, 0)))["y"]
     np.testing.assert_array_equal(got, -x, strict=True)
+
+
+def test_a_pipe_holds_one_whole_array():
+    arguments = "run", program("input x: f32[n, m]\noutput x"), "x=/dev/stdin"
+    assert "truncated" in frit(*arguments, input=GOOD[:-1], status=1)
+    assert "too long" in frit(*arguments, input=GOOD + GOOD, status=1)
 
 
 def test_bf16_travels_as_f32_or_raw():
@@ -176,10 +184,21 @@ BAD_FILES = {
     "takes 24000000000000 bytes": GOOD.replace(b"3), }" + b" " * 12, b"3000000000000), }"),
     "size overflow": GOOD.replace(b"3), }" + b" " * 18, b"3000000000000000000), }"),
     "its dtype is '<c8'": npy_bytes(np.ones((2, 3), np.complex64)),
-    "its dtype is '|O'": npy_bytes(np.array([None])),
+    "pickled objects": npy_bytes(np.array([None])),
+    "it is a pickle": np.ones((2, 3), np.float32).dumps(),
+    "it has 65 axes, and the most is 64": npy_bytes(np.ones((1,) * 64))
+    .replace(b"(1, 1,", b"(1,1,1,")
+    .replace(b" \n", b"\n"),
+    "overflow": npy_bytes(np.ones((0, 1, 1), order="F")).replace(
+        b"1, 1), }" + b" " * 20, b"10000000000, 10000000000), }"
+    ),
     "structured array": npy_bytes(np.ones(2, "f4,f4")),
-    "expected f32[n, m], but x.npy holds f64[2, 3]": npy_bytes(np.ones((2, 3))),
-    "holds f32[6]": npy_bytes(np.ones(6, np.float32)),
+    'holds f64[2, 3]; save it with astype("float32"), or declare the input as f64': npy_bytes(
+        np.ones((2, 3))
+    ),
+    "expected f32[n, m], but x.npy holds f32[6]; reshape it to rank 2": npy_bytes(
+        np.ones(6, np.float32)
+    ),
 }
 
 
@@ -224,6 +243,9 @@ def test_bad_programs_are_refused():
     assert "cannot read none.frit" in frit("run", "none.frit", status=1)
     assert "p.frit:2:8: expected a value" in frit("run", program("y = 1 +\n"), status=1)
     assert "no output statement" in frit("run", program("input x: f32[]"), status=1)
+    assert "x.npy is a .npy file, not a program" in frit("run", files(x=1)[0][2:], status=1)
+    assert "1:1: unexpected byte 0x00" in frit("run", "/dev/zero", status=1)
+    assert "at most 64 MiB" in frit("run", "/dev/stdin", input=b"#" * (65 << 20), status=1)
 
 
 @pytest.mark.parametrize("device", ["cpu", "reference"])

@@ -275,6 +275,80 @@ TEST(Text, ErrorsNameThePlaceAndTheCause) {
   }
 }
 
+TEST(Text, ANearMissIsToldTheMend) {
+  for (const auto& [line, mend] : std::vector<std::pair<std::string, std::string>>{
+           {"y = Softmax(x)", "did you mean softmax?"},
+           {"y = GELU(x)", "did you mean gelu?"},
+           {"y = LayerNorm(x)", "did you mean layer_norm?"},
+           {"y = cat([x, x])", "did you mean concat?"},
+           {"y = gradient(x, x)", "did you mean gradients?"},
+           {"y = convolve(x)", "`frit ops` lists them"},
+           {"y = X", "did you mean x?"},
+           {"y = sum(x, keepdims=True)", "did you mean true?"},
+           {"y = sum(x, None)", "did you mean none?"},
+           {"y = cast(x, int64)", "did you mean i64?"},
+           {"y = cast(x, long)", "did you mean i64?"},
+           {"input y: float32[]", "did you mean f32?"},
+           {"input y: BFloat16[]", "did you mean bf16?"},
+           {"input y: uint8[]", "did you mean u8?"},
+           {"input y: int16[]", "got 'int16'"},
+           {"input y: f32", "or f32[] for a scalar"},
+           {"Input y: f32[]", "did you mean input?"},
+           {"outputs x", "did you mean output?"},
+           {"y: f32[n]", "start the line with 'input'"},
+           {"// y", "a comment starts with #"},
+           {"y = x.sum()", "write sum(x) or shape(x)"},
+           {"y = x; z = x", "a line of its own"},
+           {"y = mse_loss(x, x, 'sum')", "as in \"mean\""},
+           {"y = mse_loss(x, x, “sum”)", "as in \"mean\""},
+           {"y = x−1", "'−' (U+2212); write -"},
+           {"y = 2×x", "write *"},
+           {"y = add(x，x)", "write ,"},
+           {"gr\xf6sse = x", "3:3: the byte 0xf6 is not UTF-8; save the file as UTF-8"}}) {
+    EXPECT_THAT(refusal("input x: f32[n]\n" + line), testing::EndsWith(mend));
+  }
+  EXPECT_THAT(error_of([] {
+                parse(
+                    {"\xff\xfe"
+                     "f\0r\0",
+                     6});
+              }),
+              HasSubstr("UTF-16; save it as UTF-8"));
+}
+
+TEST(Text, TheApiTakesOnlyNamesThatTheTextCanHold) {
+  for (const std::string name :
+       {"", "1x", "../x", "a/b", "a.b", "a b", "a\n", "a\"", "a\\", "*/", "a\u00a0", "a\u202e",
+        "a／b", "\xff", "a\xc3", "\xc0\xaf", "\xed\xa0\x80", "\xf4\x90\x80\x80"}) {
+    Graph graph;
+    const Value x = graph.input("x", f32, {});
+    EXPECT_THAT(error_of([&] { graph.input(name, f32, {}); }), HasSubstr("cannot name an input"));
+    EXPECT_THAT(error_of([&] { graph.output(name, x); }), HasSubstr("cannot name an output"));
+    EXPECT_THAT(error_of([&] { Dim::symbol(name); }), HasSubstr("cannot name a size"));
+  }
+  for (const std::string name : {"µ", "Δt", "вес", "重み", "भार", "e\u0301", "x₁", "𝑥"}) {
+    Graph graph;
+    graph.output(name, graph.input(name, f32, {Dim::symbol(name + "_size")}));
+    EXPECT_EQ(parse(graph.str()).outputs()[0].name, name);
+  }
+}
+
+TEST(Text, LimitsRankAndNestedLoops) {
+  const auto ones = [](int rank) { return Type{f32, Shape(rank, 1)}.str(); };
+  EXPECT_THAT(refusal("input x: " + ones(64) + "\ny = unsqueeze(x, 0)"),
+              HasSubstr("3:5: unsqueeze: a tensor may have at most 64 axes, got 65"));
+  EXPECT_THAT(refusal("input x: " + ones(50000)), HasSubstr("at most 64 axes, got 50000"));
+  const auto loops = [](int depth) {
+    std::string text = "input x: f32[]\ny = ";
+    for (int i = 0; i < depth; ++i) text += "while_loop(fn(x) { return x < 0 }, fn(x) { return ";
+    text += "-x";
+    for (int i = 0; i < depth; ++i) text += "}, x)";
+    return refusal(text);
+  };
+  EXPECT_EQ(loops(10), "no error");
+  EXPECT_THAT(loops(11), HasSubstr("loops nest at most 10 deep"));
+}
+
 TEST(Text, NeedsAVersionThatItKnows) {
   EXPECT_EQ(error_of([] { parse(""); }),
             "<text>:1:1: expected the version line, 'frit 1', got the end of the text");
