@@ -34,18 +34,3 @@ def installed(build_folder, tmp_path_factory):
     prefix = tmp_path_factory.mktemp("install") / "first"
     subprocess.run(["cmake", "--install", build_folder, "--prefix", prefix], check=True)
     return prefix.rename(prefix.with_name("moved"))
-
-
-@pytest.fixture
-def build_outside(installed, tmp_path):
-    """Builds one source file in an outside CMake project, and gives the program."""
-
-    def build(source):
-        folder = tmp_path / "outside"
-        options = [f"-DCMAKE_PREFIX_PATH={installed}", f"-DSOURCE={source}"]
-        project = ROOT / "tests/install/consumer"
-        subprocess.run(["cmake", "-G", "Ninja", "-S", project, "-B", folder, *options], check=True)
-        subprocess.run(["cmake", "--build", folder], check=True)
-        return folder / "consumer"
-
-    return build

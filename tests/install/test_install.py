@@ -1,4 +1,7 @@
-"""The installed package: what it exports, and that it works away from the build."""
+"""The installed package: what it exports, and that it works away from the build.
+
+tests/docs builds the manual's C++ against it, as an outside project.
+"""
 
 import re
 import subprocess
@@ -63,13 +66,6 @@ def test_the_library_exports_the_public_headers_and_nothing_else(installed, tmp_
     rest = demangled(name for name, kind in exported.items() if kind != "T")
     assert {name for name in rest if not of_a_class.match(name)} == set()
     assert {"typeinfo for frit::Error", "typeinfo for frit::InternalError"} <= rest
-
-
-def test_an_outside_project_finds_links_and_runs_it(installed, build_outside):
-    program = build_outside(ROOT / "examples/predictor.cpp")
-    assert output_of(program).endswith("graph compiles: 1\n")
-    (loaded,) = re.findall(r"libfrit\S* => (\S+)", output_of("ldd", program))
-    assert Path(loaded).is_relative_to(installed)
 
 
 def test_the_installed_command_runs(installed):
