@@ -87,12 +87,52 @@ Tensor consume(nb::handle capsule, nb::handle array) {
   return tensor_of(managed->view, array, std::shared_ptr<Managed>(managed, release<Managed>));
 }
 
+PyObject* dlpack_method() {
+  static PyObject* const name = PyUnicode_InternFromString("__dlpack__");
+  return name;
+}
+
+// For a buffer in the host's byte order.
+std::optional<dlpack::Element> element_of(const Py_buffer& buffer) {
+  std::string_view format = buffer.format;
+  if (format.starts_with('=') || format.starts_with('@')) format.remove_prefix(1);
+  if (format.size() != 1) return std::nullopt;
+  const auto bits = static_cast<uint8_t>(8 * buffer.itemsize);
+  const auto among = [&](std::string_view codes) { return codes.find(format) < codes.size(); };
+  if (among("?")) return dlpack::Element{dlpack::truth, bits};
+  if (among("B")) return dlpack::Element{dlpack::natural, bits};
+  if (among("bilq")) return dlpack::Element{dlpack::integer, bits};
+  if (among("efd")) return dlpack::Element{dlpack::real, bits};
+  return std::nullopt;
+}
+
+// Where `__dlpack__` is written in Python, as JAX's is, the buffer protocol gives the same memory
+// several times sooner. It refuses what is not on the host.
+std::optional<Tensor> borrow_buffer(nb::handle array) {
+  if (PyObject_CheckBuffer(array.ptr()) == 0 ||
+      !PyFunction_Check(nb::getattr(array.type(), dlpack_method(), nb::none()).ptr()))
+    return std::nullopt;
+  auto lent = std::make_unique<Py_buffer>();
+  if (PyObject_GetBuffer(array.ptr(), lent.get(), PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  const std::shared_ptr<Py_buffer> buffer(lent.release(), [](Py_buffer* done) {
+    const nb::gil_scoped_acquire held;
+    PyBuffer_Release(done);
+    delete done;
+  });
+  const auto element = element_of(*buffer);
+  if (!element) return std::nullopt;
+  return tensor_of({buffer->buf, dlpack::cpu, 0, buffer->ndim, *element, buffer->shape}, array,
+                   buffer);
+}
+
 nb::object capsule_of(nb::handle array) {
-  static PyObject* const method = PyUnicode_InternFromString("__dlpack__");
   static PyObject* const keywords = nb::make_tuple("max_version").release().ptr();
   static PyObject* const version = nb::make_tuple(1, 0).release().ptr();
   const std::array arguments = {array.ptr(), version};
-  PyObject* capsule = PyObject_VectorcallMethod(method, arguments.data(), 1, keywords);
+  PyObject* capsule = PyObject_VectorcallMethod(dlpack_method(), arguments.data(), 1, keywords);
   if (capsule != nullptr) return nb::steal(capsule);
   if (PyErr_ExceptionMatches(PyExc_TypeError) == 0) throw nb::python_error();
   PyErr_Clear();
@@ -177,6 +217,7 @@ Tensor borrow_array(nb::handle array, const dlpack::Exchange* exchange) {
     if (exchange->borrow(array.ptr(), &view) != 0) throw nb::python_error();
     return tensor_of(view, array, nullptr);
   }
+  if (auto tensor = borrow_buffer(array)) return *std::move(tensor);
   const nb::object capsule = capsule_of(array);
   return PyCapsule_IsValid(capsule.ptr(), dlpack::Versioned::name) != 0
              ? consume<dlpack::Versioned>(capsule, array)

@@ -51,5 +51,9 @@ def from_dlpack_of(array: Any) -> Callable[[Any], Any]:
         library = array is not None and importlib.import_module(
             type(array).__module__.partition(".")[0]
         )
+    if getattr(library, "__name__", None) == "jax.numpy":
+        from frit._jax import to_jax
+
+        return to_jax
     result: Callable[[Any], Any] = getattr(library, "from_dlpack", np.from_dlpack)
     return result
