@@ -12,6 +12,9 @@ from typing import Any
 
 RESULTS = {"Value": "Value", "Dim": "Dim", "std::vector<Value>": "list[Value]"}
 
+# The package has its own function of this name, which takes more than the op does.
+WRAPPED = ("stop_gradient",)
+
 PREAMBLE = '''"""The ops. Generated from the op registry by generate_ops.py."""
 
 from typing import Any
@@ -42,7 +45,9 @@ def main(extension: str, header: str, output: str) -> None:
     ops = [op for op in registry(extension) if op[0] in results]
     if missing := set(results) - {op[0] for op in ops}:
         sys.exit(f"{header} declares ops that the registry lacks: {', '.join(sorted(missing))}")
-    parts = [PREAMBLE, f"__all__ = {[op[0] for op in ops]!r}\n"]
+    every = [op[0] for op in ops]
+    exported = [name for name in every if name not in WRAPPED]
+    parts = [PREAMBLE, f"NAMES = {every!r}", f"__all__ = {exported!r}\n"]
     for name, names, defaults, summary in ops:
         parameters = ", ".join(parameter(n, defaults) for n in names)
         parts.append(

@@ -56,7 +56,8 @@ struct Builder {
     if (PyTuple_Check(extent.ptr())) {
       nb::object items = nb::dict();
       for (const nb::handle key : extent) items[key] = build();
-      return type.is(items.type()) ? items : type(items);
+      if (type.is(items.type())) return items;
+      return nb::hasattr(type, "default_factory") ? type(nb::none(), items) : type(items);
     }
     nb::list items;
     for (auto left = nb::cast<size_t>(extent); left > 0; --left) items.append(build());

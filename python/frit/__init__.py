@@ -13,6 +13,7 @@ from frit._core import Error as Error
 from frit._core import InternalError as InternalError
 from frit._explain import explain as explain
 from frit._gradients import grad as grad
+from frit._gradients import stop_gradient as stop_gradient
 from frit._gradients import value_and_grad as value_and_grad
 from frit._gradients import vjp as vjp
 from frit._jit import jit as jit

@@ -8,7 +8,7 @@ from typing import Any
 from frit import _core
 from frit import _ops as ops
 from frit._core import DType, Error, flatten, unflatten
-from frit._trace import Size, Traced, Value, active, apply, as_value, caller
+from frit._trace import Size, Traced, Value, active, apply, arranged, as_value, caller
 
 
 class TensorArray(Traced):
@@ -110,7 +110,7 @@ class Ports:
         self.numbers: dict[int, DType] = {}
 
     def handles(self, tree: Any) -> list[_core.Value]:
-        leaves, structure = flatten(tree)
+        leaves, structure = flatten(arranged(tree, self.first))
         if self.structure is None:
             self.first, self.structure = tree, structure
         elif structure != self.structure:

@@ -1,4 +1,4 @@
-"""`grad`, `value_and_grad` and `vjp`, with JAX's signatures."""
+"""`grad`, `value_and_grad`, `vjp` and `stop_gradient`, with JAX's signatures."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 from frit import _ops as ops
 from frit._core import Error, Inputs, flatten, unflatten
 from frit._jit import Jitted
-from frit._trace import FLOATING, Value, as_value, gradients, tracing, watch
+from frit._trace import FLOATING, Value, arranged, as_value, gradients, tracing, watch
 
 
 def watched(tree: Any) -> tuple[list[Value], tuple[Any, ...]]:
@@ -17,6 +17,13 @@ def watched(tree: Any) -> tuple[list[Value], tuple[Any, ...]]:
         if value.dtype not in FLOATING:
             raise Error(f"gradients are taken by floating arguments only, got {value!r}")
     return [watch(value) for value in values], structure
+
+
+def stop_gradient(x: Any) -> Any:
+    """`x`, as a constant for gradients. It may be a nested tuple, list or dict."""
+    leaves, structure = flatten(x)
+    stopped = [ops.stop_gradient(as_value(leaf)) for leaf in leaves]
+    return unflatten(structure, stopped)
 
 
 def split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
@@ -83,7 +90,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     structure = flatten(result)[1]
 
     def pullback(cotangent: Any) -> Any:
-        leaves, given = flatten(cotangent)
+        leaves, given = flatten(arranged(cotangent, result))
         if given != structure:
             raise Error(f"the cotangent {cotangent!r} is not structured as the result {result!r}")
         return backward(leaves)

@@ -50,7 +50,14 @@ def normalized(item: Any) -> Any:
         return item
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return int(item)
-    value = as_value(np.array(item, None if item else np.int64) if isinstance(item, list) else item)
+    if isinstance(item, list | tuple | range):
+        traced = any(isinstance(part, Value | Dim) for part in item)
+        item = (
+            ops.stack([as_value(part) for part in item])
+            if traced
+            else np.array(item, None if item else np.int64)
+        )
+    value = as_value(item)
     if value.dtype in FLOATING or (value.dtype == DType.boolean and value.ndim == 0):
         raise IndexError(f"an index must hold integers, or be a mask with an axis, got {value!r}")
     return value

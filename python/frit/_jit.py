@@ -11,8 +11,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
+import numpy as np
+
 from frit import _core
-from frit._core import Error, Inputs, flatten, unflatten
+from frit._core import DType, Error, Inputs, flatten, unflatten
 from frit._devices import compile_graph, from_dlpack_of
 from frit._shapes import describe_leaves, input_shape, parameter_names
 from frit._trace import FLOATING, Trace, as_value, tracing
@@ -77,9 +79,15 @@ class Compiled:
         whole = Inputs(leaves + self.captured)
         self.cuda_index = whole.cuda_index
         self.from_dlpack = from_dlpack_of(whole.first)
+        if self.from_dlpack is np.from_dlpack and any(y.dtype == DType.bf16 for y in outputs):
+            raise Error("a result is bf16, which NumPy lacks: cast it to f32")
         self.torch = sys.modules.get("torch")
         if self.torch is not None and not isinstance(whole.first, self.torch.Tensor):
             self.torch = None
+        if self.torch is not None:
+            from frit._torch.autograd import JittedFunction
+
+            self.autograd: Any = JittedFunction
         self.programs: dict[tuple[int, ...] | None, _core.Program] = {}
         self.lock = threading.Lock()
 
@@ -97,25 +105,26 @@ class Compiled:
     def interruptible(self) -> bool:
         return self.has_loop and threading.current_thread() is threading.main_thread()
 
+    def refuse_tangents(self, leaves: list[Any]) -> None:
+        assert self.torch is not None
+        unpack = self.torch.autograd.forward_ad.unpack_dual
+        if any(isinstance(x, self.torch.Tensor) and unpack(x).tangent is not None for x in leaves):
+            raise Error("a jitted function has no forward-mode derivative, but got a dual tensor")
+
     def __call__(self, leaves: list[Any], inputs: Inputs) -> Any:
         if self.captured:
             leaves = leaves + self.captured
             inputs = Inputs(leaves)
+        if self.torch is not None and self.torch.autograd.forward_ad._current_level >= 0:
+            self.refuse_tangents(leaves)
         if self.torch is not None and self.torch.is_grad_enabled():
             sources = [at for at, x in enumerate(leaves) if getattr(x, "requires_grad", False)]
             if sources and any(self.floating):
-                outputs = autograd_function().apply(self, tuple(sources), inputs, *leaves)
+                outputs = self.autograd.apply(self, tuple(sources), inputs, *leaves)
                 return unflatten(self.structure, list(outputs))
         program = self.programs.get(None) or self.program(None)
         outputs = program.run(inputs, self.from_dlpack, self.has_loop and self.interruptible())
         return unflatten(self.structure, outputs)
-
-
-@functools.cache
-def autograd_function() -> Any:
-    from frit._torch.autograd import JittedFunction
-
-    return JittedFunction
 
 
 class Jitted:
@@ -177,6 +186,21 @@ class Jitted:
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"frit.jit({self._function!r})"
+
+    def __deepcopy__(self, memo: object) -> Jitted:
+        return self
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """A decorated function pickles by its name, and any other as the function that it wraps."""
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        numbers = [at for at in self._static if isinstance(at, int)]
+        names = [at for at in self._static if isinstance(at, str)]
+        return Jitted, (self._function, self._shapes, numbers, names, self._max_iterations)
 
     def _programs(self) -> list[_core.Program]:
         return [p for compiled in self._compiled.values() for p in compiled.programs.values()]

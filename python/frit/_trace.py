@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import os
 import sys
@@ -110,11 +111,9 @@ def apply(op: str, *arguments: Any) -> Any:
         graph.locate(caller())
     given = unwrap(arguments)
     numbers = [at for at, item in enumerate(arguments) if isinstance(item, Value) and item._weak]
-    if not numbers:
-        return wrap(graph.apply(op, given))
 
     # A Python number is traced at full width, and must not widen the tensors that it meets.
-    others = [
+    others = numbers and [
         x.dtype for at, x in enumerate(given) if isinstance(x, _core.Value) and at not in numbers
     ]
     if others and DType.f64 not in others:
@@ -122,9 +121,10 @@ def apply(op: str, *arguments: Any) -> Any:
             if given[at].dtype == DType.f64:
                 given[at] = graph.apply("cast", [given[at], DType.f32])
     try:
-        return wrap(graph.apply(op, given), weak=not others and op != "cast")
+        return wrap(graph.apply(op, given), weak=bool(numbers) and not others and op != "cast")
     except Error as error:
-        if "got the tensor" not in str(error):
+        traced = any(isinstance(x, Value) and x._weak for x in _core.flatten(arguments)[0])
+        if not traced or "got the tensor" not in str(error):
             raise
         raise Error(
             f"{error}. Python numbers are traced; if this one must be known while compiling, "
@@ -143,7 +143,22 @@ def as_value(item: Any) -> Value:
         return Value(apply("full", (), item, dtype)._handle, True)
     if isinstance(item, Traced):
         raise Error(f"expected a tensor, got {item!r}: read, stack or concat it")
+    if not hasattr(item, "__dlpack__") and not hasattr(item, "__array__"):
+        raise Error(f"expected a tensor or a number, got {item!r}")
     return active("an op").capture(item)
+
+
+def arranged(tree: Any, like: Any) -> Any:
+    """`tree`, with the keys of each dict in the order that they have in `like`."""
+    if isinstance(tree, dict) and isinstance(like, dict) and tree.keys() == like.keys():
+        ordered = copy.copy(tree)
+        for key in like:
+            ordered[key] = arranged(ordered.pop(key), like[key])
+        return ordered
+    if isinstance(tree, tuple | list) and type(tree) is type(like) and len(tree) == len(like):
+        items = map(arranged, tree, like)
+        return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
+    return tree
 
 
 def gradients(
@@ -341,9 +356,17 @@ class Value(Traced):
     def __getattr__(self, name: str) -> Callable[..., Any]:
         from frit import _ops
 
-        if name not in _ops.__all__:
-            raise AttributeError(f"a traced value has no attribute {name!r}")
+        if name not in _ops.NAMES:
+            raise AttributeError(
+                f"a traced value has no attribute {name!r}: its methods are frit's ops, such as "
+                "cast, sum and transpose"
+            )
         return lambda *args, **kwargs: getattr(_ops, name)(self, *args, **kwargs)
+
+    def __dir__(self) -> list[str]:
+        from frit import _ops
+
+        return sorted({*super().__dir__(), *_ops.NAMES})
 
     def __getitem__(self, index: Any) -> Value:
         from frit._indexing import subscript

@@ -19,6 +19,7 @@ from torch._functorch.aot_autograd import aot_function
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
+from tqdm import tqdm
 
 from frit._explain import Report
 from frit._torch import rewrites
@@ -68,6 +69,15 @@ def difference(function, tensors, expected, tolerance):
     return None
 
 
+def in_double(function, tensors, like):
+    """What eager gives in f64, rounded to the dtypes in `like`. None if it cannot."""
+    try:
+        exact = observe(function, [x.double() if x.is_floating_point() else x for x in tensors])
+        return pytree.tree_map(lambda x, y: x.to(y.dtype), exact, like)
+    except Exception:
+        return None
+
+
 def check(op, sample, dtype, dynamic):
     """Gives "right", "skipped", "untraceable" or what is wrong."""
     leaves, structure = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
@@ -103,6 +113,9 @@ def check(op, sample, dtype, dynamic):
     )
     tolerance = HALF_TOLERANCE.get(dtype, 1e-4)
     problem = difference(compiled, tensors, expected, tolerance)
+    if problem is not None and (exact := in_double(function, tensors, expected)) is not None:
+        # It may be eager that has lost the digits.
+        problem = difference(compiled, tensors, exact, tolerance) and problem
     if problem is None:
         refused = [why for _, why in report.fallbacks if "did not compile" in why]
         return refused[0] if refused else "right" if report.fused else "skipped"
@@ -151,7 +164,9 @@ def main():
     first, step = map(int, options.part.split("/"))
     ops = [op for op in op_db if not options.ops or {op.name, name_of(op)} & set(options.ops)]
     dtype = getattr(torch, options.dtype)
-    counts, wrong = run(ops[first::step], options.samples, dtype, not options.static, sys.stdout)
+    counts, wrong = run(
+        tqdm(ops[first::step], leave=False), options.samples, dtype, not options.static, sys.stdout
+    )
     print(dict(counts))
     return bool(wrong)
 

@@ -24,6 +24,18 @@ def test_branches_may_differ_in_size_and_have_gradients():
     assert step.stats.graph_compiles == 1
 
 
+def test_the_order_of_keys_does_not_matter():
+    @frit.jit
+    def f(x):
+        body = lambda s: {"y": s["y"] * 3, "i": s["i"] + 1}  # noqa: E731
+        y = frit.while_loop(lambda s: s["i"] < 2, body, {"i": 0, "y": x})["y"]
+        chosen = frit.cond(x > 0, lambda: [{"a": x, "b": y}], lambda: [{"b": -y, "a": -x}])
+        pullback = frit.vjp(lambda x: {"a": x, "b": 5 * x}, x)[1]
+        return chosen[0]["a"], chosen[0]["b"], pullback({"b": y, "a": x})[0]
+
+    assert_array_equal([f(1.0), f(-2.0)], [(1, 9, 46), (2, 18, -92)])
+
+
 def test_a_number_takes_the_dtype_of_the_tensor_in_its_place():
     @frit.jit
     def f(x):

@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from numpy.testing import assert_allclose
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 import frit
@@ -32,7 +33,7 @@ def test_the_predictor_at_several_sizes():
 
 def test_nested_arguments_aux_and_stop_gradient():
     def loss(params, x):
-        y = params["a"] * x + frit.stop_gradient(params["b"][0]) * params["b"][0]
+        y = params["a"] * x + frit.stop_gradient(params)["b"][0] * params["b"][0]
         return y.sum(), {"y": y}
 
     a, b, x = np.random.default_rng(0).random((3, 4))
@@ -98,6 +99,12 @@ def test_autograd_sees_a_saved_input_change():
     x += 1
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.sum().backward()
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_forward_mode_tangent_is_refused():
+    with forward_ad.dual_level(), pytest.raises(frit.Error, match="forward-mode"):
+        frit.jit(frit.sin)(forward_ad.make_dual(torch.ones(2), torch.ones(2)))
 
 
 def test_a_lazy_negation_is_refused():

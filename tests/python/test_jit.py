@@ -1,8 +1,10 @@
 """frit.jit on NumPy arrays, against NumPy."""
 
 import collections
+import copy
 import inspect
 import os
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -64,6 +66,7 @@ def test_arguments_and_results_nest():
     assert_array_equal(out["pair"].a, (x + y) * 2)
     assert out["total"][1] is None and out["pair"].b == "add"
     assert_array_equal(f({"w": [x, Pair(y, None)]}, how="keep")["total"][0], x)
+    assert_array_equal(f(collections.defaultdict(list, w=[x]), how="keep")["total"][0], x)
 
 
 def test_python_numbers_are_traced_and_do_not_widen():
@@ -85,6 +88,8 @@ def test_static_arguments():
     f = frit.jit(lambda x, axis: frit.sum(x, axis), static_argnames="axis")
     assert_allclose(f(x, 0), x.sum(0), rtol=1e-6)
     assert_allclose(f(x, axis=(0, 1)), x.sum(), rtol=1e-5)
+    with pytest.raises(frit.Error, match="static_argnums"):
+        frit.jit(frit.reshape)(x, (3, 2))
     with pytest.raises(TypeError, match="hashable"):
         f(x, [0])
 
@@ -144,6 +149,7 @@ def test_operators(formula):
 INDEXES = """
 1; -1; 1, -2; ..., 0; None, :, None; 1:; :-1, ::2; ::-1; 3:0:-2; -2::-1; :, 9:; ..., None
 i; :, i; i, i; i, :, i; 0, :, i; :, 1, i; i[:, None], i; [0, -1]; i, None, i; i, ..., 1:
+range(2); :, (0, 2); [i[0], 0]
 m; m, 1:; m[:, 0]; :, m[0]; x > 0; m, 2; :x.shape[0] // 2; x.shape[0] - 1
 """
 
@@ -168,6 +174,8 @@ def test_indexing(index):
         (lambda x: x.reshape(-1, 7), r"test_jit\.py:\d+: reshape: .*\[3, 4\]"),
         (lambda x: x[5], r"f32\[3, 4\]"),
         (lambda x: x[frit.arange(5)], "index [34]"),
+        (lambda x: x[{0}], r"expected a tensor or a number, got \{0\}"),
+        (lambda x: x.cast(frit.bf16), "bf16, which NumPy lacks"),
         (lambda x: None, "must return an array"),
     ],
 )
@@ -187,6 +195,26 @@ def test_ops_have_the_registry_signatures():
     assert str(inspect.signature(frit.softmax)).startswith("(x: Any, axis: Any = -1)")
     assert "sum to 1" in str(frit.softmax.__doc__)
     assert not hasattr(frit, "take_at")
+
+
+def test_the_public_names():
+    names = {name for name in dir(frit) if not name.startswith("_")} - set(frit._ops.NAMES)
+    assert names == {
+        *("jit", "grad", "value_and_grad", "vjp", "cond", "while_loop", "explain"),
+        *("Value", "Dim", "TensorArray", "Error", "InternalError", "DType"),
+        *(dtype.name for dtype in frit.DType),
+    }
+
+
+@frit.jit
+def doubled(x):
+    return 2 * x
+
+
+def test_copying_and_pickling():
+    assert copy.deepcopy(doubled) is doubled is pickle.loads(pickle.dumps(doubled))
+    summed = pickle.loads(pickle.dumps(frit.jit(frit.sum, static_argnames="axis")))
+    assert_array_equal(summed(np.ones((2, 3)), 1), [3, 3])
 
 
 def test_threads_share_one_compile():
