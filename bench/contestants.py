@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+import frit
 from bench import frit_programs, xla
 from bench.peers import require_vector_isa
 from bench.steps import Problem, Program, Step, converted
@@ -32,6 +33,16 @@ def compiled(program: Program, **settings: Any) -> Program:
     return result
 
 
+def vjp_step(jitted: Program, problem: Problem) -> Step:
+    inputs = [tensor.detach() for tensor in problem.inputs]
+
+    def step() -> list[Any]:
+        output, pullback = frit.vjp(jitted, *inputs)
+        return [output, *pullback(problem.cotangent)]
+
+    return step
+
+
 def ways_of(contestant: str, problem: Problem) -> dict[str, Step]:
     workload = WORKLOADS[problem.label]
 
@@ -45,7 +56,11 @@ def ways_of(contestant: str, problem: Problem) -> dict[str, Step]:
         case "compile":
             return by_dynamo("dynamic", backend="frit", dynamic=True)
         case "jit":
-            return {"": problem.step(frit_programs.jitted(workload))}
+            jitted = frit_programs.jitted(workload)
+            ways = {"autograd": problem.step(jitted)}
+            if all(spec.differentiated for spec in workload.inputs):  # frit.vjp takes no others.
+                ways["vjp"] = vjp_step(jitted, problem)
+            return ways
         case "eager":
             return {"": problem.eager}
         case "inductor":

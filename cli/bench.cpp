@@ -46,12 +46,14 @@ class CopyTimer {
     if (!fresh) return entry->second;
     const Tensor from = Tensor::empty(f32, {bytes / 8});
     std::ranges::fill(from.elements<float>(), 1.0F);
-    return entry->second = device_ == Device::cpu() ? on_cpu(from) : by_kernel(from.to(device_));
+    if (device_ != Device::cpu()) return entry->second = by_kernel(from.to(device_));
+    // The library's copy wins in the cache, and the kernel's streaming stores beyond it.
+    return entry->second = std::min(by_library(from), by_kernel(from));
   }
 
  private:
   // The faster of one thread and all of them.
-  double on_cpu(const Tensor& from) const {
+  double by_library(const Tensor& from) const {
     const Tensor to = Tensor::empty(f32, from.shape());
     const std::span<float> source = from.elements<float>();
     const std::span<float> target = to.elements<float>();

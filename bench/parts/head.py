@@ -1,7 +1,4 @@
-"""A language model's loss head, linear and then cross-entropy: its time and its real peak memory.
-
-Each contestant has a process of its own. They all stay alive, and take turns a step at a time.
-"""
+"""A language model's loss head, linear and then cross-entropy: its time and real peak memory."""
 
 import contextlib
 import ctypes
@@ -9,6 +6,7 @@ import gc
 import re
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +25,9 @@ from bench.peers import require_vector_isa
 from bench.processes import Process
 from bench.report import TITLES, Section, figure, table, times
 from bench.steps import Step, autograd_step
+
+# Each peer keeps gigabytes between its steps, so they cannot all be alive at once.
+GROUPS = [("eager",), (*FRIT, "matmuls"), ("inductor",), ("chunker",)]
 
 
 @dataclass(frozen=True)
@@ -123,39 +124,47 @@ class Trial:
         return (resident_bytes("VmHWM") - cls.accounted_bytes) / 1e6
 
 
-def take_results(folder: Path, contestant: str) -> list[Tensor]:
-    results = []
-    for path in sorted(folder.glob(f"{contestant}.*")):
-        results.append(torch.from_numpy(np.load(path)))
-        path.unlink()
-    return results
+def results_of(contestant: str, folder: Path) -> list[Tensor]:
+    return [torch.from_numpy(np.load(path)) for path in sorted(folder.glob(f"{contestant}.*"))]
 
 
-def measure(head: Head, rivals: list[str], samples: int, problems: list[str]) -> dict[str, Any]:
-    """Eager always runs, and runs first, since the others are checked against it."""
-    rows: dict[str, Any] = {name: {"steps_s": []} for name in ["eager", *rivals]}
+def measure_group(
+    names: list[str], head: Head, samples: int, folder: Path, advance: Callable[[], object]
+) -> dict[str, Any]:
+    """These contestants' processes are alive together, and take turns a step at a time."""
+    rows: dict[str, Any] = {name: {"steps_s": []} for name in names}
     with contextlib.ExitStack() as stack:
-        bar = stack.enter_context(
-            tqdm(None, str(head), len(rows) * (1 + samples), leave=False, disable=None)
-        )
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        processes = {name: stack.enter_context(Process()) for name in rows}
+        processes = {name: stack.enter_context(Process()) for name in names}
         for name, process in processes.items():
             process.call(Trial.begin, name, head, folder)
             rows[name]["first_peak_MB"] = process.call(Trial.peak_mb)
-            if name == "eager":
-                expected = Expected(take_results(folder, name))
-            elif name != "matmuls":
-                rows[name]["error"] = error = expected.error(take_results(folder, name))
-                if error > TOLERANCE:
-                    problems.append(f"{head}: '{name}' differs from eager by {error:.1e}")
-            bar.update()
-        for _ in range(samples):
-            for name, process in processes.items():
-                rows[name]["steps_s"].append(process.call(Trial.seconds))
-                bar.update()
+            advance()
+        for name in names * samples:
+            rows[name]["steps_s"].append(processes[name].call(Trial.seconds))
+            advance()
         for name, process in processes.items():
             rows[name] |= {"s": min(rows[name]["steps_s"]), "peak_MB": process.call(Trial.peak_mb)}
+    return rows
+
+
+def measure(head: Head, rivals: list[str], samples: int, problems: list[str]) -> dict[str, Any]:
+    """Eager always runs, since the others are checked against it."""
+    rows: dict[str, Any] = {}
+    steps = (1 + len(rivals)) * (1 + samples)
+    with (
+        tempfile.TemporaryDirectory() as temporary,
+        tqdm(desc=str(head), total=steps, leave=False, disable=None) as bar,
+    ):
+        folder = Path(temporary)
+        for group in GROUPS:
+            names = [name for name in group if name in ("eager", *rivals)]
+            rows |= measure_group(names, head, samples, folder, bar.update)
+        expected = Expected(results_of("eager", folder))
+        for name in rivals:
+            if name != "matmuls":
+                rows[name]["error"] = error = expected.error(results_of(name, folder))
+                if error > TOLERANCE:
+                    problems.append(f"{head}: '{name}' differs from eager by {error:.1e}")
     return rows
 
 
