@@ -20,8 +20,8 @@ file(GLOB sources CONFIGURE_DEPENDS fuzz/*.cpp)
 add_executable(fuzz ${sources})
 target_link_libraries(fuzz PRIVATE test_support)
 set(regressions ${CMAKE_CURRENT_SOURCE_DIR}/fuzz/regressions)
-add_test(NAME fuzz_cpu COMMAND fuzz --device cpu --count 200 --seconds 15 ${regressions})
-add_test(NAME fuzz_cuda COMMAND fuzz --device cuda --count 30 --seconds 10 --calls 2 ${regressions})
+add_test(NAME fuzz_cpu COMMAND fuzz --device cpu --count 200 --seconds 60 ${regressions})
+add_test(NAME fuzz_cuda COMMAND fuzz --device cuda --count 30 --seconds 40 --calls 2 ${regressions})
 
 # These are a project of their own. This target only gives clang-tidy their flags.
 add_library(parser_fuzz OBJECT EXCLUDE_FROM_ALL parser_fuzz/npy.cpp parser_fuzz/text.cpp)
