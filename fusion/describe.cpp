@@ -7,6 +7,7 @@
 
 #include "frontend/overloaded.h"
 #include "fusion/kernel/verify.h"
+#include "fusion/peak.h"
 
 namespace frit {
 namespace {
@@ -131,8 +132,9 @@ std::string describe_plan(const Plan& plan) {
         return fmt::format("read {} from {}", plan.symbols[s.symbol].str(), name(s.buffer));
       },
       [&](const step::Allocate& s) {
-        return fmt::format("allocate {}: {}", name(s.buffer),
-                           plan.slots[s.buffer].buffer.type.str());
+        return fmt::format(
+            "allocate {}: {}{}", name(s.buffer), plan.slots[s.buffer].buffer.type.str(),
+            s.donor != none ? ", over " + name(s.donor) + " if nothing else holds it" : "");
       },
       [&](const step::Adopt& s) {
         return fmt::format(
@@ -157,7 +159,7 @@ std::string describe_plan(const Plan& plan) {
       },
   };
   for (const Step& any : plan.steps) text += std::visit(line, any) + "\n";
-  return text;
+  return text + fmt::format("\nAt its peak it holds {} bytes.\n", peak_bytes(plan).str());
 }
 
 std::string describe_kernel(const Plan::KernelInfo& info, const Facts& facts) {

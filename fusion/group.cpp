@@ -7,6 +7,7 @@
 #include <set>
 
 #include "fusion/cost.h"
+#include "fusion/order.h"
 
 namespace frit {
 namespace {
@@ -81,7 +82,7 @@ class Grouper {
 
     Groups result;
     std::map<int, int> positions;
-    for (const int id : in_running_order()) {
+    for (const int id : running_order(roots_, groups_)) {
       positions[id] = static_cast<int>(result.list.size());
       result.list.push_back(std::move(groups_[id]));
     }
@@ -123,7 +124,7 @@ class Grouper {
       if (root->kind == Root::Kind::scatter) return Refusal{"a scatter is a step of its own"};
     }
     if (roots_.copies_base(groups_[a].members[0]) || roots_.copies_base(groups_[b].members[0])) {
-      return Refusal{"a scatter may be able to take its base without a copy"};
+      return Refusal{"a copy may be skipped, by taking the buffer"};
     }
     if (kept_apart(options_, first.source, second.source))
       return Refusal{"the options keep them apart"};
@@ -166,34 +167,6 @@ class Grouper {
       }
     }
     return {};
-  }
-
-  // As near to the program's own order as the dependences allow, which keeps lifetimes short.
-  std::vector<int> in_running_order() const {
-    std::vector<int> waits(groups_.size());
-    const auto for_each_successor = [&](int id, const auto& visit) {
-      for (const int member : groups_[id].members) {
-        for (const int successor : successors_[member]) {
-          if (group_of_[successor] != id) visit(group_of_[successor]);
-        }
-      }
-    };
-    for (int id = 0; id < groups_.size(); ++id)
-      for_each_successor(id, [&](int next) { ++waits[next]; });
-    std::set<std::pair<int, int>> ready;
-    const auto make_ready = [&](int id) { ready.emplace(groups_[id].members.back(), id); };
-    for (int id = 0; id < groups_.size(); ++id) {
-      if (waits[id] == 0 && !groups_[id].members.empty()) make_ready(id);
-    }
-    std::vector<int> order;
-    while (!ready.empty()) {
-      order.push_back(ready.extract(ready.begin()).value().second);
-      for_each_successor(order.back(), [&](int next) {
-        if (--waits[next] == 0) make_ready(next);
-      });
-    }
-    ensure(std::ranges::all_of(waits, std::logical_not()), "groups are acyclic");
-    return order;
   }
 
   Roots roots_;

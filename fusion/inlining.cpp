@@ -77,7 +77,9 @@ class Chooser {
     for (int id = 0; id < module_.size(); ++id) {
       if (!live_[id]) continue;
       const Value v = module_.value(id);
-      if (!chosen_[id]) {
+      if (is_only_accumulated(v)) {
+        chosen_[id] = false;
+      } else if (!chosen_[id]) {
         trees_[id] = tree_of(v);
         chosen_[id] = is_better_stored(v);
       }
@@ -87,6 +89,15 @@ class Chooser {
   }
 
  private:
+  bool is_only_accumulated(const Value& v) const {
+    const std::vector<Value>& users = users_[id_of(v)];
+    const auto is_it = [&](const NamedValue& output) {
+      return identical(under_reshapes(output.value), v);
+    };
+    return as<Matmul>(v) != nullptr && users.size() == 1 && accumulates_product(users[0]) &&
+           std::ranges::none_of(module_.outputs(), is_it);
+  }
+
   // What must be in memory whatever it costs.
   void note_needs(const Value& v) {
     if (ends_a_kernel(v)) chosen_[id_of(v)] = true;

@@ -4,6 +4,7 @@
 
 #include "frontend/rebuild.h"
 #include "fusion/simplify.h"
+#include "fusion/streaming/stream.h"
 
 namespace frit {
 namespace {
@@ -51,6 +52,14 @@ std::optional<Compilation> run_pipeline(const CompileRequest& request, const Gra
   graph = stage("decompose", [&] { return rebuild(graph, lowered); });
   graph = stage("simplify",
                 [&] { return result.rewrites = simplify(graph, options.rewrite_limits), graph; });
+  Streamed streamed = stage("stream", [&] {
+    return stream_rows(graph, request.original.inputs, options, BlockLimits::of(options.device));
+  });
+  result.streaming = std::move(streamed.report);
+  if (streamed.loops > 0) {
+    graph = stage("blocks",
+                  [&] { return simplify(streamed.graph, options.rewrite_limits), streamed.graph; });
+  }
   if (!request.differentiated) {
     result.forward = plan("", graph, request.symbols, checked_by_caller);
     return result;

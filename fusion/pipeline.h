@@ -19,6 +19,8 @@ struct StageRecord {
 struct Compilation {
   std::vector<StageRecord> stages;
   RewriteReport rewrites;
+  /// For each matmul, whether its result is streamed, and if not, why.
+  std::string streaming;
   Planned forward;
   /// These are set if gradients were asked for.
   std::optional<Planned> backward;

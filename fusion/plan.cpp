@@ -4,6 +4,7 @@
 
 #include <ranges>
 #include "frontend/overloaded.h"
+#include "fusion/kernel/in_place.h"
 #include "fusion/kernel/rules.h"
 #include "fusion/kernel/verify.h"
 #include "fusion/plan_host.h"
@@ -79,6 +80,10 @@ class Planner {
     plan_.inputs = module_.inputs().size();
     plan_.outputs = module_.outputs().size();
     allocated_.resize(plan_.slots.size());
+    group_of_.resize(roots_.list.size());
+    for (int id = 0; id < groups.list.size(); ++id) {
+      for (const int member : groups.list[id].members) group_of_[member] = id;
+    }
   }
 
   Plan run() {
@@ -89,8 +94,9 @@ class Planner {
       if (group.lowered) {
         add_kernels(id);
       } else if (root.kind == Root::Kind::matmul) {
-        const Matmul& op = *as<Matmul>(root.source);
-        add(step::Multiply{operand(op.a), operand(op.b), operand(root.source)});
+        const Matmul& op = *as<Matmul>(root.product());
+        add(step::Multiply{operand(op.a), operand(op.b), operand(root.source),
+                           !identical(root.product(), root.source)});
       } else if (root.kind == Root::Kind::size) {
         add(step::ReadSize{root.reads.at(0), plan_.sizes.add(as<ToSize>(root.source)->symbol),
                            node_of(root.source).origin->prefix()});
@@ -159,7 +165,7 @@ class Planner {
     if (!results.ports.empty()) add(std::move(results));
   }
 
-  void add(Step step) {
+  void add(Step step, int taker = none, int donor = none) {
     for (const int buffer : buffers_used_by(step)) {
       Plan::Slot& slot = plan_.slots[buffer];
       if (allocated_[buffer] || slot.buffer.role == Buffer::Role::input ||
@@ -167,7 +173,7 @@ class Planner {
         continue;
       allocated_[buffer] = true;
       slot.shape = registers(slot.buffer.type.shape);
-      plan_.steps.emplace_back(step::Allocate{buffer});
+      plan_.steps.emplace_back(step::Allocate{buffer, buffer == taker ? donor : none});
     }
     plan_.steps.push_back(std::move(step));
   }
@@ -191,7 +197,7 @@ class Planner {
     }
     const int first = groups_.list[group].members[0];
     const Root& root = roots_.list[first];
-    if (roots_.copies_base(first) && roots_.buffers[root.buffer].role == Buffer::Role::temporary)
+    if (roots_.copies_base(first) && roots_.buffers[root.buffer].writers.front() == first)
       add(step::Adopt{root.reads.at(0), root.buffer});
     add_launch(std::move(lowered), group);
     for (GroupKernel& merge : merges) add_launch(std::move(merge), group);
@@ -201,6 +207,9 @@ class Planner {
     Kernel& kernel = lowered.kernel;
     const RewriteReport report = simplify(kernel, options_.compile->rewrite_limits);
     finish_signature(kernel, lowered.buffers);
+    const std::optional<InPlace> pair = allow_in_place(kernel, [&](int read, int written) {
+      return !allocated_[lowered.buffers[written]] && dies_in(lowered.buffers[read], group);
+    });
     const int id = static_cast<int>(plan_.kernels.size());
     // Named after the last thing that it writes, in characters that any tool accepts.
     const auto last =
@@ -208,8 +217,18 @@ class Planner {
     kernel.name = fmt::format("k{}_{}", id, last->name.substr(0, 32));
     std::ranges::replace_if(kernel.name, [](unsigned char c) { return c > 127; }, '_');
     verify(kernel);
-    add(step::Launch{id, registers(kernel.sizes), lowered.buffers});
+    add(step::Launch{id, registers(kernel.sizes), lowered.buffers},
+        pair ? lowered.buffers[pair->written] : none, pair ? lowered.buffers[pair->read] : none);
     plan_.kernels.push_back({std::make_shared<const Kernel>(std::move(kernel)), group, report});
+  }
+
+  // Whether a buffer may be the call's own, and is of no use after this group.
+  bool dies_in(int id, int group) const {
+    const Buffer& buffer = plan_.slots[id].buffer;
+    const bool callers = buffer.role == Buffer::Role::output ||
+                         (buffer.role == Buffer::Role::input && !module_.is_region());
+    const auto is_later = [&](int reader) { return group_of_[reader] > group; };
+    return !callers && !buffer.returned && std::ranges::none_of(buffer.readers, is_later);
   }
 
   step::Multiply::Operand operand(const Value& value) {
@@ -264,6 +283,7 @@ class Planner {
   const PlanOptions& options_;
   Plan plan_;
   std::vector<bool> allocated_;
+  std::vector<int> group_of_;  // By root.
   int evaluation_ = none;
   size_t known_ = 0;  // How many of the symbols have values so far.
 };

@@ -34,6 +34,9 @@ struct ReadSize {
 
 struct Allocate {
   int buffer;
+  /// A buffer that the next launch reads for the last time, and can overwrite as it goes. Its
+  /// memory is used if nothing else holds it.
+  int donor = none;
 };
 
 /// Precedes the allocation of `to` and the launch that copies `from` there. If nothing else holds
@@ -63,6 +66,7 @@ struct Multiply {
     std::optional<std::vector<Affine>> by_axis;
   };
   Operand a, b, result;
+  bool accumulates = false;  ///< Whether the product is added to what the result holds.
 };
 
 }  // namespace step

@@ -97,10 +97,11 @@ class RootFinder {
     if (as<Reduce>(v) != nullptr) root.kind = Root::Kind::reduce;
     if (as<Scan>(v) != nullptr) root.kind = Root::Kind::scan;
     if (as<Matmul>(v) != nullptr) root.kind = Root::Kind::matmul;
-    if (const auto* put = as<Put>(v)) {
-      add_stores(
-          {.kind = Root::Kind::store, .source = put->base, .buffer = buffer, .whole = false});
-      root.kind = Root::Kind::scatter;
+    const bool adds = accumulates_product(v) && !materialized_[id_of(node_of(v).operands[1])];
+    if (adds || as<Put>(v) != nullptr) {
+      const Value& base = node_of(v).operands[0];
+      add_stores({.kind = Root::Kind::store, .source = base, .buffer = buffer, .whole = false});
+      root.kind = adds ? Root::Kind::matmul : Root::Kind::scatter;
       root.whole = false;
       root.after = roots_.buffers[buffer].writers;
     }
@@ -153,6 +154,7 @@ class RootFinder {
       pending = put->indices;
       pending.insert(pending.end(), {put->mask, put->values});
     }
+    if (root.kind == Root::Kind::matmul) pending = {root.product()};
     while (!pending.empty()) {
       const Value v = pending.back();
       pending.pop_back();
@@ -205,9 +207,29 @@ std::string Roots::name(int root) const {
 bool Roots::copies_base(int root) const {
   const Root& r = list[root];
   const auto reshapes = [](const Root::Hop& hop) { return as<Reshape>(hop.node) != nullptr; };
-  return r.kind == Root::Kind::store &&
-         list[buffers[r.buffer].writers.back()].kind == Root::Kind::scatter &&
-         buffer_of[id_of(r.source)] != none && std::ranges::all_of(r.hops, reshapes);
+  if (r.kind != Root::Kind::store || !std::ranges::all_of(r.hops, reshapes)) return false;
+  const int from = buffer_of[id_of(r.source)];
+  if (from == none || from == r.buffer) return false;
+  const Buffer& to = buffers[r.buffer];
+  return list[to.writers.back()].kind != Root::Kind::store ||
+         (to.role == Buffer::Role::output && buffers[from].role == Buffer::Role::made);
+}
+
+Value Root::product() const {
+  return as<Matmul>(source) != nullptr ? source : node_of(source).operands[1];
+}
+
+bool accumulates_product(const Value& v) {
+  const auto* sum = as<Map>(v);
+  if (sum == nullptr || sum->op != ScalarOp::add || is_half(v.dtype())) return false;
+  const Value& total = sum->operands[0];
+  const Value& term = sum->operands[1];
+  const Module& module = module_of(v);
+  const auto carries = [&](const NamedValue& output) {
+    return identical(output.value, v) && output.name == as<Input>(total)->name;
+  };
+  return module.is_region() && as<Input>(total) != nullptr && as<Matmul>(term) != nullptr &&
+         total.shape() == term.shape() && std::ranges::any_of(module.outputs(), carries);
 }
 
 bool is_returned(const Value& output) {

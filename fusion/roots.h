@@ -49,6 +49,8 @@ struct Root {
   std::vector<int> after{};  ///< The roots that must run first.
 
   bool is_kernel() const { return kind < Kind::matmul; }
+  /// The product of a `matmul` root. One that is not the source is added to the buffer.
+  Value product() const;
 };
 
 struct Roots {
@@ -60,12 +62,16 @@ struct Roots {
   std::vector<int> buffer_of;
 
   std::string name(int root) const;
-  /// Whether a root only copies a buffer whole, to be the base of a scatter.
+  /// Whether a root only copies a buffer whole, to be changed in place or to be an output. The plan
+  /// may then take that buffer instead.
   bool copies_base(int root) const;
 };
 
 /// Whether an output is handed on as it is, rather than written to a buffer of its own.
 bool is_returned(const Value& output);
+
+/// Whether `v` adds a matmul to a loop's running total, so that BLAS can do both in place.
+bool accumulates_product(const Value& v);
 
 Roots find_roots(const Graph& graph, const CompileOptions& options);
 

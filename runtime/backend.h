@@ -60,6 +60,7 @@ struct MatrixProduct {
   DType dtype;
   int64_t batch, m, n, k;
   Matrix a, b, c;
+  bool accumulates = false;  ///< Makes it `c += a * b`. Never set for a half type.
 };
 
 class Backend {

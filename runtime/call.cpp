@@ -98,6 +98,7 @@ void Call::perform(const step::ReadSize& step) {
 }
 
 void Call::perform(const step::Allocate& step) {
+  if (step.donor != none && take_memory(step.donor, step.buffer)) return;
   const auto& [buffer, shape] = plan_.slots[step.buffer];
   if (buffer.role == Buffer::Role::output) return place_output(step.buffer);
   auto bytes = static_cast<int64_t>(size_of(buffer.type.dtype));
@@ -109,20 +110,38 @@ void Call::perform(const step::Allocate& step) {
 }
 
 void Call::perform(const step::Adopt& step) {
-  Slot& from = slots_[step.from];
+  if (step.possible && take_memory(step.from, step.to)) next_step_ += 2;
+}
+
+bool Call::take_memory(int giver, int taker) {
+  Slot& from = slots_[giver];
+  const auto& [buffer, shape] = plan_.slots[taker];
   const bool alone = from.datum != nullptr
                          ? from.datum.use_count() == 1 && from.tensor->owner().use_count() == 1
                          : from.memory.use_count() == 1;
-  if (!step.possible || !alone || !from.dense ||
-      reinterpret_cast<uintptr_t>(from.argument.data) % 64 != 0)
-    return;
-  Slot& to = slots_[step.to];
-  to.memory = std::move(from.memory);
-  if (from.datum != nullptr) to.memory = from.tensor->owner();
-  to.argument.data = from.argument.data;
-  to.bytes = from.bytes;
-  if (from.datum != nullptr) context_.count(to.bytes - std::exchange(from.datum->counted_bytes, 0));
-  next_step_ += 2;
+  if (!alone || !from.dense || reinterpret_cast<uintptr_t>(from.argument.data) % 64 != 0 ||
+      given_for(buffer) != nullptr)
+    return false;
+  std::shared_ptr<void> memory =
+      from.datum != nullptr ? from.tensor->owner() : std::move(from.memory);
+  if (from.datum != nullptr)
+    context_.count(from.bytes - std::exchange(from.datum->counted_bytes, 0));
+  if (buffer.role == Buffer::Role::output) {
+    outputs.resize(plan_.outputs);
+    lend(taker, outputs[buffer.port] =
+                    Tensor::borrow(from.argument.data, buffer.type.dtype, values_of(shape), {},
+                                   runnable_.device, std::move(memory)));
+  } else {
+    slots_[taker] = {
+        {from.argument.data, nullptr}, from.bytes, true, nullptr, std::move(memory), {}};
+  }
+  return true;
+}
+
+const Tensor* Call::given_for(const Buffer& buffer) const {
+  const bool given = buffer.role == Buffer::Role::output && buffer.port < options_.outputs.size() &&
+                     options_.outputs[buffer.port].defined();
+  return given ? &options_.outputs[buffer.port] : nullptr;
 }
 
 void Call::perform(const step::Free& step) {
@@ -136,8 +155,8 @@ void Call::place_output(int id) {
   outputs.resize(plan_.outputs);
   Tensor& tensor = outputs[buffer.port];
   Tensor::Sizes shape = values_of(sizes);
-  if (buffer.port < options_.outputs.size() && options_.outputs[buffer.port].defined()) {
-    tensor = options_.outputs[buffer.port];
+  if (const Tensor* given = given_for(buffer)) {
+    tensor = *given;
     if (tensor.dtype() != buffer.type.dtype || tensor.shape() != shape) {
       fail("output {}: the result is {}, but the buffer for it is {}", buffer.name,
            Type{buffer.type.dtype, {shape.begin(), shape.end()}}.str(), tensor.str());

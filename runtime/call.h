@@ -58,6 +58,11 @@ class Call {
   Tensor::Sizes values_of(const std::vector<Register>& sizes) const;
   Tensor tensor_of(int buffer) const;
   DatumPtr hand_over(const Handover& handover);
+  /// Gives one buffer the memory of another, if that is this call's alone. The giver stays
+  /// readable.
+  bool take_memory(int giver, int taker);
+  /// The caller's tensor for an output, or null.
+  const Tensor* given_for(const Buffer& buffer) const;
   void place_output(int id);
   void check_given_outputs() const;
   template <class Work>

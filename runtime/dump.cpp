@@ -65,6 +65,7 @@ Files dump_files(const Specialization& specialization, std::span<const Condition
       files[fmt::format("{}-{}.frit", i, stage.name)] = print_with_node_ids(*stage.graph);
   }
   files["rewrites.txt"] = compilation.rewrites.str();
+  if (!compilation.streaming.empty()) files["streaming.txt"] = compilation.streaming;
   add_program(files, compilation.backward ? "forward/" : "", compilation.forward,
               specialization.forward);
   if (!compilation.backward) return files;

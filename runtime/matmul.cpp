@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "frontend/fail.h"
 #include "runtime/copy.h"
 
 namespace frit {
@@ -55,7 +56,7 @@ Tensor readable(const Operand& operand, const Tensor& buffer, const int64_t* reg
 }
 
 // Batch axes that all three walk as one go to BLAS together. Those before them are looped over.
-void multiply_batches(const std::array<Tensor, 3>& tensors, Stream stream) {
+void multiply_batches(const std::array<Tensor, 3>& tensors, bool accumulates, Stream stream) {
   const Tensor& c = tensors[2];
   const Tensor::Sizes& shape = c.shape();
   std::array matrices = {*as_matrix(tensors[0], true), *as_matrix(tensors[1], true),
@@ -88,7 +89,7 @@ void multiply_batches(const std::array<Tensor, 3>& tensors, Stream stream) {
     }
     backend_for(c.device())
         .multiply({c.dtype(), batch, shape.end()[-2], shape.back(), tensors[0].shape().back(),
-                   moved[0], moved[1], moved[2]},
+                   moved[0], moved[1], moved[2], accumulates},
                   stream);
   }
 }
@@ -111,14 +112,15 @@ std::optional<MatrixProduct> as_one_product(const step::Multiply& step, const in
   const std::optional<Matrix> b = matrix(step.b, data[1], true);
   const std::optional<Matrix> c = matrix(step.result, data[2], false);
   if (m == 0 || n == 0 || k == 0 || !a || !b || !c) return {};
-  return MatrixProduct{dtype, 1, m, n, k, *a, *b, *c};
+  return MatrixProduct{dtype, 1, m, n, k, *a, *b, *c, step.accumulates};
 }
 
 void run_multiply(const step::Multiply& step, const int64_t* registers,
                   std::span<const Tensor, 3> buffers, Stream stream) {
   const Tensor& result = buffers[2];
-  if (result.numel() == 0) return;
   const bool nothing_to_sum = registers[step.a.shape.back()] == 0;
+  if (result.numel() == 0 || (nothing_to_sum && step.accumulates)) return;
+  ensure(result.is_contiguous() || !step.accumulates, "a running total is dense");
   const std::optional<Tensor> direct = view_of(step.result, result, registers);
   const bool in_place =
       result.is_contiguous() || (!nothing_to_sum && direct && as_matrix(*direct, false));
@@ -132,7 +134,7 @@ void run_multiply(const step::Multiply& step, const int64_t* registers,
     multiply_batches({readable(step.a, buffers[0], registers, stream),
                       readable(step.b, buffers[1], registers, stream),
                       in_place ? *direct : *view_of(step.result, target, registers)},
-                     stream);
+                     step.accumulates, stream);
   }
   if (!in_place) copy_strided(result, target, stream);
 }

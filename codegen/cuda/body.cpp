@@ -33,7 +33,20 @@ bool Body::varies(int at) const {
   return nest_.width > 1 && (code_[at].axes & nest_.last_axis()) != 0;
 }
 
-bool Body::moves_vector(int at) const { return nest_.width > 1 && nest_.is_contiguous(code_[at]); }
+// A skewed access touches its neighbours' elements, which in place would race with their own.
+bool Body::moves_vector(int at) const {
+  return nest_.width > 1 && nest_.is_contiguous(code_[at]) &&
+         !(is_skewed(at) && nest_.kernel.buffers[code_[at].buffer].in_place);
+}
+
+bool Body::is_skewed(int at) const {
+  if (!nest_.has_partial_vectors() || at == nest_.lead) return false;
+  const auto is_aligned_twin = [&](int access) {
+    const Parameter& buffer = nest_.kernel.buffers[code_[access].buffer];
+    return buffer.in_place && !buffer.external;
+  };
+  return nest_.lead == none || !is_aligned_twin(at) || !is_aligned_twin(nest_.lead);
+}
 
 std::string Body::each() const {
   return nest_.width > 1 ? fmt::format("EACH(e, {}) ", nest_.width) : "";

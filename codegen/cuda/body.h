@@ -66,7 +66,7 @@ class Body {
     bool by_element;
   };
   Wanted wanted(int at, const Guards& guards, const std::string& guard, int predicate);
-  bool is_skewed(int at) const { return nest_.has_partial_vectors() && at != nest_.lead; }
+  bool is_skewed(int at) const;
   void load_vector(int at);
   void store_vector(int at, const std::string& element, const Wanted& wanted);
   void store_element(int at);

@@ -45,8 +45,8 @@ std::string Variant::name() const {
 Unit::Unit(const Nest& nest, const Variant& variant) : nest(nest), variant(variant) {
   for (int number = 0; number < nest.kernel.buffers.size(); ++number) {
     const Parameter& parameter = nest.kernel.buffers[number];
-    add(fmt::format("{}{}* __restrict__", parameter.written ? "" : "const ",
-                    memory_type(parameter.dtype)),
+    add(fmt::format("{}{}*{}", parameter.written ? "" : "const ", memory_type(parameter.dtype),
+                    parameter.in_place ? "" : " __restrict__"),
         buffer(number), parameter.name + ": " + Type{parameter.dtype, parameter.shape}.str(),
         {Argument::Kind::buffer, number});
   }

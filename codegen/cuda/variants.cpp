@@ -5,9 +5,10 @@
 #include <algorithm>
 
 #include "codegen/cuda/family.h"
-#include "codegen/cuda/rereads.h"
+#include "codegen/cuda/halves.h"
 #include "frontend/fail.h"
 #include "fusion/kernel/layout.h"
+#include "fusion/kernel/picks.h"
 #include "fusion/kernel/rules.h"
 
 namespace frit::cuda {

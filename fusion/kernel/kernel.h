@@ -32,6 +32,9 @@ struct Parameter {
   bool written = false;
   /// Whether it is the caller's, and so may have any strides. Others are dense and 64-byte aligned.
   bool external = false;
+  /// Whether it is one of a pair, read and written, that may be the same memory. A point then reads
+  /// only the element that it goes on to write, so no point may be evaluated twice in that pass.
+  bool in_place = false;
 };
 
 enum class Opcode : uint8_t {

@@ -18,9 +18,10 @@ class Printer {
     std::string text;
     for (size_t i = 0; i < kernel_.buffers.size(); ++i) {
       const Parameter& buffer = kernel_.buffers[i];
-      text += fmt::format("  {} {}: {}{}{}\n", buffer.written ? "writes" : "reads", buffer_name(i),
-                          name_of(buffer.dtype), spell(buffer.shape),
-                          buffer.external ? ", any strides" : "");
+      text +=
+          fmt::format("  {} {}: {}{}{}{}\n", buffer.written ? "writes" : "reads", buffer_name(i),
+                      name_of(buffer.dtype), spell(buffer.shape),
+                      buffer.external ? ", any strides" : "", buffer.in_place ? ", in place" : "");
     }
     const AxisSet reduced = kernel_.reduced_axes();
     for (size_t i = 0; i < kernel_.axes.size(); ++i) {

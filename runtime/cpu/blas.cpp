@@ -40,8 +40,8 @@ void multiply_as(const MatrixProduct& p, Gemm gemm) {
     for (int64_t i = begin; i < end; ++i) {
       const auto at = [i](const Matrix& x) { return static_cast<T*>(x.data) + i * x.batch_stride; };
       gemm(CblasRowMajor, a_transposed ? CblasTrans : CblasNoTrans,
-           b_transposed ? CblasTrans : CblasNoTrans, m, n, k, 1, at(p.a), lda, at(p.b), ldb, 0,
-           at(p.c), ldc);
+           b_transposed ? CblasTrans : CblasNoTrans, m, n, k, 1, at(p.a), lda, at(p.b), ldb,
+           p.accumulates ? 1 : 0, at(p.c), ldc);
     }
   };
   if (in_forked_child()) omp_set_num_threads(1);

@@ -63,8 +63,8 @@ void multiply_range(const Operands& x, int64_t begin, int64_t end) {
 }  // namespace
 
 bool is_small_product(const MatrixProduct& p) {
-  return p.dtype == f32 && p.n % lanes == 0 && p.k <= longest_sum && p.n <= most_elements / p.k &&
-         (p.b.column_stride == 1 || p.m >= least_rows_to_transpose);
+  return p.dtype == f32 && !p.accumulates && p.n % lanes == 0 && p.k <= longest_sum &&
+         p.n <= most_elements / p.k && (p.b.column_stride == 1 || p.m >= least_rows_to_transpose);
 }
 
 void multiply_small(const MatrixProduct& p, int64_t item, int64_t begin, int64_t end) {

@@ -1,12 +1,10 @@
-#include "codegen/cuda/rereads.h"
+#include "fusion/kernel/picks.h"
 
 #include <algorithm>
 
-#include "codegen/cuda/sizes.h"
 #include "fusion/kernel/builder.h"
-#include "fusion/kernel/rules.h"
 
-namespace frit::cuda {
+namespace frit {
 namespace {
 
 // The value of the row-level load `picked`, if it is the element at `position` of `row`.
@@ -26,39 +24,10 @@ int select_from(KernelBuilder& builder, const Instruction& picked, const Instruc
                      {picked.predicate, value, builder.constant(int64_t{0}, row.dtype)});
 }
 
-bool reads_across(const Kernel& kernel, Dim distance) {
-  for (const Instruction& a : kernel.code) {
-    for (const Instruction& b : kernel.code) {
-      if (a.opcode == Opcode::load && b.opcode == Opcode::load && a.buffer == b.buffer &&
-          a.predicate != none && a.size - b.size == distance) {
-        return true;
-      }
-    }
-  }
-  return false;
-}
-
-// Appends all of `kernel`, with its last index moved by `shift`, and with the tests settled that
-// the builder's axes settle.
-void append_shifted(KernelBuilder& builder, const Kernel& kernel, Dim shift) {
-  const Dim index = kernel.axes.back().index;
-  const Scope scope = scope_of(builder.kernel().axes);
-  const Facts facts;
-  std::vector<int> copies;
-  for (Instruction in : kernel.code) {
-    for (int& operand : in.operands) operand = copies[operand];
-    if (in.predicate != none) in.predicate = copies[in.predicate];
-    in.size = substitute(in.size, index, index + shift);
-    std::optional<bool> known;
-    if (in.opcode == Opcode::test) {
-      if (facts.proves(at_least(in.size, 0), scope)) known = true;
-      if (facts.proves(below(in.size, 0), scope)) known = false;
-    } else if (in.opcode == Opcode::map && in.op == ScalarOp::bit_not && in.dtype == boolean &&
-               builder[in.operands[0]].opcode == Opcode::constant) {
-      known = to_double(builder[in.operands[0]].number) == 0;
-    }
-    copies.push_back(known ? builder.constant(int64_t{*known}, boolean) : builder.add(in));
-  }
+bool is_checked_against(const Kernel& kernel, const Instruction& bind, Dim size) {
+  return std::ranges::all_of(kernel.code, [&](const Instruction& in) {
+    return in.opcode != Opcode::check_index || in.operands != bind.operands || in.size == size;
+  });
 }
 
 }  // namespace
@@ -75,7 +44,8 @@ Kernel pick_from_rows(const Kernel& kernel) {
     if (picked.opcode != Opcode::load || (picked.axes & kernel.reduced_axes()) != 0) return value;
     for (const int input : picked.inputs) {
       const Instruction bind = builder[input];
-      if (bind.opcode != Opcode::bind || limit_of(builder.kernel(), bind) != axis.extent) continue;
+      if (bind.opcode != Opcode::bind || !is_checked_against(builder.kernel(), bind, axis.extent))
+        continue;
       const auto row = std::ranges::find_if(kernel.code, [&](const Instruction& in) {
         return in.opcode == Opcode::load && in.buffer == picked.buffer && in.inputs.empty() &&
                substitute(in.size, axis.index, bind.size) == picked.size;
@@ -90,19 +60,4 @@ Kernel pick_from_rows(const Kernel& kernel) {
   return schedule(rewritten).passes.size() == schedule(kernel).passes.size() ? rewritten : kernel;
 }
 
-Kernel pair_halves(const Kernel& kernel) {
-  const Dim half = kernel.axes.back().extent / 2;
-  if (kernel.reduced_axes() != 0 || kernel.has(Opcode::bind) || kernel.has(Opcode::total) ||
-      2 * half != kernel.axes.back().extent || half == 0 || !reads_across(kernel, half)) {
-    return kernel;
-  }
-  Kernel frame = kernel;
-  frame.axes.back().extent = half;
-  KernelBuilder builder(std::move(frame));
-  for (const Dim shift : {Dim(0), half}) append_shifted(builder, kernel, shift);
-  Kernel paired = builder.kernel();
-  simplify(paired, {});
-  return rebuild(paired);
-}
-
-}  // namespace frit::cuda
+}  // namespace frit

@@ -1,0 +1,68 @@
+#include "fusion/kernel/in_place.h"
+
+#include <algorithm>
+
+#include "fusion/kernel/picks.h"
+
+namespace frit {
+namespace {
+
+// The one access to a buffer, or `none` if there are several.
+int sole_access(const Kernel& kernel, int buffer) {
+  const auto touches = [&](const Instruction& in) { return in.is_access() && in.buffer == buffer; };
+  if (std::ranges::count_if(kernel.code, touches) != 1) return none;
+  return static_cast<int>(std::ranges::find_if(kernel.code, touches) - kernel.code.begin());
+}
+
+// Whether each point makes this store once, after all that the row reads in other passes. A pass
+// that accumulates along its row may be walked more than once.
+bool is_final_store(const Kernel& kernel, int at) {
+  const Instruction& store = kernel.code[at];
+  if (store.opcode != Opcode::store || store.per_row || store.combiner || store.collides ||
+      store.inputs.size() != 1)
+    return false;
+  if (kernel.reduced_axes() == 0) return true;
+  const Schedule order = schedule(kernel);
+  const auto accumulates = [&](int other) {
+    return kernel.code[other].is_reduction() || kernel.code[other].opcode == Opcode::scan;
+  };
+  return !order.passes.empty() && std::ranges::count(order.passes.back(), at) > 0 &&
+         std::ranges::none_of(order.passes.back(), accumulates);
+}
+
+bool can_share(const Kernel& kernel, InPlace pair) {
+  const int load = sole_access(kernel, pair.read);
+  const int store = sole_access(kernel, pair.written);
+  return load != none && store != none && load < store &&
+         kernel.code[load].size == kernel.code[store].size && is_final_store(kernel, store);
+}
+
+}  // namespace
+
+std::optional<InPlace> allow_in_place(Kernel& kernel,
+                                      const std::function<bool(int read, int written)>& wanted) {
+  std::vector<InPlace> pairs;
+  for (int written = 0; written < kernel.buffers.size(); ++written) {
+    for (int read = 0; read < kernel.buffers.size() && kernel.buffers[written].written; ++read) {
+      const Parameter& from = kernel.buffers[read];
+      const Parameter& to = kernel.buffers[written];
+      if (!from.written && size_of(from.dtype) == size_of(to.dtype) && product(from.shape) != 1 &&
+          product(from.shape) == product(to.shape) && wanted(read, written))
+        pairs.push_back({read, written});
+    }
+  }
+  const auto first_in = [&](const Kernel& form) {
+    return std::ranges::find_if(pairs, [&](InPlace pair) { return can_share(form, pair); });
+  };
+  auto found = first_in(kernel);
+  if (found == pairs.end() && !pairs.empty() && kernel.has(Opcode::bind)) {
+    Kernel selecting = pick_from_rows(kernel);
+    found = first_in(selecting);
+    if (found != pairs.end()) kernel = std::move(selecting);
+  }
+  if (found == pairs.end()) return {};
+  kernel.buffers[found->read].in_place = kernel.buffers[found->written].in_place = true;
+  return *found;
+}
+
+}  // namespace frit

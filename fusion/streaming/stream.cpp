@@ -1,0 +1,184 @@
+#include "fusion/streaming/stream.h"
+
+#include <algorithm>
+
+#include "frontend/control/regions.h"
+#include "frontend/ops/rules.h"
+#include "fusion/streaming/block.h"
+#include "fusion/streaming/ignored.h"
+
+namespace frit {
+namespace {
+
+using namespace streaming;
+
+Dim block_rows(const BlockLimits& limits, Dim depth, Dim width) {
+  return max(min(max(depth, limits.least_rows), limits.most_rows),
+             limits.least_elements / max(depth + width, 1));
+}
+
+// Copies a graph, with one chain as a loop.
+class Streamer {
+ public:
+  Streamer(const Chain& chain, const std::optional<RowMask>& mask, Dim block)
+      : chain_(chain),
+        mask_(mask),
+        source_(module_of(chain.seed)),
+        module_(source_.empty_copy()),
+        copies_(source_.size()),
+        rows_(chain.seed.size(0)),
+        block_(block) {}
+
+  Graph run() {
+    const NodeSet live = source_.live();
+    NodeSet before(source_.size());
+    for (int id = 0; id < chain_.members.rbegin()->first; ++id)
+      before[id] = live[id] && !chain_.follows[id];
+    copy_nodes(source_, before, *module_, copies_, Module::Recheck::if_changed);
+    copy_unscaled();
+    const Values results = loop();
+
+    auto result = results.begin();
+    for (int id = 0; id < source_.size(); ++id) {
+      if (!live[id] || copies_[id].defined()) continue;
+      const Node& node = source_.node(id);
+      if (!chain_.members.contains(id)) {
+        copies_[id] = module_->copy(node, operands_in(copies_, node));
+      } else if (std::ranges::binary_search(chain_.exits, id)) {
+        copies_[id] = finished(*result++, source_.value(id));
+      }
+    }
+    for (const auto& [name, value] : source_.outputs())
+      module_->add_output(name, copies_[id_of(value)]);
+    return module_->graph();
+  }
+
+ private:
+  static std::vector<Value> operands_in(const std::vector<Value>& copies, const Node& node) {
+    std::vector<Value> operands;
+    for (const Value& operand : node.operands) operands.push_back(copies[id_of(operand)]);
+    return operands;
+  }
+
+  // What the members read, with each factor taken for 1.
+  void copy_unscaled() {
+    unscaled_ = copies_;
+    NodeSet needed(source_.size());
+    for (int id = source_.size() - 1; id >= 0; --id) {
+      const std::optional<int> factor = chain_.factors[id];
+      if (!factor || (!needed[id] && !chain_.members.contains(id))) continue;
+      const Module::OnBehalfOf scope(*module_, source_.node(id).origin);
+      unscaled_[*factor] = filled(*module_, 1.0, source_.node(*factor).type);
+      for (const Value& operand : source_.node(id).operands)
+        needed[id_of(operand)] = id_of(operand) != *factor;
+    }
+    for (int id = 0; id < source_.size(); ++id) {
+      if (needed[id] && chain_.factors[id] && !chain_.members.contains(id))
+        unscaled_[id] = module_->copy(source_.node(id), operands_in(unscaled_, source_.node(id)));
+    }
+  }
+
+  Block block_of(Selection selection) {
+    return {chain_, std::move(selection), [this](const Value& v) { return unscaled_[id_of(v)]; }};
+  }
+
+  Values loop() {
+    const Module::OnBehalfOf scope(*module_, node_of(chain_.seed).origin);
+    Value kept_rows;
+    Value kept_count;
+    if (mask_) {
+      const Value all = iota(*module_, rows_);
+      const Value kept = block_of({rows_, all, 0}).kept_by(*mask_);
+      const Value flags = cast(kept, i64);
+      kept_count = reshape(reduce(flags, {0}, Combiner::sum), {});
+      kept_rows = put_at(filled(*module_, int64_t{0}, {i64, {rows_}}), {scan(flags, 0) - 1}, kept,
+                         all, {}, true);
+    }
+    const auto select = [&](Module& body, Dim start) -> Selection {
+      if (!mask_) {
+        const Dim length = min(block_, rows_ - start);
+        return {length, iota(body, length) + start, start};
+      }
+      const Dim length = to_size(minimum(maximum(kept_count - start, 0), block_));
+      return {length, take_at(kept_rows, {iota(body, length) + start}), {}};
+    };
+
+    Values initial;
+    for (const int id : chain_.exits)
+      initial.push_back(Block::initial(*module_, source_.value(id), chain_.members.at(id)));
+    const auto body = [&](Dim step, const Values& state) {
+      Block block = block_of(select(module_->innermost(), step * block_));
+      block.run();
+      Values next;
+      for (size_t i = 0; i < state.size(); ++i)
+        next.push_back(block.updated(state[i], source_.value(chain_.exits[i])));
+      return next;
+    };
+    return counted_loop((rows_ + block_ - 1) / block_, body, initial);
+  }
+
+  Value finished(const Value& state, const Value& exit) {
+    const Module::OnBehalfOf scope(*module_, node_of(exit).origin);
+    Value total = state;
+    if (const std::optional<int> factor = chain_.factors[id_of(exit)]) {
+      const Value wide = widen(state);
+      total = cast(wide * cast(reshape(copies_[*factor], {}), wide.dtype()), state.dtype());
+    }
+    return Block::finished(total, exit, chain_.members.at(id_of(exit)));
+  }
+
+  const Chain& chain_;
+  const std::optional<RowMask>& mask_;
+  Module& source_;
+  std::shared_ptr<Module> module_;
+  std::vector<Value> copies_, unscaled_;
+  Dim rows_, block_;
+};
+
+// Streams the first chain that can be. The report gains its line, or else those of all the others.
+bool stream_one(Streamed& result, size_t first_late, const CompileOptions& options,
+                const BlockLimits& limits) {
+  Module& module = Module::of(result.graph);
+  const NodeSet live = module.live();
+  const ChainFinder finder(module, nodes_of(module, std::span(module.inputs()).subspan(first_late)),
+                           options);
+  std::string declined;
+  for (int id = 0; id < module.size(); ++id) {
+    const Value seed = module.value(id);
+    if (!live[id] || as<Matmul>(seed) == nullptr || seed.rank() != 2) continue;
+    const std::string subject = node_of(seed).origin->prefix() + seed.type().str();
+    const std::variant<Chain, std::string> found = finder.find(seed);
+    const auto* chain = std::get_if<Chain>(&found);
+    if (chain == nullptr) {
+      declined += fmt::format("{} is not streamed: {}\n", subject, std::get<std::string>(found));
+      continue;
+    }
+    const std::optional<RowMask> mask = find_row_mask(*chain);
+    const Dim block = block_rows(limits, as<Matmul>(seed)->a.size(1), seed.size(1));
+    result.report +=
+        fmt::format("{} is streamed in blocks of {} rows, {}\n", subject, block.str(),
+                    mask ? "without those that " + node_of(mask->condition).origin->op + " drops"
+                         : "with every row");
+    result.graph = Streamer(*chain, mask, block).run();
+    ++result.loops;
+    return true;
+  }
+  result.report += declined;
+  return false;
+}
+
+}  // namespace
+
+BlockLimits BlockLimits::of(Device device) {
+  return device == Device::cpu() ? BlockLimits{256, 1024, 1 << 18}
+                                 : BlockLimits{1024, 4096, 1 << 24};
+}
+
+Streamed stream_rows(const Graph& graph, size_t first_late, const CompileOptions& options,
+                     const BlockLimits& limits) {
+  Streamed result{graph};
+  while (stream_one(result, first_late, options, limits)) continue;
+  return result;
+}
+
+}  // namespace frit
