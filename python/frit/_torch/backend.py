@@ -16,7 +16,7 @@ from torch._dynamo.backends.common import aot_autograd
 from frit import _core
 from frit._devices import compile_graph
 from frit._explain import Report
-from frit._torch import rewrites
+from frit._torch import heads, rewrites
 from frit._torch.cotangents import Backward
 from frit._torch.coverage import Coverage, computes
 from frit._torch.region import Region
@@ -75,6 +75,8 @@ class Compiler:
         source = fx.Graph()
         source.output(source.graph_copy(module.graph, {}))
         rewrites.split_dropout(source)
+        heads.mark_heads(source)
+        heads.scale_in_place(source)
         attributes = {}
         for node in source.find_nodes(op="get_attr"):
             value = fx.graph_module._get_attr(module, node.target)

@@ -12,15 +12,22 @@ from frit import _core
 from frit import _ops as ops
 from frit._core import DType, Error
 from frit._torch import lowering  # noqa: F401
-from frit._torch.lowering.table import LOWERINGS, Role, Type, need
+from frit._torch.lowering.products import IN_HEAD, PRODUCTS
+from frit._torch.lowering.table import LOWERINGS, Lowering, Role, Type, need
 from frit._torch.sizes import Expr, expr_of, order_of, to_size
 from frit._trace import DTYPE_NAMED, Dim, Size, Trace, Value, same, unwrap
 
 DTYPES = {getattr(torch, name): dtype for name, dtype in DTYPE_NAMED.items()}
 
 
+def lowering_of(node: fx.Node) -> Lowering | None:
+    if node.op != "call_function":
+        return None
+    return LOWERINGS.get(node.target, PRODUCTS.get(node.target) if IN_HEAD in node.meta else None)
+
+
 def role_of(node: fx.Node) -> Role | None:
-    found = LOWERINGS.get(node.target) if node.op == "call_function" else None
+    found = lowering_of(node)
     return None if found is None else found.role
 
 
@@ -170,7 +177,8 @@ class Region:
             self.values[node] = parts[at]
             return
         target: Any = node.target
-        found = LOWERINGS[target]
+        found = lowering_of(node)
+        assert found is not None
         args, kwargs = [], {}
         for at, parameter in enumerate(target._schema.arguments):
             given = (

@@ -13,6 +13,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from frit import _core
+from frit._torch.heads import partition_with_heads
 from frit._torch.region import DTYPES
 from frit._torch.sizes import order_of
 
@@ -107,7 +108,7 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
         if axes := list(range(node.meta["val"].ndim)):
             axes[a], axes[b] = axes[b], axes[a]
             node.target, node.args = aten.permute.default, (x, axes)
-    return min_cut_rematerialization_partition(joint, inputs, **options)
+    return partition_with_heads(min_cut_rematerialization_partition, joint, inputs, **options)
 
 
 def dropout_mask(shape: Sequence[int], order: tuple[int, ...], p: float) -> Tensor:

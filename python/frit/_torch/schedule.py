@@ -14,6 +14,7 @@ from torch import fx
 
 from frit._core import Error, InternalError
 from frit._torch.coverage import Coverage
+from frit._torch.lowering.products import IN_HEAD
 from frit._torch.lowering.table import Role
 from frit._torch.region import Region, operands, role_of
 from frit._torch.sizes import SizeNodes
@@ -115,7 +116,8 @@ class Schedule:
 
     def is_urgent(self, node: fx.Node) -> bool:
         """Whether a node ends a chain of fusion, so that waiting only keeps its inputs alive."""
-        return self.in_order or node in self.exported or role_of(node) is Role.REDUCTION
+        reduces = role_of(node) is Role.REDUCTION and IN_HEAD not in node.meta
+        return self.in_order or node in self.exported or reduces
 
     def copy(self, node: fx.Node) -> Any:
         if node not in self.stored:
