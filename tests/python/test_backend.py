@@ -243,6 +243,18 @@ def test_mutation_and_aliasing():
     agree(f, (torch.randn(5, 3), torch.randn(4, 6)), (torch.randn(2, 20), torch.randn(3, 7)))
 
 
+def test_assigning_to_slices():
+    def f(x, y):
+        z = x.sin()
+        z[:, 1:] = y[:, :-1]
+        z[:, 0] = y[:, 2]
+        z[:, 1::2] = y[:, :1]
+        return z
+
+    report = agree(f, (leaf(3, 5), leaf(3, 5)), left={"it has a step, or a symbolic start"})
+    assert "copy" not in {op for op, _ in report.fallbacks}
+
+
 def test_results_have_the_strides_of_eager():
     def f(x, y, image):
         return x + y, y + x, x.copysign(y), x.t().contiguous(), image.relu()

@@ -12,6 +12,7 @@ from frit._torch.lowering.table import Role, need
 from frit._torch.region import Region, operands, role_of
 from frit._torch.sizes import Expr, expr_of, order_of, solvable, symbols_in
 
+SCATTERS_OF_VIEWS = (torch.ops.aten.slice_scatter.default, torch.ops.aten.select_scatter.default)
 LIBRARY_CALLS = (
     (r"aten\._?(add|badd)?b?mm\.|aten\.(add)?mv\.|aten\.dot\.", "a matmul"),
     (r"aten\.\w*convolution", "a convolution"),
@@ -34,6 +35,13 @@ def computes(node: fx.Node) -> bool:
         and not getattr(target, "is_view", False)
         and role_of(node) is not Role.VIEW
         and bool(tensors_in(node.meta.get("val")))
+    )
+
+
+def is_assigned_part(node: fx.Node) -> bool:
+    """Whether a node is the new value of a slice, whose strides it has though none sees them."""
+    return node.target is torch.ops.aten.copy.default and all(
+        user.target in SCATTERS_OF_VIEWS and user.args[0] is not node for user in node.users
     )
 
 
@@ -86,7 +94,7 @@ class Coverage:
         region = Region(operands(node), self.known)
         with region.trace:
             region.lower(node)
-        for tensor in [] if view else results:
+        for tensor in [] if view or is_assigned_part(node) else results:
             dense = order_of(tensor) is not None and expr_of(tensor.storage_offset()) == 0
             need(dense, "its result is not dense in memory")
         self.symbols[node] = needed | (symbols_in(value) - fresh)

@@ -212,8 +212,7 @@ class Region:
 
     def output(self, node: fx.Node) -> None:
         """The program writes it densely in its memory order, which gives it PyTorch's strides."""
-        order = order_in_eager(node) or order_of(node.meta["val"])
-        assert order is not None
+        order = order_in_eager(node) or order_of(node.meta["val"]) or ()
         value = self.values[node]
         dense = value.permute(order) if unless_identity(order) else value
         self.trace.graph.output(f"y{len(self.output_axes)}", dense._handle)

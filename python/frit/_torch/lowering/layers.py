@@ -71,8 +71,44 @@ def mse_loss(out: Type, x: Value, target: Value, reduction: int) -> Value:
 
 @lowers(aten.mse_loss_backward)
 def mse_loss_backward(out: Type, dy: Value, x: Value, target: Value, reduction: int) -> Value:
-    slope = 2 * (real(x, out) - real(target, out)) * real(dy, out)
-    return slope / math.prod(x.shape) if REDUCTIONS[reduction] == "mean" else slope
+    return unreduced(2 * (real(x, out) - real(target, out)), dy, reduction)
+
+
+def reduced(losses: Value, reduction: int) -> Value:
+    how = REDUCTIONS[reduction]
+    return losses if how == "none" else ops.mean(losses) if how == "mean" else ops.sum(losses)
+
+
+def unreduced(slopes: Value, dy: Value, reduction: int) -> Value:
+    scaled = slopes * widen(dy)
+    return scaled / math.prod(slopes.shape) if REDUCTIONS[reduction] == "mean" else scaled
+
+
+@lowers(aten.huber_loss, role=Role.REDUCTION)
+def huber_loss(out: Type, x: Value, target: Value, reduction: int, delta: float) -> Value:
+    d = abs(real(x, out) - real(target, out))
+    return reduced(ops.where(d < delta, 0.5 * d * d, delta * (d - 0.5 * delta)), reduction)
+
+
+@lowers(aten.huber_loss_backward)
+def huber_loss_backward(
+    out: Type, dy: Value, x: Value, target: Value, reduction: int, delta: float
+) -> Value:
+    return unreduced(ops.clamp(real(x, out) - real(target, out), -delta, delta), dy, reduction)
+
+
+@lowers(aten.smooth_l1_loss, role=Role.REDUCTION)
+def smooth_l1_loss(out: Type, x: Value, target: Value, reduction: int, beta: float) -> Value:
+    d = abs(real(x, out) - real(target, out))
+    return reduced(ops.where(d < beta, 0.5 * d * d / beta, d - 0.5 * beta), reduction)
+
+
+@lowers(aten.smooth_l1_loss_backward)
+def smooth_l1_loss_backward(
+    out: Type, dy: Value, x: Value, target: Value, reduction: int, beta: float
+) -> Value:
+    need(beta > 0, "its beta is zero")
+    return unreduced(ops.clamp((real(x, out) - real(target, out)) / beta, -1, 1), dy, reduction)
 
 
 @lowers(aten.binary_cross_entropy_with_logits, role=Role.REDUCTION)

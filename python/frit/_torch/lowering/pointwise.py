@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from frit import _ops as ops
 from frit._core import DType
 from frit._torch.lowering.table import (
@@ -16,7 +18,13 @@ from frit._torch.lowering.table import (
     pullback,
     real,
 )
-from frit._trace import FLOATING, Value
+from frit._trace import DTYPE_NAMED, FLOATING, Value, same
+
+LARGEST = {
+    dtype: torch.finfo(getattr(torch, name)).max
+    for name, dtype in DTYPE_NAMED.items()
+    if dtype in FLOATING
+}
 
 
 def alike(function: Callable[..., Value], *targets: Any) -> None:
@@ -119,6 +127,51 @@ def elu_backward(
     return dy * ops.where(x <= 0, below * input_scale, scale)
 
 
+def xlogy(x: Any, y: Any) -> Value:
+    """Either may be a number."""
+    like = x if isinstance(x, Value) else y
+    x, y = (v if isinstance(v, Value) else ops.full((), v, like.dtype) for v in (x, y))
+    return ops.where((x == 0) & (y == y), 0, x * ops.log(y))
+
+
+@lowers(aten.nan_to_num)
+def nan_to_num(out: Type, x: Value, nan: Any, highest: Any, lowest: Any) -> Value:
+    if x.dtype not in FLOATING:
+        return x
+    largest = LARGEST[x.dtype]
+    y = ops.where(x == math.inf, largest if highest is None else highest, x)
+    y = ops.where(x == -math.inf, -largest if lowest is None else lowest, y)
+    return ops.where(ops.isnan(x), 0 if nan is None else nan, y)
+
+
+@lowers(aten.log_sigmoid_forward)
+def log_sigmoid(out: list[Type], x: Value) -> list[Value]:
+    x = real(x, out[0])
+    small = ops.exp(-abs(x))
+    # Only the CPU's ATen keeps that for its backward pass.
+    kept = ops.full(out[1].shape, 0) if any(same(n, 0) for n in out[1].shape) else small
+    return [ops.minimum(x, 0) - ops.log1p(small), kept]
+
+
+@lowers(aten.log_sigmoid_backward)
+def log_sigmoid_backward(out: Type, dy: Value, x: Value, kept: Value) -> Value:
+    return real(dy, out) * ops.sigmoid(-real(x, out))
+
+
+@lowers(aten._prelu_kernel_backward)
+def prelu_backward(out: list[Type], dy: Value, x: Value, slope: Value) -> list[Value]:
+    return [ops.where(x > 0, dy, dy * slope), ops.where(x > 0, 0, dy * x)]
+
+
+def glu(x: Value, axis: int) -> Value:
+    a, b = ops.split(x, [x.shape[axis] // 2] * 2, axis)
+    return a * ops.sigmoid(b)
+
+
+formula(glu, aten.glu)
+formula(xlogy, aten.xlogy)
+formula(lambda x, slope: ops.where(x > 0, x, x * slope), aten._prelu_kernel)
+formula(lambda x, alpha: elu(x, alpha, 1, 1 / alpha), aten.celu)
 formula(lerp, aten.lerp)
 formula(elu, aten.elu)
 formula(elu_backward, aten.elu_backward)
@@ -146,6 +199,7 @@ def backward_of(function: Callable[..., Value], target: Any) -> None:
     formula(lambda dy, x, *a, **k: pullback(lambda x: function(x, *a, **k), x, dy), target)
 
 
+backward_of(glu, aten.glu_backward)
 backward_of(ops.gelu, aten.gelu_backward)
 backward_of(ops.silu, aten.silu_backward)
 backward_of(ops.softplus, aten.softplus_backward)

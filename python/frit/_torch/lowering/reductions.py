@@ -59,6 +59,12 @@ def var_mean(out: list[Type], x: Value, axes: Any, **options: Any) -> list[Value
     return [var(out, x, axes, **options), ops.mean(x, axes, options["keepdim"])]
 
 
+@lowers(aten.std_mean.correction, role=Role.REDUCTION)
+def std_mean(out: list[Type], x: Value, axes: Any, **options: Any) -> list[Value]:
+    variance, mean = var_mean(out, x, axes, **options)
+    return [ops.sqrt(variance), mean]
+
+
 @lowers(aten.linalg_vector_norm, role=Role.REDUCTION)
 def vector_norm(out: Type, x: Value, order: float, axes: Any, keep: bool, dtype: Any) -> Value:
     need(order in (1, 2, math.inf), "its order is not 1, 2 or infinity")
