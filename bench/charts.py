@@ -9,7 +9,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import LogLocator
 
 from bench.report import TITLES
 
@@ -47,7 +47,9 @@ def workloads(data: dict[str, Any]) -> Figure | None:
     axes.set_yticks(range(len(rows)), list(rows))
     axes.set_ylim(len(rows) - 0.4, -0.6)
     axes.margins(x=0.08)
-    axes.set_xlabel("Speed-up of forward + backward over the fastest of eager, Inductor and XLA")
+    timed = {name for row in data["rows"].values() for name in row["ms"]}
+    peers = ", ".join(TITLES[name] for name in ("eager", "inductor", "xla") if name in timed)
+    axes.set_xlabel(f"Speed-up of forward + backward over the fastest peer ({peers})")
     chart.legend(loc="outside upper center", ncols=3)
     return chart
 
@@ -72,9 +74,10 @@ def sweep(data: dict[str, Any]) -> Figure:
             axes.set_title(op)
             axes.set_xlabel("Row length" if size == "length" else f"Rows of {points[0]['length']}")
             axes.set_xticks([1, 100, 10**4, 10**6], ["1", "100", "10k", "1M"])
-            axes.xaxis.set_minor_locator(NullLocator())
+            axes.minorticks_off()
             axes.yaxis.set_major_formatter("{x:g}")
-            axes.tick_params(axis="y", which="minor", labelleft=False)
+        if size == "length":  # These span few powers of ten.
+            panels[0].yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         panels[0].set_ylabel("Nanoseconds an element")
     chart.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     return chart
@@ -86,8 +89,10 @@ CHARTS: dict[str, Callable[[dict[str, Any]], Figure | None]] = {
 }
 
 
-def draw(part: str, data: dict[str, Any], path: Path) -> None:
+def draw(part: str, data: dict[str, Any], path: Path) -> bool:
+    """Says whether the data held anything to draw."""
     path.unlink(missing_ok=True)
     with matplotlib.rc_context(STYLE):
         if chart := CHARTS[part](data):
             chart.savefig(path, transparent=True, metadata={"Date": None})
+    return chart is not None

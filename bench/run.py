@@ -17,6 +17,8 @@ from bench.processes import CACHE, TUNED_MALLOC, Process
 from bench.publish import publish
 from bench.report import Failure, Section
 
+CHARTED = {"workloads": "Speed-up over the fastest peer", "sweep": "Time an element, by shape"}
+
 
 def run_here(part: str, options: Options) -> Section:
     if options.device == "cpu":
@@ -49,12 +51,13 @@ def save(part: str, section: Section, options: Options) -> None:
     text = "\n\n".join([*section.blocks, *wrong, source])
     print(f"## {part}\n\n{text}\n", flush=True)
     record = setting | {"problems": section.problems, "results": section.data}
-    (options.out / f"{part}.md").write_text(text + "\n")
     (options.out / f"{part}.json").write_text(json.dumps(record, indent=1) + "\n")
-    if part in ("workloads", "sweep"):
+    if part in CHARTED:
         from bench import charts  # The machine that runs the GPU bundle may lack matplotlib.
 
-        charts.draw(part, section.data, options.out / f"{part}.svg")
+        if charts.draw(part, section.data, options.out / f"{part}.svg"):
+            text = f"![{CHARTED[part]}]({part}.svg)\n\n{text}"
+    (options.out / f"{part}.md").write_text(text + "\n")
 
 
 def main() -> None:

@@ -64,8 +64,14 @@ def run(options: Options) -> Section:
     plan = [
         (name, who) for name in options.ops for who in options.some_of("jit", "inductor", "xla")
     ]
+    if options.among("inductor"):
+        require_vector_isa()  # Once, since it takes seconds with an empty cache.
+    probed = {"TORCHINDUCTOR_VEC_ISA_OK": "1"}
     for name, who in tqdm(plan, "stream", leave=False, disable=None):
-        with tempfile.TemporaryDirectory() as empty, Process(cold_caches(empty)) as process:
+        with (
+            tempfile.TemporaryDirectory() as empty,
+            Process(cold_caches(empty) | probed) as process,
+        ):
             section.data[name][who], wrong = process.call(measure, who, name, options.shapes)
         section.problems += wrong
 
