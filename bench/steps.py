@@ -28,9 +28,9 @@ def autograd_step(program: Program, inputs: Sequence[Tensor], cotangent: Tensor)
 
 
 def converted(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    """A new leaf of the same kind. Integers and masks stay as they are."""
+    """A new leaf of the same kind. Integers and masks keep their dtype."""
     if not tensor.is_floating_point():
-        return tensor
+        return tensor.detach()
     leaf = tensor.detach().to(dtype)
     if isinstance(tensor, torch.nn.Parameter):
         return torch.nn.Parameter(leaf)
@@ -53,7 +53,10 @@ class Problem:
         self.eager = self.step(program)
 
     def step(self, program: Program) -> Step:
-        return autograd_step(program, self.inputs, self.cotangent)
+        # A dynamic compile marks the tensors that it saves, and a static compile of marked tensors
+        # is dynamic too. So each step has its own, over the same memory.
+        inputs = [converted(tensor, tensor.dtype) for tensor in self.inputs]
+        return autograd_step(program, inputs, self.cotangent)
 
     def check(
         self, steps: Mapping[str, Step], problems: list[str], tolerance: float = TOLERANCE
