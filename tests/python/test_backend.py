@@ -32,12 +32,12 @@ def leaf(*shape):
 def observe(function, args):
     """All that a caller can see: values, strides, changed inputs, shared memory and gradients."""
     args = copy.deepcopy(args)
+    leaves = [x for x in args if getattr(x, "requires_grad", False)]
     torch.manual_seed(1)
     result = function(*args)
     outputs = list(result) if isinstance(result, tuple) else [result]
     tensors = [x for x in (*args, *outputs) if isinstance(x, torch.Tensor)]
     roots = [y for y in outputs if y.requires_grad]
-    leaves = [x for x in args if getattr(x, "requires_grad", False)]
     cotangents = [torch.randn(y.shape, dtype=y.dtype) for y in roots]
     return {
         "values": tensors,
@@ -92,6 +92,13 @@ def test_explain_names_what_is_fused_and_what_is_not():
     for line in ("mm: a matmul", "sort: frit has no lowering", "_to_copy: frit has no torch.int16"):
         assert line in str(report)
     assert frit.explain(lambda x: x.tanh(), leaf(3)).fused == {"tanh": 1, "tanh_backward": 1}
+
+
+def test_explain_takes_a_compiled_model_and_any_number_of_calls():
+    model, x = torch.compile(torch.nn.Tanh(), backend="frit"), torch.randn(3)
+    with torch._dynamo.config.patch(recompile_limit=2):
+        model(x)
+        assert [frit.explain(model, x).fused for _ in range(3)] == [{"tanh": 1}] * 3
 
 
 def test_new_sizes_add_no_graphs_and_layers_share_programs():
@@ -241,6 +248,29 @@ def test_mutation_and_aliasing():
         return y * 1, y.clone(), y[1:], z, z.t(), y.sin(), y.sin()
 
     agree(f, (torch.randn(5, 3), torch.randn(4, 6)), (torch.randn(2, 20), torch.randn(3, 7)))
+
+
+def test_gradients_see_an_input_as_it_was_before_it_changed():
+    def f(w, x, y):
+        z = (x.t()[1:] * 2).sum(0) * w
+        x.add_(1)
+        return z + y.mul_(w)
+
+    agree(f, (leaf(3), torch.randn(3, 4), torch.randn(3)))
+    strided = leaf(3), torch.randn(3, 8)[:, 1::2], torch.randn(6)[::2]
+    agree(f, strided, left={"frit has no lowering for it"})
+
+
+def test_a_graph_can_be_retained():
+    def f(x):
+        return (x @ x).softmax(0)[0].square().sum()
+
+    x, compiled = leaf(3, 3), torch.compile(f, backend="frit", dynamic=True)
+    compiled(x).backward()
+    loss = compiled(x)
+    loss.backward(retain_graph=True)
+    loss.backward()
+    assert_close(x.grad, 3 * torch.autograd.grad(f(x), x)[0])
 
 
 def test_assigning_to_slices():

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import torch._functorch.config
 from torch import fx
+from torch._dynamo import OptimizedModule
 from torch._dynamo.backends.common import aot_autograd
 
 from frit import _core
@@ -20,6 +21,7 @@ from frit._torch import heads, rewrites
 from frit._torch.cotangents import Backward
 from frit._torch.coverage import Coverage, computes
 from frit._torch.region import Region
+from frit._torch.saved import protect_saved
 from frit._torch.schedule import schedule
 
 OPTIONS = {"fuse": True, "dump": None}
@@ -49,12 +51,17 @@ class Compiler:
         rewrites.replace_losses(module)
         backward = Backward(self.compile_boxed)
         forward = aot_autograd(
-            fw_compiler=self.compile_boxed,
+            fw_compiler=self.compile_forward,
+            inference_compiler=self.compile_boxed,
             bw_compiler=backward.compile,
             partition_fn=backward.partition,
             decompositions=rewrites.DECOMPOSITIONS,
         )(module, inputs)
         return backward.attach(forward)
+
+    def compile_forward(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        protect_saved(module)
+        return self.compile_boxed(module, inputs)
 
     def compile_boxed(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         start = time.perf_counter()
@@ -141,6 +148,10 @@ def backend(
 def explain(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Report:
     report = Report()
     compiler = Compiler(None, report)
+    plain = function._orig_mod if isinstance(function, OptimizedModule) else function
     with torch._functorch.config.patch(force_non_lazy_backward_lowering=True):
-        torch.compile(function, backend=compiler, dynamic=True)(*args, **kwargs)
+        # Apart, so that it does not use up the recompiles that Dynamo allows the function.
+        torch.compile(plain, backend=compiler, dynamic=True, isolate_recompiles=True)(
+            *args, **kwargs
+        )
     return report

@@ -1,0 +1,46 @@
+"""Makes what a forward graph saves stay valid for as long as it would in eager."""
+
+from typing import Any
+
+import torch
+from torch import fx
+from torch._guards import TracingContext
+from torch._prims_common import clone_preserve_strides
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from frit._torch.sizes import expr_of, order_of
+
+
+def storage_of(node: Any) -> StorageWeakRef | None:
+    value = node.meta.get("val") if isinstance(node, fx.Node) else None
+    if not isinstance(value, torch.Tensor) or value.layout != torch.strided:
+        return None
+    return StorageWeakRef(value.untyped_storage())
+
+
+def protect_saved(module: fx.GraphModule) -> None:
+    """For a forward graph that AOTAutograd has just handed over."""
+    metadata = getattr(TracingContext.try_get(), "fw_metadata", None)
+    if metadata is None:
+        return
+    # No backward graph writes over what was saved, so `retain_graph` need not be refused.
+    if metadata.bw_donated_idxs:
+        metadata.bw_donated_idxs.clear()
+
+    # The partitioner may save an input that the call then changes, where eager saves a copy of it
+    # or something computed from it.
+    graph = module.graph
+    inputs = [node for node in graph.nodes if node.op == "placeholder"][len(metadata.tokens) :]
+    pairs = zip(inputs, metadata.input_info, strict=False)
+    changed = {storage_of(node) for node, info in pairs if info.mutates_data} - {None}
+    output = graph.output_node()
+    results = list(output.args[0])  # type: ignore[arg-type]
+    for at in range(metadata.num_forward, len(results)):
+        if storage_of(node := results[at]) in changed:
+            value = node.meta["val"]
+            dense = order_of(value) is not None and expr_of(value.storage_offset()) == 0
+            copy = torch.ops.aten.clone.default if dense else clone_preserve_strides
+            with graph.inserting_before(output):
+                results[at] = graph.call_function(copy, (node,))
+            results[at].meta["val"] = value
+    output.args = (tuple(results),)
