@@ -5,6 +5,7 @@
 #include <ranges>
 #include <unordered_set>
 
+#include "frontend/atom_walk.h"
 #include "frontend/isl_prover.h"
 #include "frontend/ranges.h"
 #include "frontend/witness.h"
@@ -114,6 +115,8 @@ void Facts::assume(const Condition& condition) {
   }
   const Condition fact{condition.relation, simplify(condition.a), simplify(condition.b)};
   if (fact.relation != Relation::equal || !eliminate(fact.a - fact.b)) conditions_.push_back(fact);
+  // What is cached stays true, and that two sizes broadcast hardly ever makes another simpler.
+  if (fact.relation == Relation::broadcastable) return;
   simplified_.clear();
   answers_.clear();
 }
@@ -127,23 +130,27 @@ std::vector<Condition> Facts::relevant_to(const Condition& goal, const Scope& sc
     if (epoch(fact.a) <= latest && epoch(fact.b) <= latest) pool.push_back(fact);
   }
 
-  std::unordered_set<const Atom*> leaves;
+  std::unordered_set<const Atom*> reached;
   const auto note = [&](const Condition& condition) {
-    for (const Dim side : {condition.a, condition.b}) {
-      for_each_atom(side, [&](const Atom* atom) { leaves.insert(atom); });
-    }
+    for (const Dim side : {condition.a, condition.b})
+      walk_atoms(side, [&](const Atom* atom) { return reached.insert(atom).second; });
   };
+  // An atom is entered once in each sweep. That is exact in the last, which reaches nothing new.
+  std::unordered_set<const Atom*> entered;
   std::vector<Condition> relevant;
   const auto take_if_connected = [&](const Condition& fact) {
     bool connected = false;
     for (const Dim side : {fact.a, fact.b}) {
-      for_each_atom(side, [&](const Atom* atom) { connected |= leaves.contains(atom); });
+      walk_atoms(side, [&](const Atom* atom) {
+        connected = connected || reached.contains(atom);
+        return !connected && !atom->is_leaf() && entered.insert(atom).second;
+      });
     }
     if (connected) note(relevant.emplace_back(fact));
     return connected;
   };
   note(goal);
-  while (std::erase_if(pool, take_if_connected) > 0) continue;
+  while (std::erase_if(pool, take_if_connected) > 0) entered.clear();
   return relevant;
 }
 

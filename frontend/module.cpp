@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "frontend/atom_walk.h"
 #include "frontend/primitives.h"
 
 namespace frit {
@@ -135,9 +136,15 @@ Argument Module::apply_in_origin(const OpDef& def, std::vector<Argument> argumen
       if (const auto* size = leaf.get<Dim>()) {
         check_bound(*size);
         // A size written as `broadcast(a, b)` depends on which of them is 1, like any other.
-        for_each_atom(*size, [&](const Atom* atom) {
-          if (!lowered_ && atom->kind == Atom::Kind::broadcast)
-            broadcast(Shape{atom->a}, Shape{atom->b});
+        walk_atoms(*size, [&](const Atom* atom) {
+          if (lowered_ || atom->kind != Atom::Kind::broadcast) return !lowered_;
+          const auto is_known = [&](const Requirement& stated) {
+            return stated.condition == broadcastable(atom->a, atom->b) ||
+                   stated.condition == broadcastable(atom->b, atom->a);
+          };
+          if (std::ranges::any_of(requirements_, is_known)) return false;
+          broadcast(Shape{atom->a}, Shape{atom->b});
+          return true;
         });
         if (lowered_ && !as_declared) leaf = pack(facts_.simplify(*size));
       }

@@ -2,10 +2,35 @@
 
 #include <algorithm>
 
+#include "frit/error.h"
+
 namespace frit {
 namespace {
 
 using Kind = Atom::Kind;
+
+// Whether `d` is negative at some corner of the ranges, for one choice of sizes. Most questions
+// have the answer no, and a few evaluations cost far less than a search for a proof that must fail.
+bool has_negative_corner(Dim d, const Scope& scope) {
+  constexpr uint64_t even_axes = 0x5555555555555555;
+  for (const uint64_t far_ends : {~uint64_t{0}, uint64_t{0}, even_axes, ~even_axes}) {
+    bool exists = true;
+    const std::function<int64_t(const Atom*)> value_of = [&](const Atom* leaf) -> int64_t {
+      if (leaf->kind == Kind::symbol) return 2 + static_cast<int64_t>(leaf->hash >> 32) % 29;
+      const auto range = std::ranges::find(scope.ranges, leaf, &Scope::Range::index);
+      if (range == scope.ranges.end() || (far_ends >> (range - scope.ranges.begin()) % 64 & 1) == 0)
+        return 0;
+      return evaluate(range->extent, value_of) - 1;
+    };
+    try {
+      for (const Scope::Range& range : scope.ranges) exists &= evaluate(range.extent, value_of) > 0;
+      if (exists && evaluate(d, value_of) < 0) return true;
+    } catch (const Error&) {
+      return false;  // A size overflowed.
+    }
+  }
+  return false;
+}
 
 // Replaces one atom at a time by the bound that makes the expression smallest.
 class Bounder {
@@ -14,7 +39,7 @@ class Bounder {
 
   bool nonnegative(Dim d) {
     if (plainly_nonnegative(d)) return true;
-    if (d.constant() || --fuel_ < 0) return false;
+    if (d.constant() || --fuel_ < 0 || has_negative_corner(d, scope_)) return false;
     // Compound atoms go first: their bounds mention indices, which may then cancel.
     for (const bool compound : {true, false}) {
       for (const Term& term : terms_of(d)) {

@@ -10,6 +10,22 @@ namespace {
 
 // A root was cut for being worth keeping, so one kernel may compute it at only a few positions.
 constexpr int most_evaluations = 2;
+// Each root is shallow, but a chain of them need not be. An index doubles in length with each
+// division that it is nested in.
+constexpr int most_depth = 640;
+constexpr int most_nested_divisions = 4;
+
+int nested_divisions(Dim size) {
+  int most = 0;
+  for (const Term& term : terms_of(size)) {
+    for (const Atom* atom : term.factors) {
+      if (atom->is_leaf()) continue;
+      const bool divides = atom->kind == Atom::Kind::floordiv || atom->kind == Atom::Kind::mod;
+      most = std::max(most, nested_divisions(atom->a) + static_cast<int>(divides));
+    }
+  }
+  return most;
+}
 
 }  // namespace
 
@@ -35,8 +51,10 @@ int Inliner::value(const Value& v, const Position& position, int predicate) {
     key.predicate = known_under;
     if (const auto found = memo_.find(key); found != memo_.end()) return found->second;
   }
+  ++depth_;
   const int result = roots_.buffer_of[id_of(v)] == none ? compute(v, position, predicate)
                                                         : from_root(v, position, predicate);
+  --depth_;
   memo_.emplace(std::move(key), result);
   return result;
 }
@@ -55,6 +73,9 @@ int Inliner::from_root(const Value& v, const Position& position, int predicate) 
   if (root.kind == Root::Kind::store && (root.whole || identical(root.source, v))) {
     if (++evaluations_[id_of(v)] > most_evaluations)
       throw Refusal{buffer.name + " would be computed several times over"};
+    const auto too_nested = [](Dim at) { return nested_divisions(at) > most_nested_divisions; };
+    if (depth_ > most_depth || std::ranges::any_of(position, too_nested))
+      throw Refusal{buffer.name + " would be nested too deeply"};
     return compute(v, position, predicate);
   }
   const auto known = defined_.find(id_of(v));

@@ -74,6 +74,7 @@ class Inliner {
   std::map<std::pair<std::string, Opcode>, int> faults_;
   std::map<int, Dim> bound_;  ///< By check.
   std::vector<int> buffers_;
+  int depth_ = 0;
 };
 
 }  // namespace frit

@@ -14,6 +14,7 @@ constexpr size_t most_duplicated = 48;        // Operations that several users e
 constexpr double most_reindexed = 16;         // The same, where each use has its own index.
 constexpr double most_elements_reread = 2.5;  // For each element of a value with several users.
 constexpr int most_nested_reshapes = 4;       // Each may nest the index in another division.
+constexpr int most_depth = 320;  // Of nodes, views among them. Inlining recurses that far.
 constexpr size_t most_inlined_pieces = 8;
 
 // What inlining a node brings along.
@@ -22,6 +23,7 @@ struct Tree {
   std::vector<int> leaves;
   double paths = 0;  // Operations, counting a shared one for each path to it.
   int reshapes = 0;
+  int depth = 0;
   bool expensive = false;
 
   void absorb(const Tree& other) {
@@ -32,6 +34,7 @@ struct Tree {
     }
     paths += other.paths;
     reshapes = std::max(reshapes, other.reshapes);
+    depth = std::max(depth, other.depth + 1);
     expensive |= other.expensive;
   }
 };
@@ -105,13 +108,13 @@ class Chooser {
       std::vector<Value>& users = users_[id_of(operand)];
       if (users.empty() || !identical(users.back(), v)) users.push_back(v);
 
-      const Value base = under_views(operand);
       if (as<Matmul>(v) != nullptr) {
         chosen_[id_of(memory_for_blas(operand))] = true;
       } else if (as<ToSize>(v) != nullptr || node_of(v).def->on_host) {
         chosen_[id_of(under_reshapes(operand))] = true;
-      } else if (!is_view(v) && computes(base) && kept_apart(options_, v, base)) {
-        chosen_[id_of(base)] = true;
+      } else if (!is_view(v)) {
+        const Value base = under_views(operand);
+        if (computes(base) && kept_apart(options_, v, base)) chosen_[id_of(base)] = true;
       }
     }
   }
@@ -139,7 +142,9 @@ class Chooser {
   bool is_better_stored(const Value& v) const {
     const Tree& tree = trees_[id_of(v)];
     const std::vector<Value>& users = users_[id_of(v)];
-    if (tree.reshapes > most_nested_reshapes || tree.operations.size() > most_inlined) return true;
+    if (tree.reshapes > most_nested_reshapes || tree.operations.size() > most_inlined ||
+        tree.depth > most_depth)
+      return true;
     if (const auto* op = as<Concat>(v); op != nullptr && op->values.size() > most_inlined_pieces)
       return true;
     if (tree.operations.empty()) return false;
