@@ -4,6 +4,7 @@ project(frit VERSION 0.1.0 LANGUAGES C CXX)
 option(FRIT_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(FRIT_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(FRIT_PYTHON "Build the Python package" OFF)
+set(FRIT_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize")
 
 include(cmake/toolchain.cmake)
 if(FRIT_PYTHON)
@@ -21,6 +22,12 @@ target_link_libraries(frit PRIVATE frit_dependencies)
 set_source_files_properties(runtime/cuda/library.cpp runtime/cuda/nvrtc.cpp PROPERTIES
   COMPILE_DEFINITIONS FRIT_NVRTC_LIBRARY="${FRIT_NVRTC_LIBRARY}")
 set_source_files_properties(runtime/cpu/small_product.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+if(FRIT_SANITIZE)
+  # For all that links the library. The stand-in for CUDA does not, and stays fast.
+  target_compile_options(frit PUBLIC -fsanitize=${FRIT_SANITIZE} -fno-sanitize-recover=all -O1 -g1
+                                     -D_GLIBCXX_ASSERTIONS)
+  target_link_options(frit PUBLIC -fsanitize=${FRIT_SANITIZE})
+endif()
 
 # For programs that reach past the public headers.
 add_library(frit_internals INTERFACE)

@@ -1,6 +1,9 @@
 add_executable(math_sweep math_sweep.cpp)
 target_link_libraries(math_sweep PRIVATE frit_internals)
 
+add_executable(soak soak.cpp)
+target_link_libraries(soak PRIVATE frit_internals)
+
 find_package(benchmark REQUIRED)
 
 # The programs look for the workloads beside themselves.
@@ -16,4 +19,5 @@ if(TARGET standin_client)
   add_executable(cuda_report cuda_report.cpp cuda_counters.cpp)
   target_link_libraries(cuda_report PRIVATE bench_workloads standin_client)
   add_test(NAME cuda_report COMMAND cuda_report)
+  set_tests_properties(cuda_report PROPERTIES ENVIRONMENT FRIT_CACHE_SIZE=0)
 endif()

@@ -104,7 +104,7 @@ bool report(const Case& measured, const char* direction, const Plan& plan,
 bool report(const Case& measured) {
   Executable executable(measured.graph, measured.sources, {.device = Device::cuda()});
   const std::vector<Tensor> inputs = measured.inputs();
-  const Specialization& specialization = executable.specialization_for(inputs);
+  const Specialization& specialization = *executable.specialization_for(inputs);
   const Compilation& compilation = specialization.compilation;
   Executable::Forward forward;
   const bool met =

@@ -1,12 +1,12 @@
 // Symbols, and the normal form of the operations that make atoms.
 
 #include <algorithm>
-#include <mutex>
 #include <numeric>
 #include <unordered_set>
 
 #include "frontend/characters.h"
 #include "frontend/fail.h"
+#include "frontend/intern.h"
 #include "frontend/polynomial.h"
 
 namespace frit {
@@ -29,20 +29,7 @@ bool is_nonnegative(Kind kind, Dim a, Dim b) {
 }
 
 Dim make_atom(Kind kind, std::string_view name, Dim a, Dim b) {
-  using Hash = decltype([](const Atom& atom) { return atom.hash; });
-  using Equal = decltype([](const Atom& x, const Atom& y) {
-    return x.kind == y.kind && x.name == y.name && x.a == y.a && x.b == y.b;
-  });
-  static std::mutex mutex;
-  static auto& table = *new std::unordered_set<Atom, Hash, Equal>;
-
-  size_t hash = mix_hash(static_cast<size_t>(kind), std::hash<std::string_view>()(name));
-  hash = mix_hash(mix_hash(hash, Terms::hash_of(a)), Terms::hash_of(b));
-  Atom atom{kind, std::string(name), a, b, hash, is_nonnegative(kind, a, b)};
-  std::unique_lock lock(mutex);
-  const Atom* interned = &*table.insert(std::move(atom)).first;
-  lock.unlock();
-  return to_dim(interned);
+  return to_dim(intern(Atom{kind, std::string(name), a, b, 0, is_nonnegative(kind, a, b)}));
 }
 
 Dim make_commutative(Kind kind, Dim a, Dim b) {
@@ -127,15 +114,25 @@ const Atom* as_atom_of(Kind kind, Dim d) {
   return atom != nullptr && atom->kind == kind ? atom : nullptr;
 }
 
+// What a nest of atoms of `kind` merges.
+void collect_operands(Kind kind, Dim d, std::vector<Dim>& operands) {
+  const Atom* atom = as_atom_of(kind, d);
+  if (atom == nullptr) return operands.push_back(d);
+  collect_operands(kind, atom->a, operands);
+  collect_operands(kind, atom->b, operands);
+}
+
 // Whether `outer` is an atom of `kind` that already takes `inner` into account.
 bool absorbs(Kind kind, Dim outer, Dim inner) {
   if (outer == inner) return true;
-  const Atom* atom = as_atom_of(kind, outer);
-  if (atom == nullptr) return false;
-  if (const Atom* parts = as_atom_of(kind, inner)) {
-    if (absorbs(kind, outer, parts->a) && absorbs(kind, outer, parts->b)) return true;
-  }
-  return absorbs(kind, atom->a, inner) || absorbs(kind, atom->b, inner);
+  if (as_atom_of(kind, outer) == nullptr) return false;
+  std::vector<Dim> taken;
+  std::vector<Dim> wanted;
+  collect_operands(kind, outer, taken);
+  collect_operands(kind, inner, wanted);
+  if (wanted.size() == 1) return std::ranges::find(taken, inner) != taken.end();
+  const std::unordered_set<Dim> set(taken.begin(), taken.end());
+  return std::ranges::all_of(wanted, [&](Dim operand) { return set.contains(operand); });
 }
 
 }  // namespace

@@ -3,11 +3,10 @@
 #include "frontend/polynomial.h"
 
 #include <algorithm>
-#include <mutex>
 #include <tuple>
-#include <unordered_set>
 
 #include "frontend/fail.h"
+#include "frontend/intern.h"
 
 namespace frit {
 namespace {
@@ -20,21 +19,6 @@ bool atom_before(const Atom* a, const Atom* b) {
 bool term_before(const Term& a, const Term& b) {
   if (a.factors.size() != b.factors.size()) return a.factors.size() > b.factors.size();
   return std::ranges::lexicographical_compare(a.factors, b.factors, atom_before);
-}
-
-const Terms* intern(std::vector<Term> list) {
-  using Hash = decltype([](const Terms& terms) { return terms.hash; });
-  using Equal = decltype([](const Terms& a, const Terms& b) { return a.list == b.list; });
-  static std::mutex mutex;
-  static auto& table = *new std::unordered_set<Terms, Hash, Equal>;
-
-  size_t hash = 0;
-  for (const Term& term : list) {
-    hash = mix_hash(hash, term.coefficient);
-    for (const Atom* factor : term.factors) hash = mix_hash(hash, factor->hash);
-  }
-  const std::scoped_lock lock(mutex);
-  return &*table.insert({std::move(list), hash}).first;
 }
 
 std::string to_string(const Atom& atom, bool in_product) {

@@ -2,10 +2,10 @@
 
 #include <cstring>
 #include <map>
-#include <mutex>
 #include <tuple>
 
 #include "frit/frit.h"
+#include "frontend/mutex.h"
 #include "runtime/datum.h"
 
 namespace frit {
@@ -27,7 +27,7 @@ Program compile_sum(const Tensor& to, const std::vector<Tensor>& terms) {
 
 void store_sum(const Tensor& to, const std::vector<Tensor>& terms, Stream stream) {
   using Key = std::tuple<Device::Kind, int, DType, DType, int, size_t>;
-  static std::mutex mutex;
+  static Mutex mutex;
   static auto& programs = *new std::map<Key, Program>;
 
   const Key key{to.device().kind, to.device().index, terms[0].dtype(),

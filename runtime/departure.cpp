@@ -8,7 +8,8 @@ namespace frit {
 
 DepartureFinder::DepartureFinder(const Graph& graph, const Program& program,
                                  const std::vector<Tensor>& inputs, int64_t max_iterations) {
-  const Planned& planned = Executable::of(program).specialization_for(inputs).compilation.forward;
+  const SpecializationPtr specialization = Executable::of(program).specialization_for(inputs);
+  const Planned& planned = specialization->compilation.forward;
   reference::SizeValues sizes(graph, inputs);
   nodes_ = reference::estimate_nodes(planned.groups.roots.graph, inputs, sizes, max_iterations);
 }

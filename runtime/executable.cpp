@@ -71,51 +71,91 @@ Executable& Executable::of(const Program& program) {
   return *program.executable_;
 }
 
-Runnable Executable::make_runnable(const Plan& plan) {
+Runnable Executable::make_runnable(const Plan& plan, Specialization& owner) {
   Runnable runnable{&plan, &backend_, request_.options.device, {}};
   for (const Plan::KernelInfo& info : plan.kernels) {
-    const auto shared = table_->find_or_prepare(backend_, info.kernel, request_.options.arch);
-    kernels_.insert(shared);
-    runnable.kernels.push_back(shared->variants.get());
+    const auto shared =
+        table_->find_or_prepare(backend_, info.kernel, request_.options.arch, arena_);
+    owner.kernels.insert(shared);
+    runnable.kernels.push_back(shared.get());
   }
-  for (const auto& region : plan.regions) runnable.regions.push_back(make_runnable(region->plan));
+  for (const auto& region : plan.regions)
+    runnable.regions.push_back(make_runnable(region->plan, owner));
   return runnable;
 }
 
-const Specialization* Executable::specialize(const std::string& pattern) {
-  if (const auto found = specializations_.find(pattern); found != specializations_.end())
-    return &found->second;
+SpecializationPtr Executable::specialize(const std::string& pattern) {
+  const SizeArena::Use arena(*arena_);
   std::optional<Compilation> compilation =
       run_pipeline(request_, prepared_, signature_.conditions(pattern));
   if (!compilation) return nullptr;
 
-  // Built apart, so that a failure leaves nothing half made. Its address does not change.
-  std::map<std::string, Specialization> fresh;
-  Specialization& made = fresh[pattern] = {pattern, std::move(*compilation)};
-  made.forward = make_runnable(made.compilation.forward.plan);
-  if (const std::optional<Planned>& backward = made.compilation.backward) {
-    made.backward = make_runnable(backward->plan);
+  const auto made = std::make_shared<Specialization>(Specialization{std::move(*compilation)});
+  made->forward = make_runnable(made->compilation.forward.plan, *made);
+  if (const std::optional<Planned>& backward = made->compilation.backward) {
+    made->backward = make_runnable(backward->plan, *made);
     std::vector<Port> ports = prepared_.outputs();
     ports.resize(request_.original.outputs);
     std::erase_if(ports, [](const Port& port) { return !is_floating(port.type.dtype); });
-    made.cotangents.emplace(std::move(ports), "cotangent", made.compilation.forward.plan.symbols);
+    made->cotangents.emplace(std::move(ports), "cotangent", made->compilation.forward.plan.symbols);
   }
-  specializations_.merge(fresh);
-  return &made;
+  return made;
 }
 
-const Specialization& Executable::specialization_for(std::span<const Tensor> inputs,
-                                                     int64_t* registers) {
+SpecializationPtr Executable::recall(const std::string& pattern) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = recent_.find(pattern);
+  if (found == recent_.end()) return nullptr;
+  found->second.last_use = ++uses_;
+  return found->second.specialization;
+}
+
+SpecializationPtr Executable::remember(const std::string& pattern,
+                                       SpecializationPtr specialization) {
+  const std::scoped_lock lock(mutex_);
+  recent_[pattern] = {std::move(specialization), ++uses_};
+  ++specialized_;
+  if (recent_.size() <= most_specializations) return nullptr;
+  const auto last_use = [](const auto& entry) { return entry.second.last_use; };
+  SpecializationPtr dropped =
+      recent_.extract(std::ranges::min_element(recent_, {}, last_use)).mapped().specialization;
+  const std::set<const SharedKernel*> kept = kernels();
+  for (const auto& kernel : dropped->kernels)
+    past_compiles_ += kept.contains(kernel.get()) ? 0 : kernel->compiles();
+  return dropped;
+}
+
+std::map<std::string, SpecializationPtr> Executable::specializations() const {
+  std::map<std::string, SpecializationPtr> all;
+  if (usual_ != nullptr) all[""] = usual_;
+  for (const auto& [pattern, recent] : recent_) all[pattern] = recent.specialization;
+  return all;
+}
+
+std::set<const SharedKernel*> Executable::kernels() const {
+  std::set<const SharedKernel*> all;
+  for (const auto& [pattern, specialization] : specializations()) {
+    for (const auto& kernel : specialization->kernels) all.insert(kernel.get());
+  }
+  return all;
+}
+
+SpecializationPtr Executable::specialization_for(std::span<const Tensor> inputs,
+                                                 int64_t* registers) {
   signature_.bind(inputs, request_.options.device, registers);
   const std::string pattern = signature_.pattern(registers);
-  if (pattern.empty() && usual_ != nullptr) return *usual_;
-  const std::scoped_lock lock(mutex_);
-  const Specialization* found = specialize(pattern);
-  ensure(found != nullptr, "a call that passes every check has a possible pattern");
-  return *found;
+  // The usual one is never dropped, so threads need not contend for its count.
+  if (pattern.empty() && usual_ != nullptr) return {SpecializationPtr(), usual_.get()};
+  if (SpecializationPtr known = recall(pattern)) return known;
+  const std::scoped_lock lock(graph_mutex_);
+  if (SpecializationPtr known = recall(pattern)) return known;
+  SpecializationPtr made = specialize(pattern);
+  ensure(made != nullptr, "a call that passes every check has a possible pattern");
+  remember(pattern, made);
+  return made;
 }
 
-const Specialization& Executable::specialization_for(std::span<const Tensor> inputs) {
+SpecializationPtr Executable::specialization_for(std::span<const Tensor> inputs) {
   return specialization_for(inputs, std::vector<int64_t>(signature_.registers()).data());
 }
 
@@ -128,16 +168,16 @@ Executable::Forward Executable::forward(std::span<const Tensor> inputs, const Ru
                                         const Observer* observer) {
   check_output_count(options, request_.original.outputs);
   SmallBuffer<int64_t> registers(signature_.registers());
-  const Specialization& chosen = specialization_for(inputs, registers.data());
+  SpecializationPtr chosen = specialization_for(inputs, registers.data());
   backend_.raise_known_fault();
   CallContext context(options);
-  Call call(chosen.forward, context, observer);
+  Call call(chosen->forward, context, observer);
   std::copy_n(registers.data(), signature_.symbols().size(), call.registers());
   for (int i = 0; i < inputs.size(); ++i) call.lend(i, inputs[i]);
   call.run();
   note_peak(context.peak_bytes());
-  const size_t symbols = request_.differentiated ? chosen.forward.plan->symbols.size() : 0;
-  return {&chosen,
+  const size_t symbols = request_.differentiated ? chosen->forward.plan->symbols.size() : 0;
+  return {std::move(chosen),
           {call.registers(), call.registers() + symbols},
           std::move(call.outputs),
           std::move(call.returned)};
@@ -191,12 +231,13 @@ Outputs Executable::backward(const Specialization& specialization, std::span<con
 
 Stats Executable::stats() {
   const std::scoped_lock lock(mutex_);
-  Stats result{.graph_compiles = 1, .peak_bytes = peak_bytes_};
-  for (const auto& kernel : kernels_) result.kernel_compiles += kernel->compiles;
-  result.specializations =
-      static_cast<int64_t>(specializations_.size()) - (usual_ != nullptr ? 1 : 0);
-  if (specializations_.empty()) return result;
-  const Specialization& first = specializations_.begin()->second;
+  Stats result{.graph_compiles = 1,
+               .specializations = specialized_,
+               .kernel_compiles = past_compiles_,
+               .peak_bytes = peak_bytes_};
+  for (const SharedKernel* kernel : kernels()) result.kernel_compiles += kernel->compiles();
+  if (usual_ == nullptr && recent_.empty()) return result;
+  const Specialization& first = *specializations().begin()->second;
   result.kernels = count_kernels(first.forward) + count_kernels(first.backward);
   return result;
 }
@@ -205,8 +246,8 @@ std::string Executable::report() {
   const std::scoped_lock lock(mutex_);
   std::string text;
   for (const std::string& note : Module::of(prepared_).notes()) text += note + "\n";
-  for (const auto& [pattern, specialization] : specializations_) {
-    const RewriteReport& rewrites = specialization.compilation.rewrites;
+  for (const auto& [pattern, specialization] : specializations()) {
+    const RewriteReport& rewrites = specialization->compilation.rewrites;
     if (rewrites.end != RewriteReport::End::converged) text += "simplifying " + rewrites.verdict();
   }
   return text;
@@ -214,12 +255,19 @@ std::string Executable::report() {
 
 void Executable::dump(const std::filesystem::path& folder) {
   Files files = {{"report.txt", report()}};
-  const std::scoped_lock lock(mutex_);
-  if (usual_ == nullptr) files["0-source.frit"] = prepared_.str();
+  std::unique_lock listing(mutex_);
+  const std::map<std::string, SpecializationPtr> all = specializations();
+  listing.unlock();
+  const SizeArena::Use arena(*arena_);
+  if (usual_ == nullptr) {
+    const std::scoped_lock lock(graph_mutex_);
+    files["0-source.frit"] = prepared_.str();
+  }
   int number = 0;
-  for (const auto& [pattern, specialization] : specializations_) {
+  for (const auto& [pattern, specialization] : all) {
     const std::string prefix = pattern.empty() ? "" : fmt::format("specialization{}/", ++number);
-    for (auto& [name, text] : dump_files(specialization, signature_.conditions(pattern)))
+    const std::scoped_lock lock(graph_mutex_);
+    for (auto& [name, text] : dump_files(*specialization, signature_.conditions(pattern)))
       files[prefix + name] = std::move(text);
   }
   write_files(folder, files);

@@ -1,9 +1,8 @@
 #pragma once
 
 // What a Program or a Vjp holds: the stored graph, and a compilation for each pattern of
-// broadcasts that a call has had.
+// broadcasts that a recent call has had.
 
-#include <mutex>
 #include <set>
 
 #include "fusion/pipeline.h"
@@ -14,16 +13,22 @@
 namespace frit {
 
 struct Specialization {
-  std::string pattern;
   Compilation compilation;
   Runnable forward, backward;
   /// Checks the cotangents against the sizes of a forward call.
   std::optional<Signature> cotangents;
+  std::set<std::shared_ptr<SharedKernel>> kernels;
 };
+/// Valid only while its Executable lives.
+using SpecializationPtr = std::shared_ptr<const Specialization>;
 
 class Executable {
  public:
-  /// Executables that are given one `table` share their kernels' code.
+  /// Beside the usual one. There can be exponentially many, so the least recently used is dropped.
+  static constexpr size_t most_specializations = 64;
+
+  /// Executables that are given one `table` share their kernels' code. The caller holds a
+  /// DelayFork.
   Executable(const Graph& graph, std::optional<std::vector<std::string>> sources,
              const CompileOptions& options,
              std::shared_ptr<KernelTable> table = std::make_shared<KernelTable>());
@@ -31,7 +36,7 @@ class Executable {
 
   /// A forward call, with what a backward call needs to know of it.
   struct Forward {
-    const Specialization* specialization;
+    SpecializationPtr specialization;
     std::vector<int64_t> symbols;
     /// The program's outputs, and then any values that were saved.
     std::vector<Tensor> tensors;
@@ -46,7 +51,7 @@ class Executable {
                    const RunOptions& options);
 
   /// The compilation that a call with these inputs uses.
-  const Specialization& specialization_for(std::span<const Tensor> inputs);
+  SpecializationPtr specialization_for(std::span<const Tensor> inputs);
   const std::shared_ptr<const std::vector<std::string>>& output_names() const {
     return output_names_;
   }
@@ -55,13 +60,25 @@ class Executable {
   void dump(const std::filesystem::path& folder);
 
  private:
-  const Specialization& specialization_for(std::span<const Tensor> inputs, int64_t* registers);
-  /// Null if no call can have the pattern. The caller holds the lock.
-  const Specialization* specialize(const std::string& pattern);
-  Runnable make_runnable(const Plan& plan);
+  struct Recent {
+    SpecializationPtr specialization;
+    uint64_t last_use;
+  };
+
+  SpecializationPtr specialization_for(std::span<const Tensor> inputs, int64_t* registers);
+  /// Null if no call can have the pattern.
+  SpecializationPtr specialize(const std::string& pattern);
+  Runnable make_runnable(const Plan& plan, Specialization& owner);
+  SpecializationPtr recall(const std::string& pattern);
+  /// Gives the one that had to go, if any.
+  SpecializationPtr remember(const std::string& pattern, SpecializationPtr specialization);
+  /// By pattern. The caller holds `mutex_`, as for `kernels`.
+  std::map<std::string, SpecializationPtr> specializations() const;
+  std::set<const SharedKernel*> kernels() const;
   void note_peak(int64_t bytes);
 
   Backend& backend_;
+  std::shared_ptr<SizeArena> arena_ = std::make_shared<SizeArena>();
   Signature signature_;
   CompileRequest request_;
   Graph prepared_;
@@ -69,11 +86,17 @@ class Executable {
   std::shared_ptr<KernelTable> table_;
   std::atomic<int64_t> peak_bytes_ = 0;
   /// For the usual pattern, in which no unknown size is broadcast. Read without the lock.
-  const Specialization* usual_ = nullptr;
+  SpecializationPtr usual_;
 
-  std::mutex mutex_;
-  std::set<std::shared_ptr<SharedKernel>> kernels_;
-  std::map<std::string, Specialization> specializations_;
+  /// For work on the graphs, which cache what is asked of them. Only a new pattern waits for it.
+  Mutex graph_mutex_;
+  /// For the members below, and never held for long.
+  Mutex mutex_;
+  std::map<std::string, Recent> recent_;
+  uint64_t uses_ = 0;
+  int64_t specialized_ = 0;
+  /// Those of the kernels that were dropped.
+  int64_t past_compiles_ = 0;
 };
 
 }  // namespace frit

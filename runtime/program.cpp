@@ -36,6 +36,7 @@ const std::string& Outputs::name(size_t position) const {
 }
 
 Program compile(const Graph& graph, const CompileOptions& options) {
+  const DelayFork compiling;
   Program program;
   program.executable_ = std::make_shared<Executable>(graph, std::nullopt, options);
   return program;
@@ -54,7 +55,7 @@ std::string Program::report() const { return Executable::of(*this).report(); }
 
 struct Saved::State {
   std::shared_ptr<Executable> executable;
-  const Specialization* specialization;
+  SpecializationPtr specialization;
   std::vector<int64_t> symbols;
   std::vector<DatumPtr> values;
 };
@@ -71,6 +72,7 @@ int64_t Saved::bytes() const {
 
 Vjp compile_vjp(const Graph& graph, const std::vector<std::string>& sources,
                 const CompileOptions& options) {
+  const DelayFork compiling;
   Vjp vjp;
   vjp.executable_ = std::make_shared<Executable>(graph, sources, options);
   return vjp;

@@ -35,6 +35,22 @@ Tensor::Sizes row_major(const Tensor::Sizes& shape) {
   return strides;
 }
 
+// Kernels add up offsets in 64 bits, unchecked.
+void check_reach(const Tensor& tensor) {
+  int64_t reach = 0;
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    const int64_t stride = tensor.strides()[axis];
+    int64_t bytes = 0;
+    if (__builtin_mul_overflow(tensor.shape()[axis] - 1, stride, &bytes) ||
+        __builtin_mul_overflow(bytes, size_of(tensor.dtype()), &bytes) ||
+        (stride < 0 ? __builtin_sub_overflow(reach, bytes, &reach)
+                    : __builtin_add_overflow(reach, bytes, &reach))) {
+      fail("the tensor {} is too large: with strides [{}], its offsets exceed 64 bits",
+           tensor.str(), fmt::join(tensor.strides(), ", "));
+    }
+  }
+}
+
 void check_defined(const Tensor& tensor) {
   if (!tensor.defined()) fail("a Tensor is used before anything was assigned to it");
 }
@@ -79,6 +95,7 @@ Tensor Tensor::borrow(void* data, DType dtype, Sizes shape, Sizes strides, Devic
     fail("the tensor {} starts at {}, which is not a multiple of its element size", tensor.str(),
          data);
   }
+  if (tensor.numel() > 0) check_reach(tensor);
   return tensor;
 }
 

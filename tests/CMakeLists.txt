@@ -3,6 +3,7 @@ find_package(GTest REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${sources})
 target_link_libraries(test_support PUBLIC frit_internals standin_client GTest::gmock)
+target_sources(test_support INTERFACE no_cache.cpp)
 set_property(SOURCE support/files.cpp PROPERTY COMPILE_DEFINITIONS
                                                FRIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 

@@ -8,6 +8,9 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 
+# Tests neither touch the user's kernel cache nor depend on it.
+os.environ["FRIT_CACHE_SIZE"] = "0"
+
 
 @pytest.fixture(scope="session")
 def build_folder():

@@ -76,6 +76,7 @@ const llvm::Target& native_back_end() {
     llvm::install_fatal_error_handler([](void*, const char* reason, bool) {
       broken(fmt::format("LLVM cannot go on: {}", reason));
     });
+    llvm::install_bad_alloc_error_handler([](void*, const char*, bool) { throw std::bad_alloc(); });
     llvm::InitializeNativeTarget();
     llvm::InitializeNativeTargetAsmPrinter();
     std::string error;

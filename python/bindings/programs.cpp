@@ -129,7 +129,7 @@ struct Inputs {
 
 // What a backward call needs from its forward call, besides the saved tensors.
 struct Pass {
-  const Specialization* specialization;
+  SpecializationPtr specialization;
   std::vector<int64_t> symbols;
   /// One for each saved value; null for a tensor.
   std::vector<DatumPtr> arrays;
@@ -148,6 +148,7 @@ struct Compiled {
         max_iterations(limit.value_or(INT64_MAX)) {
     static const auto table = std::make_shared<KernelTable>();
     const nb::gil_scoped_release released;
+    const DelayFork compiling;
     executable = std::make_shared<Executable>(
         graph, std::move(sources), CompileOptions{.device = device, .fuse = fuse}, table);
   }

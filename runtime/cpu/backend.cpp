@@ -32,7 +32,7 @@ class CpuBackend final : public Backend {
   std::shared_ptr<void> allocate(size_t bytes, Stream /*stream*/) override {
     return cpu::allocate(bytes);
   }
-  void empty_pool() override { release_idle_blocks(); }
+  void empty_pool() override { Pool::shared().release_idle_blocks(); }
 
   void upload(void* to, const void* from, size_t bytes, Stream /*stream*/) override {
     std::memcpy(to, from, bytes);

@@ -1,14 +1,18 @@
 #include "runtime/cpu/jit.h"
 
+#include <llvm/Bitcode/BitcodeWriter.h>
 #include <llvm/ExecutionEngine/Orc/Core.h>
 #include <llvm/ExecutionEngine/Orc/ObjectLinkingLayer.h>
 
 #include <cmath>
 #include <cstring>
-#include <mutex>
 
 #include "codegen/cpu/llvm_target.h"
+#include "codegen/cpu/llvm_unit.h"
+#include "codegen/cpu/machine_code.h"
 #include "frontend/fail.h"
+#include "frontend/mutex.h"
+#include "runtime/cache/kernels.h"
 
 namespace frit::cpu {
 namespace {
@@ -82,16 +86,19 @@ class Linker {
   void unload(orc::JITDylib& library) {
     const std::scoped_lock lock(mutex_);
     llvm::consumeError(session_.removeJITDylib(library));
+    // Finding the names that nothing uses takes a walk over all of them.
+    if (++unloads_ % 64 == 0) session_.getSymbolStringPool()->clearDeadEntries();
   }
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   orc::ExecutionSession session_;
   orc::ObjectLinkingLayer layer_;
   orc::JITDylib& c_library_;
   /// ORC reports why linking failed apart from the lookup that it fails.
   std::string cause_;
   uint64_t loads_ = 0;
+  uint64_t unloads_ = 0;
 };
 
 Linker& linker() {
@@ -100,7 +107,25 @@ Linker& linker() {
   return *instance;
 }
 
+std::string bitcode_of(const llvm::Module& module) {
+  llvm::SmallString<0> bytes;
+  {
+    llvm::BitcodeWriter writer(bytes);
+    writer.writeModule(module);
+    writer.writeStrtab();
+  }
+  return std::string(bytes);
+}
+
 }  // namespace
+
+// The key is the IR itself, so nothing that shapes a kernel can be left out of it.
+std::string object_for(const std::shared_ptr<Unit>& unit, std::atomic<int64_t>& compiles) {
+  const auto recipe = [&] {
+    return std::vector{unit->target.name, unit->target.features, bitcode_of(*unit->module)};
+  };
+  return cache::find_or_compile(recipe, [&] { return compile_object(unit); }, compiles);
+}
 
 struct LoadedCode::Library {
   Linker& owner;

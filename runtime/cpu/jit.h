@@ -1,10 +1,16 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <string>
 
 namespace frit::cpu {
+
+struct Unit;
+
+/// The object file for `unit`, from the kernel cache or else compiled, which adds 1 to `compiles`.
+std::string object_for(const std::shared_ptr<Unit>& unit, std::atomic<int64_t>& compiles);
 
 /// An object file linked into this process by LLVM ORC. The code lives as long as this does.
 class LoadedCode {

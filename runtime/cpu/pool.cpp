@@ -1,14 +1,11 @@
 #include "runtime/cpu/pool.h"
 
-#include <pthread.h>
 #include <sys/mman.h>
 
 #include <algorithm>
 #include <atomic>
 #include <bit>
-#include <cstdlib>
-#include <mutex>
-#include <vector>
+#include <new>
 
 #include "frontend/fail.h"
 
@@ -19,10 +16,8 @@ constexpr size_t alignment = 64;
 constexpr size_t smallest_pooled = size_t{64} << 10;
 constexpr size_t huge_page = size_t{2} << 20;
 
-struct Block {
-  void* data;
-  size_t bytes;
-};
+// After so long, faulting a block in again costs little beside the wait.
+constexpr std::chrono::seconds usual_patience{60};
 
 // Eight classes for each power of two, so that sizes that keep changing still meet old blocks.
 size_t size_class(size_t bytes) {
@@ -44,83 +39,11 @@ void* map_pages(size_t bytes) {
   return data;
 }
 
-class Pool {
- public:
-  static Pool& instance() {
-    static Pool* const pool = [] {
-      const auto unlock = [] { instance().mutex_.unlock(); };
-      pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
-      return new Pool;
-    }();
-    return *pool;
-  }
-
-  Block take(size_t bytes) {
-    const std::scoped_lock lock(mutex_);
-    Block block = reuse(bytes);
-    if (block.data == nullptr) {
-      // Idle memory never exceeds the most that has been in use at once. The oldest goes first.
-      trim(std::max(peak_, used_ + bytes));
-      block = {map_pages(bytes), bytes};
-    }
-    if (block.data == nullptr) {
-      trim(0);
-      block.data = map_pages(bytes);
-    }
-    if (block.data == nullptr) return block;
-    used_ += block.bytes;
-    peak_ = std::max(peak_, used_);
-    return block;
-  }
-
-  void give(Block block) {
-    const std::scoped_lock lock(mutex_);
-    used_ -= block.bytes;
-    idle_bytes_ += block.bytes;
-    idle_.push_back(block);
-  }
-
-  void release() {
-    const std::scoped_lock lock(mutex_);
-    trim(0);
-    peak_ = used_;
-  }
-
-  size_t idle_bytes() {
-    const std::scoped_lock lock(mutex_);
-    return idle_bytes_;
-  }
-
- private:
-  // The best fit within twice the size; among equals the latest, which is likeliest to be in cache.
-  Block reuse(size_t bytes) {
-    auto best = idle_.end();
-    for (auto block = idle_.begin(); block != idle_.end(); ++block) {
-      const size_t limit = best != idle_.end() ? best->bytes : 2 * bytes;
-      if (bytes <= block->bytes && block->bytes <= limit) best = block;
-    }
-    if (best == idle_.end()) return {};
-    const Block block = *best;
-    idle_.erase(best);
-    idle_bytes_ -= block.bytes;
-    return block;
-  }
-
-  void trim(size_t allowed) {
-    auto block = idle_.begin();
-    for (; idle_bytes_ > allowed; ++block) {
-      munmap(block->data, block->bytes);
-      idle_bytes_ -= block->bytes;
-    }
-    idle_.erase(idle_.begin(), block);
-  }
-
-  std::mutex mutex_;
-  std::vector<Block> idle_;  // Oldest first.
-  size_t idle_bytes_ = 0;
-  size_t used_ = 0;
-  size_t peak_ = 0;
-};
+std::shared_ptr<void> allocate_small(size_t bytes) {
+  std::shared_ptr<char[]> block = std::make_shared_for_overwrite<char[]>(bytes + alignment);
+  char* data = block.get() + -reinterpret_cast<uintptr_t>(block.get()) % alignment;
+  return {std::move(block), data};
+}
 
 std::atomic<Allocator> other_allocator = nullptr;
 
@@ -130,17 +53,102 @@ void replace_allocator(Allocator allocator) { other_allocator = allocator; }
 
 std::shared_ptr<void> allocate(size_t bytes) {
   if (const Allocator other = other_allocator.load(std::memory_order_relaxed)) return other(bytes);
-  if (bytes < smallest_pooled) {
-    std::shared_ptr<char[]> block = std::make_shared_for_overwrite<char[]>(bytes + alignment);
-    char* data = block.get() + -reinterpret_cast<uintptr_t>(block.get()) % alignment;
-    return {std::move(block), data};
+  try {
+    if (bytes < smallest_pooled) return allocate_small(bytes);
+    if (std::shared_ptr<void> block = Pool::shared().take(bytes)) return block;
+  } catch (const std::bad_alloc&) {
+    Pool::shared().release_idle_blocks();
   }
-  const Block block = Pool::instance().take(size_class(bytes));
-  if (block.data == nullptr) fail("out of memory: cannot allocate {} bytes on the CPU", bytes);
-  return {block.data, [block](void* /*data*/) { Pool::instance().give(block); }};
+  fail("out of memory: cannot allocate {} bytes on the CPU", bytes);
 }
 
-void release_idle_blocks() { Pool::instance().release(); }
-size_t idle_bytes() { return Pool::instance().idle_bytes(); }
+Pool& Pool::shared() {
+  static Pool* const pool = new Pool(usual_patience);
+  return *pool;
+}
+
+std::shared_ptr<void> Pool::take(size_t bytes) {
+  if (bytes > PTRDIFF_MAX) return nullptr;
+  bytes = size_class(std::max(bytes, smallest_pooled));
+  std::unique_lock lock(mutex_);
+  const bool reused = reuse(bytes);
+  expire();
+  if (!reused && !map(bytes)) return nullptr;
+  const auto block = used_.begin();
+  used_bytes_ += block->bytes;
+  peak_bytes_ = std::max(peak_bytes_, used_bytes_);
+  lock.unlock();
+  return {block->data, [this, block](void* /*data*/) { give_back(block); }};
+}
+
+// The best fit within twice the size; among equals the latest, which is likeliest to be in cache.
+bool Pool::reuse(size_t bytes) {
+  for (auto fit = idle_.lower_bound(bytes); fit != idle_.end() && fit->first / 2 <= bytes; ++fit) {
+    Blocks& blocks = fit->second;
+    if (blocks.empty()) continue;
+    used_.splice(used_.begin(), blocks, std::prev(blocks.end()));
+    idle_bytes_ -= fit->first;
+    return true;
+  }
+  return false;
+}
+
+bool Pool::map(size_t bytes) {
+  idle_.try_emplace(bytes);
+  Blocks fresh = {{nullptr, bytes, {}}};
+  for (const size_t allowed : {std::max(peak_bytes_, used_bytes_ + bytes), size_t{0}}) {
+    trim(allowed);
+    fresh.front().data = map_pages(bytes);
+    if (fresh.front().data == nullptr) continue;
+    used_.splice(used_.begin(), fresh);
+    return true;
+  }
+  return false;
+}
+
+void Pool::give_back(Blocks::iterator block) {
+  const std::scoped_lock lock(mutex_);
+  block->idle_since = Clock::now();
+  used_bytes_ -= block->bytes;
+  idle_bytes_ += block->bytes;
+  Blocks& blocks = idle_[block->bytes];
+  blocks.splice(blocks.end(), used_, block);
+}
+
+void Pool::unmap_oldest(Blocks& blocks) {
+  munmap(blocks.front().data, blocks.front().bytes);
+  idle_bytes_ -= blocks.front().bytes;
+  blocks.pop_front();
+}
+
+// So one call that needed much memory does not set the limit for the rest of the job.
+void Pool::expire() {
+  const Clock::time_point now = Clock::now();
+  if (now < next_expiry_) return;
+  next_expiry_ = now + patience_ / 4;
+  for (auto& [bytes, blocks] : idle_) {
+    while (!blocks.empty() && now - blocks.front().idle_since >= patience_) unmap_oldest(blocks);
+  }
+  peak_bytes_ = std::min(peak_bytes_, used_bytes_ + idle_bytes_);
+}
+
+void Pool::trim(size_t allowed) {
+  const auto oldest_of = [](const auto& entry) {
+    return entry.second.empty() ? Clock::time_point::max() : entry.second.front().idle_since;
+  };
+  while (idle_bytes_ > allowed)
+    unmap_oldest(std::ranges::min_element(idle_, {}, oldest_of)->second);
+}
+
+void Pool::release_idle_blocks() {
+  const std::scoped_lock lock(mutex_);
+  trim(0);
+  peak_bytes_ = used_bytes_;
+}
+
+size_t Pool::idle_bytes() {
+  const std::scoped_lock lock(mutex_);
+  return idle_bytes_;
+}
 
 }  // namespace frit::cpu

@@ -3,8 +3,13 @@
 // Host memory. Fresh pages cost more to fault in than a kernel takes to fill them, so large blocks
 // are huge-page mappings that are kept for reuse. Small ones come from malloc.
 
+#include <chrono>
 #include <cstddef>
+#include <list>
+#include <map>
 #include <memory>
+
+#include "frontend/mutex.h"
 
 namespace frit::cpu {
 
@@ -15,8 +20,50 @@ std::shared_ptr<void> allocate(size_t bytes);
 using Allocator = std::shared_ptr<void> (*)(size_t bytes);
 void replace_allocator(Allocator allocator);
 
-/// Unmaps the blocks that are not in use.
-void release_idle_blocks();
-size_t idle_bytes();
+/// Keeps large blocks. Whenever it maps a new one, the idle ones are cut down to the most that has
+/// been in use at once, so it never holds more than twice that. It must outlive its blocks.
+class Pool {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  /// The one behind `allocate`.
+  static Pool& shared();
+
+  /// A block that has been idle for `patience` is unmapped by a later `take`.
+  explicit Pool(Clock::duration patience) : patience_(patience) {}
+  ~Pool() { release_idle_blocks(); }
+  Pool(const Pool&) = delete;
+  Pool& operator=(const Pool&) = delete;
+
+  /// Null if the system has no more.
+  std::shared_ptr<void> take(size_t bytes);
+  void release_idle_blocks();
+  size_t idle_bytes();
+
+ private:
+  struct Block {
+    void* data;
+    size_t bytes;
+    Clock::time_point idle_since;
+  };
+  using Blocks = std::list<Block>;
+
+  bool reuse(size_t bytes);
+  bool map(size_t bytes);
+  void give_back(Blocks::iterator block);
+  void unmap_oldest(Blocks& blocks);
+  void expire();
+  void trim(size_t allowed);
+
+  Clock::duration patience_;
+  Mutex mutex_;
+  // A block moves between these by splicing, since giving one back must not need memory.
+  Blocks used_;
+  std::map<size_t, Blocks> idle_;  ///< By size, oldest first.
+  size_t used_bytes_ = 0;
+  size_t idle_bytes_ = 0;
+  size_t peak_bytes_ = 0;
+  Clock::time_point next_expiry_;
+};
 
 }  // namespace frit::cpu

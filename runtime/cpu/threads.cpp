@@ -15,8 +15,10 @@ namespace {
 std::atomic<std::shared_ptr<const ParallelFor>> replacement;
 std::atomic<bool> replaced = false;
 std::atomic<bool> forked = false;
-// Set when the library loads, since OpenMP's threads may be started by others.
-const int watching_forks = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+// Set when the library loads, since OpenMP's threads may be started by others. A replacement's
+// threads are gone from a child too.
+const int watching_forks =
+    pthread_atfork(nullptr, nullptr, [] { forked = true, replaced = false; });
 
 }  // namespace
 

@@ -9,6 +9,7 @@
 #include "codegen/cpu/emit.h"
 #include "codegen/cpu/machine_code.h"
 #include "frontend/fail.h"
+#include "frontend/mutex.h"
 #include "fusion/size_program.h"
 #include "runtime/cpu/jit.h"
 #include "runtime/cpu/pool.h"
@@ -87,10 +88,11 @@ class Measured {
 };
 
 struct Compiled : Measured {
-  Compiled(const Kernel& kernel, Variant variant, const Target& target)
+  Compiled(const Kernel& kernel, Variant variant, const Target& target,
+           std::atomic<int64_t>& compiles)
       : Measured(kernel, variant),
         emitted(emit(loops, target)),
-        code(compile_object(std::exchange(emitted.unit, {})), emitted.name) {
+        code(object_for(std::exchange(emitted.unit, {}), compiles), emitted.name) {
     for (const Dim size : emitted.sizes) arguments.push_back(program.add(size));
   }
 
@@ -251,9 +253,8 @@ class Variants final : public KernelVariants {
     if (slot.code == nullptr) {
       if (!target_.runs_on_host())
         fail("this program was compiled for {}, whose instructions this CPU lacks", target_.name);
-      slot.code = std::make_unique<Compiled>(*kernel_, variant, target_);
+      slot.code = std::make_unique<Compiled>(*kernel_, variant, target_, compiles_);
       slot.ready.store(slot.code.get(), std::memory_order_release);
-      ++compiles_;
     }
     return *slot.code;
   }
@@ -261,7 +262,7 @@ class Variants final : public KernelVariants {
   struct Slot {
     std::atomic<const Compiled*> ready;
     std::unique_ptr<Compiled> code;
-    std::mutex mutex;
+    Mutex mutex;
   };
 
   std::shared_ptr<const Kernel> kernel_;

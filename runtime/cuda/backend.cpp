@@ -1,7 +1,5 @@
 #include "runtime/backend.h"
 
-#include <mutex>
-
 #include "codegen/cuda/variants.h"
 #include "runtime/cuda/blas.h"
 #include "runtime/cuda/gpu.h"
@@ -89,7 +87,7 @@ class CudaBackend final : public Backend {
 }  // namespace
 
 Backend& backend(int index) {
-  static std::mutex mutex;
+  static Mutex mutex;
   static auto& backends = *new std::map<int, CudaBackend>;
   const std::scoped_lock lock(mutex);
   return backends.try_emplace(index, index).first->second;

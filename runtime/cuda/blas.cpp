@@ -46,12 +46,12 @@ const Cublas& cublas() {
 
 // A handle holds the current stream, so its users take turns.
 struct Handle {
-  std::mutex mutex;
+  Mutex mutex;
   cublasHandle_t handle = nullptr;
 };
 
 Handle& handle_of(const Gpu& gpu) {
-  static std::mutex mutex;
+  static Mutex mutex;
   static auto& handles = *new std::map<int, Handle>;
   const std::scoped_lock lock(mutex);
   return handles[gpu.index()];

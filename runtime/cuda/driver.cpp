@@ -1,6 +1,7 @@
 #include "runtime/cuda/driver.h"
 
 #include "frontend/fail.h"
+#include "runtime/cpu/threads.h"
 
 namespace frit::cuda {
 namespace {
@@ -36,6 +37,9 @@ const Driver& driver() {
 }
 
 void check(CUresult result, std::string_view action) {
+  if (result == CUDA_ERROR_NOT_INITIALIZED && cpu::in_forked_child())
+    fail("CUDA could not {}: it does not work in a forked child; spawn the process instead",
+         action);
   if (result != CUDA_SUCCESS) fail("CUDA could not {}: {}", action, describe(driver(), result));
 }
 

@@ -44,13 +44,13 @@ std::vector<Dim> sizes_of(const std::vector<Argument>& arguments) {
 
 }  // namespace
 
-Function::Function(Gpu& gpu, Source source, std::span<const Dim> symbols, Target target)
+Function::Function(Gpu& gpu, Source source, std::span<const Dim> symbols, Target target,
+                   std::atomic<int64_t>& compiles)
     : gpu_(gpu), source_(std::move(source)), sizes_(symbols, sizes_of(source_.arguments)) {
-  const Compiled compiled = compile_source(source_.text, target);
+  const std::string image = image_for(source_.text, target, compiles);
   const Driver& api = driver();
   const Gpu::Current current(gpu);
-  check(api.cuModuleLoadData(&module_, (target.native ? compiled.cubin : compiled.ptx).c_str()),
-        "load a kernel");
+  check(api.cuModuleLoadData(&module_, image.c_str()), "load a kernel");
   const CUresult found = api.cuModuleGetFunction(&function_, module_, source_.function.c_str());
   if (found != CUDA_SUCCESS) api.cuModuleUnload(module_);
   check(found, "load a kernel");

@@ -13,7 +13,8 @@ namespace frit::cuda {
 class Function {
  public:
   /// `symbols` are those that the source's arguments mention.
-  Function(Gpu& gpu, Source source, std::span<const Dim> symbols, Target target);
+  Function(Gpu& gpu, Source source, std::span<const Dim> symbols, Target target,
+           std::atomic<int64_t>& compiles);
   Function(const Function&) = delete;
   /// No launch of it may still be running.
   ~Function();

@@ -12,7 +12,7 @@
 namespace frit::cuda {
 namespace {
 
-std::mutex gpus_mutex;
+Mutex gpus_mutex;
 
 std::map<int, Gpu*>& gpus() {
   static auto& all = *new std::map<int, Gpu*>;

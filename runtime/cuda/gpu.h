@@ -3,10 +3,10 @@
 // One GPU: its primary context, its memory pool and its record of failed checks.
 
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "frit/tensor.h"
+#include "frontend/mutex.h"
 #include "runtime/cuda/driver.h"
 
 namespace frit::cuda {
@@ -58,7 +58,7 @@ class Gpu {
   CUmemoryPool pool_ = nullptr;
   Fault* fault_ = nullptr;
   CUdeviceptr fault_address_ = 0;
-  std::mutex fault_mutex_;
+  Mutex fault_mutex_;
   std::string fault_message_;
 };
 

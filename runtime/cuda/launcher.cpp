@@ -1,9 +1,11 @@
 #include "runtime/cuda/launcher.h"
 
 #include <algorithm>
+#include <deque>
 #include <set>
 
 #include "frontend/fail.h"
+#include "frontend/mutex.h"
 #include "runtime/cuda/function.h"
 #include "runtime/small_buffer.h"
 
@@ -28,15 +30,16 @@ class Launcher final : public KernelVariants {
       : device_(device), arch_(std::move(arch)), compiles_(compiles), variants_(kernel) {}
 
   ~Launcher() override {
-    if (functions_.empty()) return;
+    if (std::ranges::none_of(slots_, [](const Slot& slot) { return slot.function != nullptr; }))
+      return;
     try {
       Gpu& gpu = Gpu::at(device_);
       gpu.retire_launches();
       const Gpu::Current current(gpu);
-      functions_.clear();
+      slots_.clear();
     } catch (const std::exception&) {
       // The context is lost or the process is ending, and the modules go with it.
-      for (auto& [variant, function] : functions_) std::ignore = function.release();
+      for (Slot& slot : slots_) std::ignore = slot.function.release();
     }
   }
 
@@ -44,7 +47,8 @@ class Launcher final : public KernelVariants {
     const std::optional<Choice> choice = choose(launch);
     if (launch.variant != nullptr) *launch.variant = choice ? choice->name() : "empty";
     if (!choice) return;
-    const Function& function = function_for(choice->variant, launch.kernel);
+    if (!launch.kernel->faults.empty()) keep_reporter(launch.kernel);
+    const Function& function = function_for(choice->variant);
     if (choice->variant.memory == Memory::general) {
       function.launch(launch, sizes_with_strides(launch), *choice);
     } else {
@@ -78,7 +82,18 @@ class Launcher final : public KernelVariants {
   }
 
  private:
+  // Each has its own lock, so that compiling one variant does not hold up launches of another.
+  struct Slot {
+    explicit Slot(Variant variant) : variant(variant) {}
+
+    Variant variant;
+    Mutex mutex;
+    std::unique_ptr<Function> function;
+  };
+
   std::optional<Choice> choose(const Launch& launch) const {
+    // The first choice lays the kernel out, under a lock of its own.
+    const DelayFork choosing;
     if (!launch.dense) return variants_.choose_general(launch.sizes);
     SmallBuffer<uintptr_t> addresses(launch.buffers.size());
     for (size_t i = 0; i < launch.buffers.size(); ++i)
@@ -94,28 +109,44 @@ class Launcher final : public KernelVariants {
     return {wanted, wanted == gpu.capability()};
   }
 
-  const Function& function_for(const Variant& variant,
-                               const std::shared_ptr<const Kernel>& launched) {
+  Slot& slot_for(const Variant& variant) {
     const std::scoped_lock lock(mutex_);
-    if (!launched->faults.empty()) reporters_.insert(launched);
-    const auto found = std::ranges::find(functions_, variant, &Loaded::first);
-    if (found != functions_.end()) return *found->second;
-    Gpu& gpu = Gpu::at(device_);
-    functions_.emplace_back(variant,
-                            std::make_unique<Function>(gpu, variants_.source(variant),
-                                                       variants_.symbols(variant), target_on(gpu)));
-    ++compiles_;
-    return *functions_.back().second;
+    const auto found = std::ranges::find(slots_, variant, &Slot::variant);
+    return found != slots_.end() ? *found : slots_.emplace_back(variant);
   }
 
-  using Loaded = std::pair<Variant, std::unique_ptr<Function>>;
+  const Function& function_for(const Variant& variant) {
+    Slot& slot = slot_for(variant);
+    const std::scoped_lock lock(slot.mutex);
+    if (slot.function == nullptr) {
+      Gpu& gpu = Gpu::at(device_);
+      slot.function = std::make_unique<Function>(
+          gpu, variants_.source(variant), variants_.symbols(variant), target_on(gpu), compiles_);
+    }
+    return *slot.function;
+  }
+
+  // Programs come and go while the code that they share stays. Letting go of their kernels takes a
+  // wait for the device, so it is done for many at once.
+  void keep_reporter(const std::shared_ptr<const Kernel>& kernel) {
+    constexpr int most_abandoned = 16;
+    const std::scoped_lock lock(mutex_);
+    if (!reporters_.insert(kernel).second) return;
+    std::vector<const std::shared_ptr<const Kernel>*> abandoned;
+    for (const std::shared_ptr<const Kernel>& reporter : reporters_) {
+      if (reporter.use_count() == 1) abandoned.push_back(&reporter);
+    }
+    if (abandoned.size() < most_abandoned) return;
+    Gpu::at(device_).retire_launches();
+    for (const auto* reporter : abandoned) reporters_.erase(reporters_.find(*reporter));
+  }
 
   int device_;
   std::string arch_;
   std::atomic<int64_t>& compiles_;
   Variants variants_;
-  std::mutex mutex_;
-  std::vector<Loaded> functions_;
+  Mutex mutex_;
+  std::deque<Slot> slots_;
   // The kernels whose addresses a launch may yet write to the fault record.
   std::set<std::shared_ptr<const Kernel>> reporters_;
 };

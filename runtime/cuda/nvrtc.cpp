@@ -1,5 +1,6 @@
 #include "runtime/cuda/nvrtc.h"
 
+#include <dlfcn.h>
 #include <fmt/ranges.h>
 #include <nvrtc.h>
 
@@ -9,6 +10,8 @@
 #include <memory>
 
 #include "frontend/fail.h"
+#include "runtime/cache/build_id.h"
+#include "runtime/cache/kernels.h"
 #include "runtime/cuda/library.h"
 
 namespace frit::cuda {
@@ -32,6 +35,7 @@ struct Nvrtc {
   FRIT_IMPORT(nvrtcGetCUBIN);
 
   std::vector<int> capabilities{};  // Ascending.
+  std::string identity{};
 
   void check(nvrtcResult result) const {
     if (result != NVRTC_SUCCESS) fail("NVRTC failed: {}", nvrtcGetErrorString(result));
@@ -40,6 +44,16 @@ struct Nvrtc {
 
 // Older GPUs lack a 16-bit compare-and-swap, and independent scheduling of a warp's threads.
 constexpr int oldest_capability = 70;
+
+// NVRTC reports no patch level. Without a build id, the name and size of its file tell one.
+std::string build_of(const void* function) {
+  if (std::string id = build_id_at(function); !id.empty()) return id;
+  Dl_info library{};
+  if (dladdr(function, &library) == 0) return "";
+  std::error_code ignored;
+  const std::filesystem::path file = std::filesystem::canonical(library.dli_fname, ignored);
+  return fmt::format("{} {}", file.filename().string(), std::filesystem::file_size(file, ignored));
+}
 
 const Nvrtc* load() {
   const Library library(toolkit_names("nvrtc"));
@@ -55,6 +69,9 @@ const Nvrtc* load() {
   const Library preloaded(
       {builtins, std::filesystem::path(FRIT_NVRTC_LIBRARY).replace_filename(builtins)});
 
+  api.identity = fmt::format("NVRTC {}.{} {}", major, minor,
+                             build_of(reinterpret_cast<const void*>(api.nvrtcVersion)));
+
   int count = 0;
   api.check(api.nvrtcGetNumSupportedArchs(&count));
   api.capabilities.resize(count);
@@ -66,6 +83,11 @@ const Nvrtc* load() {
 const Nvrtc& nvrtc() {
   static const Nvrtc* const api = load();
   return *api;
+}
+
+std::string arch_option(Target target) {
+  return fmt::format("--gpu-architecture={}_{}", target.native ? "sm" : "compute",
+                     target.capability);
 }
 
 // The number that comes just before `label` in the assembler's log, or 0.
@@ -114,8 +136,7 @@ Compiled compile_source(const std::string& source, Target target) {
     return text;
   };
 
-  const std::string arch =
-      fmt::format("--gpu-architecture={}_{}", target.native ? "sm" : "compute", target.capability);
+  const std::string arch = arch_option(target);
   std::vector<const char*> options{arch.c_str(), "--std=c++17", "--fmad=false", "-w"};
   if (target.native) options.push_back("--ptxas-options=-v");
   const nvrtcResult result =
@@ -132,6 +153,16 @@ Compiled compile_source(const std::string& source, Target target) {
                         .local_bytes = number_before(log, " bytes stack frame"),
                         .shared_bytes = number_before(log, " bytes smem")};
   return compiled;
+}
+
+std::string image_for(const std::string& source, Target target, std::atomic<int64_t>& compiles) {
+  const auto compile = [&] {
+    Compiled compiled = compile_source(source, target);
+    return std::move(target.native ? compiled.cubin : compiled.ptx);
+  };
+  return cache::find_or_compile(
+      [&] { return std::vector{nvrtc().identity, arch_option(target), source}; }, compile,
+      compiles);
 }
 
 }  // namespace frit::cuda

@@ -2,6 +2,8 @@
 
 // CUDA source to PTX and machine code. It needs no driver.
 
+#include <atomic>
+#include <cstdint>
 #include <string>
 
 namespace frit::cuda {
@@ -31,5 +33,9 @@ struct Compiled {
 };
 
 Compiled compile_source(const std::string& source, Target target);
+
+/// What the driver loads: machine code for a native target, and otherwise PTX. It comes from the
+/// kernel cache or is compiled, which adds 1 to `compiles`.
+std::string image_for(const std::string& source, Target target, std::atomic<int64_t>& compiles);
 
 }  // namespace frit::cuda

@@ -220,7 +220,7 @@ class Checker {
   }
 
   void inspect(Executable& executable, const Tensors& inputs) {
-    const Compilation& compilation = executable.specialization_for(placed(inputs)).compilation;
+    const Compilation& compilation = executable.specialization_for(placed(inputs))->compilation;
     if (!inspected_.insert(&compilation).second) return;
     expect_converged(compilation.rewrites);
     inspect(compilation.forward);

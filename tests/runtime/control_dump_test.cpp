@@ -35,7 +35,7 @@ const std::vector<Tensor>& inputs() {
 
 Files dump_of(const std::string& text) {
   const Program program = compile(parse(text));
-  return dump_files(Executable::of(program).specialization_for(inputs()), {});
+  return dump_files(*Executable::of(program).specialization_for(inputs()), {});
 }
 
 std::multiset<std::string> matches(const std::string& text, const std::string& pattern) {

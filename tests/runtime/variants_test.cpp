@@ -119,7 +119,7 @@ TEST(Variants, FollowTheTargetsVectorWidth) {
   const Program wide = compile(graph, {.arch = "skylake-avx512"});
   const std::vector inputs = {Tensor::empty(f32, {0, 0})};
   for (const auto& [name, text] :
-       Executable::of(wide).specialization_for(inputs).forward.kernels[0]->dump()) {
+       Executable::of(wide).specialization_for(inputs)->forward.kernels[0]->dump()) {
     if (!name.ends_with(".s")) continue;
     EXPECT_NE(text.find("%zmm"), std::string::npos) << name;
     EXPECT_EQ(text.find("call"), std::string::npos) << name;
