@@ -23,7 +23,7 @@ ROUNDS, CALLS = 40, 200
 
 
 def main() -> None:
-    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_platforms", "cpu")  # type: ignore[no-untyped-call]
     x = np.random.default_rng(0).random((4, 4), np.float32)
     ours, theirs = frit.jit(frit.softmax), jax.jit(jax.nn.softmax)
     arrays = {"NumPy": x, "PyTorch": torch.from_numpy(x), "JAX": jax.numpy.asarray(x)}

@@ -1,5 +1,6 @@
 """Eager PyTorch and Inductor as peers of frit_bench: timed by direction, on either device."""
 
+import importlib
 import itertools
 import statistics
 import time
@@ -20,6 +21,12 @@ def require_vector_isa() -> None:
 
     if not pick_vec_isa():
         raise Failure("Inductor's SIMD probe failed, so its code would be scalar, and slow")
+
+
+def load_inductor() -> None:
+    """Does the imports and the probe that a first compile would otherwise be timed on."""
+    importlib.import_module("torch._inductor.compile_fx")
+    require_vector_isa()
 
 
 def inductor(workload: Workload, device: str) -> Iterator[Program]:

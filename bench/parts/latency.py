@@ -10,7 +10,7 @@ import torch
 import frit
 from bench.frit_bench import FritBench, progress
 from bench.options import Options
-from bench.peers import require_vector_isa
+from bench.peers import load_inductor
 from bench.processes import Process, cold_caches
 from bench.report import Section, figure, table
 from bench.workloads import WORKLOADS
@@ -20,7 +20,7 @@ def inductor_first_call() -> float:
     """Seconds to a first softmax and its gradient, without imports and the SIMD probe."""
     workload = WORKLOADS["softmax"]
     (x,) = workload.make_inputs("cpu", tiny=True)
-    require_vector_isa()
+    load_inductor()
     program = torch.compile(workload.program, dynamic=True)
     start = time.perf_counter()
     y = program(x)

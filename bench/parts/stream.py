@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from bench import xla
 from bench.options import Options
-from bench.peers import require_vector_isa
+from bench.peers import load_inductor, require_vector_isa
 from bench.processes import Process, cold_caches
 from bench.report import TITLES, Failure, Section, figure, table, times
 from bench.row_ops import ROW_OPS, RowOp
@@ -35,7 +35,7 @@ def prepare(contestant: str, op: RowOp, problems: list[Problem]) -> list[Step]:
     if contestant == "xla":
         return [xla.Steps(xla.program_named(op.name), problem).joined() for problem in problems]
     if contestant == "inductor":
-        require_vector_isa()
+        load_inductor()
     program = op.jit() if contestant == "jit" else torch.compile(op.in_torch, dynamic=True)
     return [problem.step(program) for problem in problems]
 
