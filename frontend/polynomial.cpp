@@ -117,10 +117,11 @@ Dim operator-(Dim a, Dim b) { return a == b ? Dim(0) : a + -b; }
 std::string Dim::str() const {
   std::string text;
   const auto append = [&](int64_t coefficient, const std::vector<const Atom*>& factors) {
-    const bool negative = coefficient < 0;
+    // The lowest integer has no positive counterpart to subtract.
+    const bool negative = coefficient < 0 && coefficient != INT64_MIN;
     const bool leading_minus = negative && text.empty();
     text += text.empty() ? (negative ? "-" : "") : (negative ? " - " : " + ");
-    const uint64_t magnitude = negative ? -static_cast<uint64_t>(coefficient) : coefficient;
+    const int64_t magnitude = negative ? -coefficient : coefficient;
     const bool numbered = magnitude != 1 || factors.empty();
     if (numbered) text += std::to_string(magnitude);
     for (size_t i = 0; i < factors.size(); ++i) {

@@ -56,7 +56,9 @@ Type EmptyArray::type() const {
   const auto is_bad = [](Dim size) { return size.constant() && *size.constant() < varying; };
   if (std::ranges::any_of(element_shape, is_bad))
     fail("{} has a negative size other than -1", to_string(element_shape));
-  if (nesting < 1) fail("the nesting must be at least 1, got {}", nesting);
+  constexpr int deepest = 100;
+  if (nesting < 1 || nesting > deepest)
+    fail("the nesting must be from 1 to {}, got {}", deepest, nesting);
   return {dtype, element_shape, nesting};
 }
 

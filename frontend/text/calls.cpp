@@ -67,6 +67,7 @@ Argument call(Module& module, std::string_view name, Arguments positional,
   if (positional.size() == 2 && keywords.empty()) {
     if (auto folded = fold(name, positional[0], positional[1])) return *folded;
   }
+  if (name == "input") fail("input is a statement, as in: input x: f32[rows, 8]");
   if (name == "broadcast") fail("broadcast takes two sizes; for a tensor, use broadcast_to");
   const auto found = all_ops().find(name);
   if (found == all_ops().end()) fail_unknown(name);

@@ -113,6 +113,8 @@ TEST(Text, ExtremeLiteralsSurvive) {
   }
   EXPECT_THAT(printed(program("input x: i64[]\noutput y = x + -9223372036854775808")),
               HasSubstr("x + -9223372036854775808\n"));
+  for (const char* size : {"n + -9223372036854775808", "m + -9223372036854775808*n"})
+    EXPECT_EQ(size_of_expression(size), size);
 }
 
 TEST(Text, OperatorsBindAsInPython) {
@@ -265,6 +267,9 @@ TEST(Text, ErrorsNameThePlaceAndTheCause) {
            {"y = 2 ** 64", "3:7: size overflow"},
            {"y = n // 0", "3:7: division by zero"},
            {"y = n ** 99999", "3:7: this size has more than 1000 factors"},
+           {"y = input(\"y\", f32, [])", "3:5: input is a statement"},
+           {"y = array_sizes(x)", "3:5: array_sizes: expected an array"},
+           {"y = tensor_array(f32, [], 2147483647)", "3:5: tensor_array: the nesting must be from"},
            {"y = [[[1]]]", "3:5: lists nest at most two deep"},
            {"y = " + std::string(100000, '('),
             "3:105: this expression is nested more than 100 deep"},
@@ -380,6 +385,37 @@ output y, dx = gradients([y], [x], [-y]))";
     const std::string error = error_of([&] { printed(parse(text, "t")); });
     if (error != "no error") {
       EXPECT_THAT(error, testing::ContainsRegex("^t:[0-9]+:[0-9]+: ")) << text;
+    }
+  }
+}
+
+TEST(Text, AnyOpOnAnyArgumentsIsReadOrRefused) {
+  const std::string inputs =
+      "input x: f32[n, m]\ninput i: i64[n]\ninput k: i64[]\ninput b: bool[n, m]\na = "
+      "array_of([x])\n";
+  const std::vector<std::string> arguments = {
+      "x",      "x",    "x",    "x",          "i",
+      "k",      "b",    "a",    "n",          "0",
+      "0",      "1",    "-1",   "2147483647", "-9223372036854775808",
+      "0.5",    "true", "none", "[]",         "[1, 0]",
+      "[n, m]", "[x]",  "[i]",  "f32",        "\"sum\""};
+  std::seed_seq seed{1};
+  std::mt19937 random(seed);
+  for (const auto& [name, op] : all_ops()) {
+    for (int round = 0; round < 50; ++round) {
+      std::string call = name + "(";
+      for (const OpDef::Parameter& parameter : op.parameters) {
+        if (parameter.fallback && random() % 3 > 0) continue;
+        call += fmt::format("{}={}, ", parameter.name, arguments[random() % arguments.size()]);
+      }
+      SCOPED_TRACE(call);
+      Graph graph;
+      const std::string error =
+          error_of([&] { graph = program(inputs + "output y = " + call + ")"); });
+      if (error != "no error") {
+        EXPECT_THAT(error, StartsWith("t.frit:7:"));
+      }
+      printed(graph);
     }
   }
 }
