@@ -14,6 +14,8 @@ foreach(folder frontend fusion codegen runtime ops cuda)
   target_link_libraries(${folder}_test PRIVATE test_support GTest::gmock_main)
   add_test(NAME ${folder} COMMAND ${folder}_test)
 endforeach()
+set_property(SOURCE runtime/variants_test.cpp PROPERTY COMPILE_DEFINITIONS
+                                                       FRIT_LLC="${LLVM_TOOLS_BINARY_DIR}/llc")
 target_include_directories(cuda_test SYSTEM PRIVATE ${FRIT_CUDA_INCLUDE_DIRS})
 target_compile_definitions(cuda_test PRIVATE FRIT_NVRTC_LIBRARY="${FRIT_NVRTC_LIBRARY}")
 

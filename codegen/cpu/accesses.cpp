@@ -10,7 +10,7 @@ namespace {
 using Odds = Builder::Odds;
 
 Reg reversed(Reg x) {
-  if (!x) return x;
+  if (!x || x.lanes == 1) return x;
   std::vector<int> order(x.lanes);
   std::iota(order.rbegin(), order.rend(), 0);
   return x.builder->shuffle(x, {}, order);
@@ -34,14 +34,36 @@ Reg choose(Builder& b, Reg condition, DType dtype, int lanes, const std::functio
 }  // namespace
 
 Pointer Points::address(const Instruction& access) {
-  return frame_->b.advance(frame_->buffer(access.buffer), evaluate(access.size, false));
+  Pointer place = frame_->buffer(access.buffer);
+  for (const Reg offset : addends(access.size, false)) place = frame_->b.advance(place, offset);
+  return place;
 }
 
-Reg Points::load_contiguous(Pointer from, Reg mask, bool predicated) {
+Reg Points::load_contiguous(const Instruction& in, Reg mask) {
   Builder& b = frame_->b;
+  const Pointer from = address(in);
   const auto masked = [&] { return b.load(from, lanes_, mask); };
-  if (predicated || !mask || b.target().has("avx512bw")) return masked();
-  return choose(b, full_, from.dtype, lanes_, [&] { return b.load(from, lanes_); }, masked);
+  const Parameter& buffer = frame_->kernel.buffers[in.buffer];
+  if (!mask || mask.lanes == 1 || b.target().masks_accesses(size_of(in.dtype)) || buffer.written ||
+      buffer.in_place || frame_->loops.variant == Variant::general)
+    return masked();
+  // The mask would be applied lane by lane, and anywhere within the buffer is safe to read.
+  const Reg offset = evaluate(in.size, false);
+  const Reg inside = (offset >= 0) & (offset <= frame_->size(product(buffer.shape)) - lanes_);
+  return choose(
+      b, inside, in.dtype, lanes_,
+      [&] { return select(mask, b.load(from, lanes_), b.constant(in.dtype, int64_t{0})); }, masked);
+}
+
+// Lanes that are out of use take the place of the last one that is in use.
+std::vector<Pointer> Points::places(Pointer first, Reg stride) {
+  Builder& b = frame_->b;
+  std::vector<Pointer> places;
+  places.reserve(lanes_);
+  for (int lane = 0; lane < lanes_; ++lane)
+    places.push_back(
+        b.advance(first, stride * (mask_ ? minimum(count_ - 1, lane) : b.integer(lane))));
+  return places;
 }
 
 Reg Points::load_one(Pointer from, Reg predicate) {
@@ -60,14 +82,18 @@ Reg Points::load(const Instruction& in) {
   if (!step) return b.gather(frame_->buffer(in.buffer), evaluate(in.size, true), mask);
 
   const Pointer from = address(in);
-  const auto contiguous = [&] { return load_contiguous(from, mask, static_cast<bool>(predicate)); };
+  const auto contiguous = [&] { return load_contiguous(in, mask); };
   if (*step == 1) return contiguous();
   if (*step == -1)
     return reversed(b.load(b.advance(from, b.integer(1 - lanes_)), lanes_, reversed(mask)));
   const Reg stride = evaluate(*step, false);
-  const auto gathered = [&] { return b.gather(from, b.iota(i64, lanes_) * stride, mask); };
+  const auto gathered = [&] {
+    if (!predicate && !b.target().has("avx512f")) return b.load_apart(places(from, stride));
+    return b.gather(from, b.iota(i64, lanes_) * stride, mask);
+  };
   if (!may_be_unit(*frame_, *step)) return gathered();
   return choose(b, equal(stride, 1), in.dtype, lanes_, contiguous, [&] {
+    if (frame_->loops.variant == Variant::tiny) return gathered();
     return choose(
         b, equal(stride, 0), in.dtype, lanes_, [&] { return load_one(from, predicate); }, gathered);
   });
@@ -75,9 +101,11 @@ Reg Points::load(const Instruction& in) {
 
 void Points::store_contiguous(const Instruction& in, Pointer to, Reg value, Reg mask) {
   Builder& b = frame_->b;
-  if (in.combiner)
-    value = combine(*in.combiner, load_contiguous(to, mask, in.predicate != none), value);
-  if (in.predicate != none) return b.store(to, value, mask);
+  if (in.combiner) {
+    const Reg old = b.load(to, lanes_, mask);
+    value = select(fresh_, combine(*in.combiner, old, value), old);
+  }
+  if (mask.value != mask_.value) return b.store(to, value, mask);
 
   const int bytes = lanes_ * static_cast<int>(size_of(in.dtype));
   const auto whole = [&] {
@@ -87,14 +115,19 @@ void Points::store_contiguous(const Instruction& in, Pointer to, Reg value, Reg 
     b.branch(equal(misfit, 0), [&] { b.stream(to, value); }, [&] { b.store(to, value); });
   };
   if (!mask) return whole();
-  b.branch(full_, whole, [&] { b.store(to, value, mask); }, Odds::likely);
+  b.branch(count_ >= lanes_, whole, [&] { b.store(to, value, mask); }, Odds::likely);
 }
 
 void Points::store_scattered(const Instruction& in, Reg value, Reg mask) {
   Builder& b = frame_->b;
+  const std::optional<Dim> step = step_of(in.size);
+  if (step && !in.combiner && !in.collides && mask.value == mask_.value &&
+      !b.target().has("avx512f"))
+    return b.store_apart(places(address(in), evaluate(*step, false)), value);
   const Pointer base = frame_->buffer(in.buffer);
   const Reg offsets = b.splat(evaluate(in.size, true), lanes_);
   if (!in.combiner) return b.scatter(base, offsets, value, mask);
+  mask = mask & fresh_;
   b.loop(b.integer(0), b.integer(lanes_), b.integer(1), [&](Reg lane) {
     b.branch(mask ? b.extract(mask, lane) : b.constant(boolean, int64_t{1}), [&] {
       const Pointer to = b.advance(base, b.extract(offsets, lane));
@@ -106,7 +139,13 @@ void Points::store_scattered(const Instruction& in, Reg value, Reg mask) {
 void Points::store(const Instruction& in) {
   Builder& b = frame_->b;
   const Reg value = b.splat(get(in.operands[0]), lanes_);
-  const Reg mask = active(in);
+  const bool is_uniform = in.predicate != none && get(in.predicate).lanes == 1;
+  b.branch(is_uniform ? get(in.predicate) : Reg{},
+           [&] { store_under(in, value, is_uniform ? mask_ : active(in)); });
+}
+
+void Points::store_under(const Instruction& in, Reg value, Reg mask) {
+  Builder& b = frame_->b;
   const std::optional<Dim> step = step_of(in.size);
   const auto contiguous = [&] { store_contiguous(in, address(in), value, mask); };
   const auto scattered = [&] { store_scattered(in, value, mask); };

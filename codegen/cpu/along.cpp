@@ -7,9 +7,6 @@
 namespace frit::cpu {
 namespace {
 
-// A float accumulator takes this many terms before it is added to an f64 total.
-constexpr int block_steps = 32;
-
 class AlongPass {
  public:
   AlongPass(Tile& tile, const Pass& pass)
@@ -20,7 +17,7 @@ class AlongPass {
         code_(frame_.kernel.code),
         axis_(frame_.loops.last_reduced),
         lanes_(frame_.lanes),
-        is_short_(frame_.loops.variant == Variant::short_rows) {
+        is_short_(frame_.loops.is_short()) {
     for (const int at : pass.body) {
       if (code_[at].is_reduction()) reductions_.push_back(at);
     }
@@ -34,16 +31,11 @@ class AlongPass {
       unfolded.push_back(
           frame_.reserve(code_[at].dtype, int64_t{frame_.loops.most_rows(lanes_)} * lanes_));
 
-    tile_.for_rows([&](Points& row, Reg position) {
-      totals_ = accumulators(!is_short_, lanes_);
-      if (frame_.kernel.has(Opcode::scan))
-        carry_ = b_.variable(b_.constant(total_dtype(scan()), int64_t{0}));
-      tile_.for_reduced(row, axis_, [&](Points& line) { emit_line(line); });
-      for (size_t i = 0; i < reductions_.size(); ++i) {
-        b_.store(b_.advance(unfolded[i], position * lanes_),
-                 cast(b_.get(totals_[i]), code_[reductions_[i]].dtype));
-      }
-    });
+    if (frame_.loops.variant == Variant::narrow) {
+      emit_by_columns(unfolded);
+    } else {
+      emit_by_rows(unfolded);
+    }
     if (reductions_.empty()) return;
     tile_.for_row_vectors(tile_.base, [&](Points& /*points*/, Reg first) {
       for (size_t i = 0; i < reductions_.size(); ++i) {
@@ -60,6 +52,78 @@ class AlongPass {
  private:
   using Accumulators = std::vector<Variable>;
 
+  void emit_by_rows(const std::vector<Pointer>& unfolded) {
+    tile_.for_rows(tile_.base, [&](Points& row, Reg position) {
+      totals_ = accumulators(!is_short_, lanes_);
+      // The few vectors at the ends of a single line need no wide total.
+      edges_ =
+          is_short_ || axis_ != frame_.loops.first_reduced ? totals_ : accumulators(false, lanes_);
+      if (frame_.kernel.has(Opcode::scan))
+        carry_ = b_.variable(b_.constant(total_dtype(scan()), int64_t{0}));
+      tile_.for_reduced(row, axis_, [&](Points& line) { emit_line(line); });
+      for (size_t i = 0; i < reductions_.size(); ++i) {
+        const Instruction& in = code_[reductions_[i]];
+        Reg result = cast(b_.get(totals_[i]), in.dtype);
+        if (edges_[i].slot != totals_[i].slot)
+          result = combine(*in.combiner, result, b_.get(edges_[i]));
+        b_.store(b_.advance(unfolded[i], position * lanes_), result);
+      }
+    });
+  }
+
+  // With the rows as the inner loop, column accumulators stay in registers.
+  void emit_by_columns(const std::vector<Pointer>& unfolded) {
+    const auto slot = [&](size_t i, Reg row) { return b_.advance(unfolded[i], row * lanes_); };
+    tile_.for_rows(tile_.base, [&](Points& /*points*/, Reg row) {
+      for (size_t i = 0; i < reductions_.size(); ++i)
+        b_.store(slot(i, row),
+                 identity(code_[reductions_[i]], code_[reductions_[i]].dtype, lanes_));
+    });
+    const auto all_rows = [&](Points columns) {
+      body_ = tile_.hoist(columns, pass_, frame_.loops.tile_axis);
+      for (const int at : body_) {
+        if (code_[at].opcode == Opcode::total)
+          column_sums_[at] = b_.variable(identity(code_[at], code_[at].dtype, columns.lanes()));
+      }
+      tile_.for_rows(columns, [&](Points& points, Reg row) {
+        const Accumulators own = accumulators(false, lanes_);
+        for (size_t i = 0; i < own.size(); ++i) b_.set(own[i], b_.load(slot(i, row), lanes_));
+        emit_vector(points, own);
+        for (size_t i = 0; i < own.size(); ++i) b_.store(slot(i, row), b_.get(own[i]));
+      });
+      for (const auto& [at, sum] : column_sums_) {
+        columns.set(code_[at].operands[0], b_.get(sum));
+        columns.run(at);
+      }
+    };
+    const int width = tile_.width_of(pass_);
+    const Reg end = tile_.to & -width;
+    b_.loop(b_.integer(0), end, b_.integer(width), [&](Reg column) {
+      Points columns = tile_.first_row();
+      columns.spread(axis_, column, width, width > shortest_line);
+      all_rows(columns);
+    });
+    b_.loop(end, tile_.to, b_.integer(lanes_),
+            [&](Reg column) { all_rows(edge(tile_.first_row(), column, tile_.to)); });
+  }
+
+  Points edge(Points line, Reg column, Reg last) const {
+    const bool overwrites_input = std::ranges::any_of(pass_.body, [&](int at) {
+      return code_[at].is_sink() && frame_.kernel.buffers[code_[at].buffer].in_place;
+    });
+    // Wider vectors come with masks that cost nothing.
+    if (frame_.loops.may_overlap() && !overwrites_input && lanes_ <= shortest_line) {
+      line.spread_overlapping(axis_, column, last);
+    } else {
+      line.spread_partly(axis_, column, last - column);
+    }
+    return line;
+  }
+
+  Reg identity(const Instruction& in, DType dtype, int lanes) {
+    return b_.constant(dtype, identity_of(*in.combiner, dtype), lanes);
+  }
+
   const Instruction& scan() const {
     return *std::ranges::find(code_, Opcode::scan, &Instruction::opcode);
   }
@@ -68,14 +132,15 @@ class AlongPass {
     Accumulators fresh;
     for (const int at : reductions_) {
       const DType dtype = wide ? total_dtype(code_[at]) : code_[at].dtype;
-      fresh.push_back(
-          b_.variable(b_.constant(dtype, identity_of(*code_[at].combiner, dtype), lanes)));
+      fresh.push_back(b_.variable(identity(code_[at], dtype, lanes)));
     }
     return fresh;
   }
 
   void accumulate(Variable into, int reduction, Reg x) {
-    b_.set(into, combine(*code_[reduction].combiner, b_.get(into), cast(x, into.dtype)));
+    const Combiner combiner = *code_[reduction].combiner;
+    b_.set(into,
+           combine(combiner, b_.get(into), cast(fold_lanes(combiner, x, into.lanes), into.dtype)));
   }
 
   // The loop over the last reduced axis.
@@ -84,26 +149,31 @@ class AlongPass {
     const Reg from = whole_axis ? b_.integer(0) : tile_.from;
     const Reg to = whole_axis ? frame_.extent(axis_) : tile_.to;
     body_ = tile_.hoist(line, pass_, axis_);
-    const auto masked = [&](Reg first, Reg last) {
-      b_.loop(first, last, b_.integer(lanes_), [&](Reg column) {
-        Points points = line;
-        points.spread_partly(axis_, column, last - column);
-        emit_vector(points, totals_);
-      });
+    const auto edge_vector = [&](Reg column, Reg last) {
+      Points points = edge(line, column, last);
+      emit_vector(points, edges_);
+    };
+    const auto edge_vectors = [&](Reg first, Reg last) {
+      b_.loop(first, last, b_.integer(lanes_), [&](Reg column) { edge_vector(column, last); });
     };
     const int width = tile_.width_of(pass_);
     const std::optional<Reg> head = is_short_ ? std::nullopt : columns_to_alignment(line, from);
-    const Reg start = head ? minimum(from + *head, to) : from;
-    const Reg end = start + ((to - start) & -width);
     if (!head) {
-      is_short_ ? emit_whole_vectors(line, start, end, width, totals_)
-                : emit_bulk(line, start, end, width);
-      return masked(end, to);
+      const Reg end = from + ((to - from) & -width);
+      is_short_ ? emit_whole_vectors(line, from, end, width, totals_)
+                : emit_bulk(line, from, end, width);
+      return width == lanes_ ? b_.branch(end < to, [&] { edge_vector(end, to); })
+                             : edge_vectors(end, to);
     }
-    // One copy of the masked loop serves both ends.
+    // An end that is not empty gets at least a vector, which then overlaps no streamed line.
+    const Reg start = minimum(from + *head, to);
+    const Reg spare = select(equal((to - start) & (lanes_ - 1), 0), b_.integer(0),
+                             (1 - frame_.control(Control::cached)) * lanes_);
+    const Reg end = start + (maximum(to - start - spare, 0) & -width);
+    // One copy of the loop serves both ends.
     b_.loop(b_.integer(0), b_.integer(2), b_.integer(1), [&](Reg side) {
       const Reg before = equal(side, 0);
-      masked(select(before, from, end), select(before, start, to));
+      edge_vectors(select(before, from, end), select(before, start, to));
       b_.branch(before, [&] { emit_bulk(line, start, end, width); });
     });
   }
@@ -119,7 +189,10 @@ class AlongPass {
       first.index[axis_] = from;
       const Reg element = floor_divide(b_.address(first.address(in)),
                                        b_.integer(static_cast<int64_t>(size_of(in.dtype))), true);
-      return (0 - element) & (std::min<int64_t>(64 / size_of(in.dtype), 32) - 1);
+      const int64_t period = std::min<int64_t>(64 / size_of(in.dtype), 32);
+      const Reg head = (0 - element) & (period - 1);
+      return frame_.control(Control::peels) *
+             select((head > 0) & (head < shortest_line), head + period, head);
     }
     return {};
   }
@@ -138,8 +211,7 @@ class AlongPass {
       const Accumulators block = accumulators(false, width);
       emit_whole_vectors(line, first, last, width, block);
       for (size_t i = 0; i < reductions_.size(); ++i) {
-        accumulate(totals_[i], reductions_[i],
-                   fold_lanes(*code_[reductions_[i]].combiner, b_.get(block[i]), lanes_));
+        accumulate(totals_[i], reductions_[i], b_.get(block[i]));
       }
     };
     const auto is_float_sum = [&](int at) {
@@ -157,6 +229,8 @@ class AlongPass {
       const Instruction& in = code_[at];
       if (in.is_reduction()) {
         accumulate(into[next++], at, points.or_identity(tile_.term(points, at), *in.combiner));
+      } else if (column_sums_.contains(at)) {
+        accumulate(column_sums_[at], at, points.get(in.operands[0]));
       } else if (in.opcode == Opcode::scan) {
         const Reg terms =
             cast(points.or_identity(points.get(in.operands[0]), Combiner::sum), carry_.dtype);
@@ -180,7 +254,8 @@ class AlongPass {
   bool is_short_;
   std::vector<int> reductions_;
   std::vector<int> body_;  // What is left after hoisting.
-  Accumulators totals_;
+  Accumulators totals_, edges_;
+  std::map<int, Variable> column_sums_;
   Variable carry_;
 };
 

@@ -55,6 +55,27 @@ llvm::Value* mask_vector(Builder& builder, Reg mask, int lanes) {
 
 int lanes_with(Reg x, Reg mask) { return mask ? std::max(x.lanes, mask.lanes) : x.lanes; }
 
+// Without masked instructions, LLVM would spell out a branch for every lane.
+void by_mask(Reg mask, const Builder::Body& if_all, const Builder::Body& if_some) {
+  Builder& b = *mask.builder;
+  if (mask.lanes == 1) return b.branch(mask, if_all);
+  b.branch(b.any(mask), [&] { b.branch(b.any(~mask), if_some, if_all, Builder::Odds::unlikely); });
+}
+
+void copy_lanes(Pointer to, Pointer from, Reg mask) {
+  Builder& b = *mask.builder;
+  auto& ir = b.state().ir;
+  llvm::Type* element = memory_type(b.state(), to.dtype);
+  llvm::Value* bits = ir.CreateBitCast(mask.value, ir.getIntNTy(mask.lanes));
+  b.loop(b.integer(0), b.integer(mask.lanes), b.integer(1), [&](Reg lane) {
+    llvm::Value* rest = ir.CreateLShr(ir.CreateZExt(bits, ir.getInt64Ty()), lane.value);
+    b.branch({&b, ir.CreateTrunc(rest, ir.getInt1Ty()), boolean, 1}, [&] {
+      ir.CreateStore(ir.CreateLoad(element, b.advance(from, lane).value),
+                     b.advance(to, lane).value);
+    });
+  });
+}
+
 void ensure_index(Reg x) { ensure(x && x.dtype == i64 && x.lanes == 1, "expected an i64 scalar"); }
 
 }  // namespace
@@ -73,6 +94,9 @@ Builder::State::State(const Target& target, const std::string& name)
   const std::string bits = std::to_string(8 * target.vector_bytes);
   function->addFnAttr("prefer-vector-width", bits);
   function->addFnAttr("min-legal-vector-width", bits);
+  // Otherwise a spilled vector may straddle two pages, which makes a loop several times slower.
+  function->addFnAttr(
+      llvm::Attribute::getWithStackAlignment(unit->context, llvm::Align(target.vector_bytes)));
   function->addParamAttr(scratch_parameter, llvm::Attribute::NoAlias);
   function->addParamAttr(scratch_parameter,
                          llvm::Attribute::getWithAlignment(unit->context, llvm::Align(cache_line)));
@@ -211,6 +235,10 @@ Pointer Builder::advance(Pointer base, Reg offset) {
       base.dtype};
 }
 
+Pointer Builder::either(Reg condition, Pointer if_true, Pointer if_false) {
+  return {state_->ir.CreateSelect(condition.value, if_true.value, if_false.value), if_true.dtype};
+}
+
 Reg Builder::address(Pointer pointer) {
   return {this, state_->ir.CreatePtrToInt(pointer.value, state_->ir.getInt64Ty()), i64, 1};
 }
@@ -218,17 +246,27 @@ Reg Builder::address(Pointer pointer) {
 Reg Builder::load(Pointer from, int lanes, Reg mask) {
   auto& ir = state_->ir;
   llvm::Type* element = memory_type(*state_, from.dtype);
-  llvm::Value* value = nullptr;
-  if (!mask || known(mask) == 1) {
-    value = ir.CreateAlignedLoad(with_lanes(element, lanes), from.value, alignment(from.dtype));
-  } else {
-    auto* type = llvm::FixedVectorType::get(element, lanes);
-    value =
-        ir.CreateMaskedLoad(type, from.value, alignment(from.dtype),
-                            mask_vector(*this, mask, lanes), llvm::Constant::getNullValue(type));
-    if (lanes == 1) value = ir.CreateExtractElement(value, ir.getInt32(0));
+  llvm::Type* type = with_lanes(element, lanes);
+  const auto load_all = [&] {
+    return ir.CreateAlignedLoad(type, from.value, alignment(from.dtype));
+  };
+  if (!mask || known(mask) == 1) return from_memory(*this, load_all(), from.dtype, lanes);
+  if (mask.lanes > 1 && target().masks_accesses(size_of(from.dtype))) {
+    llvm::Value* value = ir.CreateMaskedLoad(type, from.value, alignment(from.dtype), mask.value,
+                                             llvm::Constant::getNullValue(type));
+    return from_memory(*this, value, from.dtype, lanes);
   }
-  return from_memory(*this, value, from.dtype, lanes);
+  llvm::Value* result = state_->allocate(type);
+  ir.CreateStore(llvm::Constant::getNullValue(type), result);
+  by_mask(
+      mask, [&] { ir.CreateStore(load_all(), result); },
+      [&] {
+        const Pointer copy{state_->allocate(type), from.dtype};
+        ir.CreateStore(llvm::Constant::getNullValue(type), copy.value);
+        copy_lanes(copy, from, mask);
+        ir.CreateStore(ir.CreateLoad(type, copy.value), result);
+      });
+  return from_memory(*this, ir.CreateLoad(type, result), from.dtype, lanes);
 }
 
 void Builder::store(Pointer to, Reg x, Reg mask) {
@@ -237,8 +275,37 @@ void Builder::store(Pointer to, Reg x, Reg mask) {
   llvm::Value* value = to_memory(x, to);
   const auto store_all = [&] { ir.CreateAlignedStore(value, to.value, alignment(to.dtype)); };
   if (!mask) return store_all();
-  if (mask.lanes == 1 || known(mask)) return branch(any(mask), store_all);
-  ir.CreateMaskedStore(value, to.value, alignment(to.dtype), mask_vector(*this, mask, x.lanes));
+  if (mask.lanes > 1 && !known(mask) && target().masks_accesses(size_of(to.dtype))) {
+    ir.CreateMaskedStore(value, to.value, alignment(to.dtype), mask.value);
+    return;
+  }
+  by_mask(mask, store_all, [&] {
+    const Pointer copy{state_->allocate(value->getType()), to.dtype};
+    ir.CreateStore(value, copy.value);
+    copy_lanes(to, copy, mask);
+  });
+}
+
+Reg Builder::load_apart(std::span<const Pointer> places) {
+  auto& ir = state_->ir;
+  const DType dtype = places[0].dtype;
+  const int lanes = static_cast<int>(places.size());
+  llvm::Type* element = memory_type(*state_, dtype);
+  llvm::Value* value = llvm::PoisonValue::get(with_lanes(element, lanes));
+  for (int lane = 0; lane < lanes; ++lane) {
+    value = ir.CreateInsertElement(
+        value, ir.CreateAlignedLoad(element, places[lane].value, alignment(dtype)), lane);
+  }
+  return from_memory(*this, value, dtype, lanes);
+}
+
+void Builder::store_apart(std::span<const Pointer> places, Reg x) {
+  auto& ir = state_->ir;
+  llvm::Value* value = to_memory(splat(x, static_cast<int>(places.size())), places[0]);
+  for (size_t lane = places.size(); lane-- > 0;) {
+    ir.CreateAlignedStore(ir.CreateExtractElement(value, lane), places[lane].value,
+                          alignment(x.dtype));
+  }
 }
 
 void Builder::stream(Pointer to, Reg x) {
@@ -265,10 +332,18 @@ Reg Builder::gather(Pointer base, Reg offsets, Reg mask) {
   llvm::Type* element = memory_type(*state_, base.dtype);
   llvm::Type* type = with_lanes(element, lanes);
   llvm::Value* addresses = ir.CreateGEP(element, base.value, splat(offsets, lanes).value);
-  llvm::Value* value =
-      ir.CreateMaskedGather(type, addresses, alignment(base.dtype), mask_vector(*this, mask, lanes),
-                            llvm::Constant::getNullValue(type));
-  return from_memory(*this, value, base.dtype, lanes);
+  const auto fetch = [&](llvm::Value* from, Reg among) {
+    llvm::Value* value =
+        ir.CreateMaskedGather(type, from, alignment(base.dtype), mask_vector(*this, among, lanes),
+                              llvm::Constant::getNullValue(type));
+    return from_memory(*this, value, base.dtype, lanes);
+  };
+  if (!mask || target().has("avx512f")) return fetch(addresses, mask);
+  // Lanes that are off read a zero of our own, since a branch for each would be mispredicted.
+  llvm::Value* zero = state_->allocate(element);
+  state_->entry.CreateStore(llvm::Constant::getNullValue(element), zero);
+  return fetch(
+      ir.CreateSelect(splat(mask, lanes).value, addresses, ir.CreateVectorSplat(lanes, zero)), {});
 }
 
 void Builder::scatter(Pointer base, Reg offsets, Reg x, Reg mask) {

@@ -94,10 +94,14 @@ class Builder {
   // Memory. Lanes that a mask turns off touch no memory, and load as zero. Offsets count elements.
 
   Pointer advance(Pointer base, Reg offset);
+  Pointer either(Reg condition, Pointer if_true, Pointer if_false);
   /// The address as an i64.
   Reg address(Pointer pointer);
   Reg load(Pointer from, int lanes, Reg mask = {});
   void store(Pointer to, Reg x, Reg mask = {});
+  /// One lane at each place. Where places coincide, the lowest lane is what stays.
+  Reg load_apart(std::span<const Pointer> places);
+  void store_apart(std::span<const Pointer> places, Reg x);
   /// A store that bypasses the cache. `to` is aligned to the bytes stored, or to 64 if that is
   /// less.
   void stream(Pointer to, Reg x);

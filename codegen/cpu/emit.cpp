@@ -34,18 +34,19 @@ class Emitter {
   }
 
   Emitted run() {
-    clear_totals();
-    b_.loop(b_.begin(), b_.end(), b_.integer(1), [&](Reg item) {
+    const Reg step = loops_.strips ? frame_.control(Control::segments) : b_.integer(1);
+    b_.loop(b_.begin(), b_.end(), step, [&](Reg item) {
       locate(item);
       emit_transposed_loads(tile_);
-      emit_from(0);
+      with_staged_stores(tile_, [&] { emit_from(0); });
     });
-    b_.branch(equal(frame_.control(Control::cached), 0), [&] { b_.fence(); });
+    b_.branch(equal(frame_.control(Control::cached), frame_.control(Control::staged)),
+              [&] { b_.fence(); });
 
     Emitted result{b_.finish(), name_, frame_.sizes(), frame_.reserved_bytes()};
     for (const int at : kept_by(loops_, passes_))
-      result.kept_bytes += static_cast<int64_t>(size_of(code_[at].dtype));
-    if (is_split()) {
+      result.kept_bytes += static_cast<int64_t>(size_of(kept_dtype(code_[at])));
+    if (loops_.has_phases()) {
       result.phases = static_cast<int>(passes_.size() + (loops_.order.rows.back().empty() ? 0 : 1));
       result.workspace_bytes = static_cast<int64_t>(8 * reductions_.size());
     }
@@ -53,21 +54,6 @@ class Emitter {
   }
 
  private:
-  bool is_split() const { return loops_.variant == Variant::split; }
-
-  // Each call accumulates one part.
-  void clear_totals() {
-    const Reg columns = frame_.size(loops_.kernel.extent(loops_.kernel.reduced_axes()));
-    for (const Instruction& in : code_) {
-      if (in.opcode != Opcode::total) continue;
-      b_.loop(b_.integer(0), columns, b_.integer(frame_.lanes), [&](Reg column) {
-        b_.store(b_.advance(frame_.buffer(in.buffer), column),
-                 b_.constant(in.dtype, identity_of(*in.combiner, in.dtype), frame_.lanes),
-                 b_.first_lanes(minimum(columns - column, frame_.lanes), frame_.lanes));
-      });
-    }
-  }
-
   void locate(Reg item) {
     Reg rest = item;
     const auto take_digit = [&](Reg radix) {
@@ -90,10 +76,33 @@ class Emitter {
           axis == loops_.tile_axis ? frame_.control(Control::tiles_per_band) : frame_.extent(axis);
       tile_.base.index[axis] = axis == outermost ? rest : take_digit(radix);
     }
+    find_next_item();
     Reg& first_row = tile_.base.index[loops_.tile_axis];
     first_row = first_row * frame_.control(Control::tile_rows);
     tile_.rows =
         minimum(frame_.control(Control::tile_rows), frame_.extent(loops_.tile_axis) - first_row);
+  }
+
+  // Adds one to the digits of the item, while the tile axis still counts tiles.
+  void find_next_item() {
+    Reg carry = b_.constant(boolean, int64_t{1});
+    const auto step = [&](Reg digit, Reg radix) {
+      const Reg wraps = equal(digit + 1, radix);
+      return select(std::exchange(carry, carry & wraps), select(wraps, 0 - digit, b_.integer(1)),
+                    b_.integer(0));
+    };
+    if (loops_.has_segments() && !loops_.strips) {
+      tile_.to_next[loops_.first_reduced] = step(segment_, frame_.control(Control::segments)) *
+                                            frame_.control(Control::segment_length);
+    }
+    for (int axis = loops_.tile_axis; axis >= 0; --axis) {
+      if (loops_.kernel.axes[axis].reduced) continue;
+      const Reg digit = tile_.base.index[axis];
+      tile_.to_next[axis] = axis == loops_.tile_axis
+                                ? step(digit, frame_.control(Control::tiles_per_band)) *
+                                      frame_.control(Control::tile_rows)
+                                : step(digit, frame_.extent(axis));
+    }
   }
 
   std::pair<Reg, Reg> bounds_of(Reg segment) {
@@ -102,30 +111,29 @@ class Emitter {
                           frame_.control(Control::length))};
   }
 
-  // A stage and all that follows it. In a split kernel the phase picks one pass, and the earlier
-  // ones are replaced by merging what their phases left.
+  // A stage and all that follows it. A phase picks one pass, and the earlier ones are replaced by
+  // merging what their phases left.
   void emit_from(size_t stage) {
-    const Reg its_turn = is_split() ? equal(frame_.control(Control::phase), stage)
-                                    : b_.constant(boolean, int64_t{1});
+    const Reg phase = frame_.control(Control::phase);
+    const Reg whole = !loops_.has_phases() || loops_.variant == Variant::split
+                          ? b_.constant(boolean, int64_t{!loops_.has_phases()})
+                          : equal(phase, all_phases);
+    const Reg its_turn = whole | equal(phase, stage);
     emit_stage(stage, its_turn & equal(segment_, 0));
     if (stage == passes_.size()) return;
-    const auto walk = [&] {
-      for (const Pass& pass : passes_[stage])
-        loops_.across ? emit_across(tile_, pass) : emit_along(tile_, pass);
-    };
-    if (!is_split()) {
-      walk();
-      return emit_from(stage + 1);
-    }
     std::vector<int> results = reductions_;
     std::erase_if(results, [&](int at) { return code_[at].stage != stage + 1; });
-    b_.branch(
-        its_turn, [&] { walk(), leave_partials(results); },
-        [&] {
-          // After the last pass there is only the rows' own work, which one segment does.
-          b_.branch(stage + 1 < passes_.size() ? ~its_turn : equal(segment_, 0),
-                    [&] { merge_partials(results), emit_from(stage + 1); });
-        });
+    b_.branch(its_turn, [&] {
+      for (const Pass& pass : passes_[stage])
+        loops_.across ? emit_across(tile_, pass) : emit_along(tile_, pass);
+      b_.branch(~whole, [&] { leave_partials(results); });
+    });
+    // After the last pass there is only the rows' own work, which one segment does.
+    const Reg concerned = stage + 1 < passes_.size() ? Reg{} : equal(segment_, 0);
+    b_.branch(whole | (~its_turn & concerned), [&] {
+      b_.branch(~whole, [&] { merge_partials(results); });
+      emit_from(stage + 1);
+    });
   }
 
   void emit_stage(size_t stage, Reg may_store) {
@@ -160,11 +168,12 @@ class Emitter {
     return false;
   }
 
-  // The workspace has, for each item and reduction, 8 bytes for each row that a tile can have.
+  // The workspace has, for each item and reduction, 8 bytes for each row of a tile, in whole
+  // vectors.
   Pointer partial(int reduction, Reg item, Reg row) {
     const DType dtype = code_[reduction].dtype;
-    const int64_t slot =
-        int64_t{loops_.most_rows(frame_.lanes)} * 8 / static_cast<int64_t>(size_of(dtype));
+    const Reg rows = (frame_.control(Control::tile_rows) + (frame_.lanes - 1)) & -frame_.lanes;
+    const Reg slot = rows * (8 / static_cast<int64_t>(size_of(dtype)));
     const auto which = std::ranges::find(reductions_, reduction) - reductions_.begin();
     return b_.advance(frame_.workspace(dtype), (item * reductions_.size() + which) * slot + row);
   }

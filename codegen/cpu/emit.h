@@ -16,7 +16,7 @@ struct Emitted {
   /// Scratch: this much, and then `kept_bytes` for each of `Control::kept_count` elements.
   int64_t scratch_bytes = 0;
   int64_t kept_bytes = 0;
-  /// For `split`: how many phases there are, and the workspace for each row of each item.
+  /// For rows in segments: how many phases there are, and the workspace for each row of each item.
   int phases = 1;
   int64_t workspace_bytes = 0;
 };

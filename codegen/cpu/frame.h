@@ -24,16 +24,22 @@ class Frame {
   Reg control(Control which);
   Pointer workspace(DType dtype);
   Pointer buffer(int parameter);
+  /// Makes `buffer` give another address from here on.
+  void redirect(int parameter, Pointer base);
   /// A size that mentions no index. The host computes it.
   Reg size(Dim size);
   Reg extent(int axis) { return size(kernel.axes[axis].extent); }
   /// Scratch for this many elements.
   Pointer reserve(DType dtype, int64_t count);
 
+  /// Whether an instruction's value is plain, as half.h defines that.
+  bool is_plain(int at) const { return plain_[at]; }
+
   const std::vector<Dim>& sizes() const { return sizes_; }
   int64_t reserved_bytes() const { return reserved_; }
 
  private:
+  std::vector<bool> plain_;
   std::vector<Dim> sizes_;
   std::unordered_map<int, Reg> integers_;
   std::unordered_map<int, Pointer> buffers_;

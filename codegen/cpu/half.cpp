@@ -15,10 +15,8 @@ constexpr int extra_bits = 13;
 constexpr double bias_ratio = 0x1p112;
 
 Reg round_to_bf16(Reg x) {
-  const Reg bits = reinterpret(x, i32);
-  const Reg rounded = (bits + 0x7fff + (shift_right_logical(bits, 16) & 1)) & ~0xffff;
   // The carry could turn a NaN into a number.
-  return select(equal(x, x), reinterpret(rounded, f32),
+  return select(equal(x, x), reinterpret(round_plain_to_bf16(x), f32),
                 x.builder->constant(f32, std::numeric_limits<double>::quiet_NaN()));
 }
 
@@ -33,6 +31,11 @@ Reg round_to_f16_by_addition(Reg x) {
 }
 
 }  // namespace
+
+Reg round_plain_to_bf16(Reg x) {
+  const Reg bits = reinterpret(x, i32);
+  return reinterpret((bits + 0x7fff + (shift_right_logical(bits, 16) & 1)) & ~0xffff, bf16);
+}
 
 Reg round_to_half(Reg x, DType dtype) {
   if (dtype == bf16) return reinterpret(round_to_bf16(x), bf16);

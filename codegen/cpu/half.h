@@ -12,4 +12,8 @@ Reg round_to_half(Reg x, DType dtype);
 Reg encode_half(Reg x);
 Reg decode_half(Reg bits, DType dtype);
 
+/// `round_to_half` for bf16 in fewer instructions, if `x` is *plain*: where it is NaN, its low 16
+/// bits are 0.
+Reg round_plain_to_bf16(Reg x);
+
 }  // namespace frit::cpu

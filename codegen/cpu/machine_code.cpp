@@ -27,11 +27,17 @@ using Machine = std::unique_ptr<llvm::TargetMachine>;
 // A TargetMachine is slow to set up and serves one thread at a time, so idle ones are kept.
 class MachinePool {
  public:
-  // Wide vectors are emitted to interleave their pieces, which this scheduler would undo. The
-  // option is global, but this copy of LLVM is ours alone.
+  // The options are global, but this copy of LLVM is ours alone.
   MachinePool() {
-    if (llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup("enable-misched"))
-      option->addOccurrence(0, "enable-misched", "false");
+    const auto set = [](const char* name, const char* value) {
+      if (llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup(name))
+        option->addOccurrence(0, name, value);
+    };
+    // Wide vectors are emitted to interleave their pieces, which this scheduler would undo.
+    set("enable-misched", "false");
+    // Addresses are emitted as a fixed base and one index. Strength reduction would give each its
+    // own counter, most of them on the stack.
+    set("disable-lsr", "true");
   }
   Machine take(const Target& target) {
     {
@@ -100,6 +106,7 @@ std::string generate(llvm::Module& module, llvm::TargetMachine& machine,
 
 std::string compile(Unit& unit, llvm::CodeGenFileType kind, std::string* ir) {
   ensure(unit.module != nullptr, "a unit is compiled once");
+  ensure(!unit.target.foreign, "there is a back end for the target");
   const std::unique_ptr<llvm::Module> module = std::move(unit.module);
   // If LLVM fails, the machine is dropped, as its state is then unknown.
   Machine machine = machines().take(unit.target);
@@ -119,6 +126,12 @@ std::string compile(Unit& unit, llvm::CodeGenFileType kind, std::string* ir) {
 
 std::string compile_object(const std::shared_ptr<Unit>& unit) {
   return compile(*unit, llvm::CodeGenFileType::ObjectFile, nullptr);
+}
+
+std::string print_ir(const std::shared_ptr<Unit>& unit) {
+  std::string text;
+  llvm::raw_string_ostream(text) << *std::exchange(unit->module, {});
+  return text;
 }
 
 Listing compile_listing(const std::shared_ptr<Unit>& unit) {

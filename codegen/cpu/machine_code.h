@@ -13,6 +13,9 @@ namespace frit::cpu {
 /// A relocatable object file.
 std::string compile_object(const std::shared_ptr<Unit>& unit);
 
+/// The IR as it was built, which is all that a foreign target can give.
+std::string print_ir(const std::shared_ptr<Unit>& unit);
+
 struct Listing {
   std::string ir;  ///< After optimisation.
   std::string assembly;

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <numeric>
 #include <ranges>
 
 #include "codegen/cpu/instructions.h"
@@ -113,18 +114,36 @@ Reg exp_reduced(Reg r, double factor = 1) {
 
 Reg expm1_reduced(Reg r) { return multiply_add(evaluate(format_of(r).expm1, r), r * r, r); }
 
-// The lowest argument of `exp_in_range`. Its power of two is exactly 0, so that the minus
+// Where exp clamps its argument. Its power of two is exactly 0, so that the minus
 // infinities of a masked softmax make no subnormals, which are slow.
 double exp_floor(const Format& format) { return -2 * format.bias * ln2; }
 
-Reg exp_in_range(Reg x) {
-  const Format& format = format_of(x);
-  const auto [n, r, biased] = reduce(x, 2 * format.bias);
-  const Reg fraction = exp_reduced(r);
-  if (has_exponent_instructions(x)) return scale(fraction, n);
-  // 2^n may be out of range where the result is not, so it is applied in halves.
-  const Reg half = shift_right_logical(biased, 1);
-  return fraction * power_of_two(half) * power_of_two(biased - half);
+Reg scaled_exp(Reg x) {
+  const auto [n, r, biased] = reduce(x, 0);
+  return scale(exp_reduced(r), n);
+}
+
+// Whether any lane may be NaN, or as large as `limit`. The pieces of a wide vector share one test.
+Reg may_reach(Reg x, double limit) {
+  const int piece = x.builder->target().vector_bytes / static_cast<int>(size_of(x.dtype));
+  std::vector<int> lanes(std::min(piece, x.lanes));
+  Reg squares;
+  for (int first = 0; first < x.lanes; first += piece) {
+    std::iota(lanes.begin(), lanes.end(), first);
+    const Reg part = x.builder->shuffle(x, {}, lanes);
+    squares = squares ? multiply_add(part, part, squares) : part * part;
+  }
+  return x.builder->any(~(squares < limit * limit));
+}
+
+Reg rarely(Reg condition, Reg like, const std::function<Reg()>& then,
+           const std::function<Reg()>& otherwise) {
+  Builder& builder = *like.builder;
+  const Variable result = builder.variable(like);
+  builder.branch(
+      condition, [&] { builder.set(result, then()); }, [&] { builder.set(result, otherwise()); },
+      Builder::Odds::unlikely);
+  return builder.get(result);
 }
 
 // expm1 for the callers that saturate, which keeps 2^n in range and damps any error in r.
@@ -177,13 +196,9 @@ Reg with_log_special_cases(Reg x, Reg ordinary) {
 
 // `usual`, but for the lanes that are `rare`, which the C library computes.
 Reg with_fallback(Reg usual, Reg rare, const std::string& name, std::span<const Reg> operands) {
-  Builder& builder = *usual.builder;
-  const Variable result = builder.variable(usual);
-  builder.branch(
-      builder.any(rare),
-      [&] { builder.set(result, select(rare, call_libm(name, operands), usual)); }, {},
-      Builder::Odds::unlikely);
-  return builder.get(result);
+  return rarely(
+      usual.builder->any(rare), usual,
+      [&] { return select(rare, call_libm(name, operands), usual); }, [&] { return usual; });
 }
 
 // Up to here three f32 parts of pi leave enough bits after cancellation.
@@ -221,11 +236,28 @@ Reg pow_of_size(Reg size, Reg y) {
 
 }  // namespace
 
-Reg exp(Reg x) { return exp_in_range(clamp(x, exp_floor(format_of(x)), format_of(x).exp_limit())); }
+Reg exp(Reg x) {
+  const Format& format = format_of(x);
+  const auto clamped = [&] { return clamp(x, exp_floor(format), format.exp_limit()); };
+  if (has_exponent_instructions(x)) return scaled_exp(clamped());
+  // Where the result is sure to be normal, n can simply be added to its exponent.
+  const Reg extreme = may_reach(x, (format.bias - 3) * ln2);
+  const Reduced parts = reduce(rarely(extreme, x, clamped, [&] { return x; }), 0);
+  const Reg fraction = exp_reduced(parts.r);
+  const auto in_halves = [&] {
+    // 2^n may be out of range where the result is not.
+    const Reg biased = parts.biased + 2 * format.bias;
+    const Reg half = shift_right_logical(biased, 1);
+    return fraction * power_of_two(half) * power_of_two(biased - half);
+  };
+  return rarely(extreme, x, in_halves, [&] {
+    return from_bits(bits_of(fraction) + (parts.biased << format.fraction_bits));
+  });
+}
 
 Reg exp_nonpositive(Reg x) {
   const Format& format = format_of(x);
-  if (has_exponent_instructions(x)) return exp_in_range(maximum(x, exp_floor(format)));
+  if (has_exponent_instructions(x)) return scaled_exp(maximum(x, exp_floor(format)));
   // With no overflow to fear, 2^n is raised out of the subnormals and the polynomial lowered to
   // match. The offset is even, as exp's is, so that ties in n round alike.
   const int lift = (format.fraction_bits + 4) | 1;

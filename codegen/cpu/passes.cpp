@@ -5,8 +5,9 @@
 namespace frit::cpu {
 namespace {
 
-// Moving a vector to or from memory takes about as long as this many instructions.
-constexpr int traffic_cost = 10;
+// In vector instructions.
+constexpr int expensive = 12;
+constexpr int keeping = 4;
 
 class PassPlanner {
  public:
@@ -14,14 +15,12 @@ class PassPlanner {
       : loops_(loops),
         code_(loops.kernel.code),
         vector_axis_(loops.across ? loops.tile_axis : loops.last_reduced),
-        costly_(code_.size()) {
+        cost_afresh_(code_.size()) {
     for (int at = 0; at < code_.size(); ++at) {
-      const Instruction& in = code_[at];
-      if (!varies(at) || (in.axes >> vector_axis_ & 1) == 0) continue;
-      costly_[at] =
-          (in.opcode == Opcode::map && is_expensive(in.op)) ||
-          (in.opcode == Opcode::load && !is_contiguous(at)) ||
-          std::ranges::any_of(in.inputs, [&](int input) -> bool { return costly_[input]; });
+      if (!varies(at) || (code_[at].axes >> vector_axis_ & 1) == 0) continue;
+      int cost = cost_of(at);
+      for (const int input : code_[at].inputs) cost += cost_afresh_[input];
+      cost_afresh_[at] = std::min(cost, expensive);
     }
   }
 
@@ -53,10 +52,20 @@ class PassPlanner {
     return direct && slope_in(in.size, loops_.kernel.axes[vector_axis_].index) == Dim(1);
   }
 
+  int cost_of(int at) const {
+    const Instruction& in = code_[at];
+    if (in.opcode == Opcode::load)
+      return !is_contiguous(at) ? expensive : size_of(in.dtype) < 4 ? 2 : 0;
+    if (in.opcode == Opcode::sum_exp) return expensive;
+    if (in.opcode != Opcode::map) return 0;
+    const bool rounds = is_half(in.dtype) && in.op != ScalarOp::select;
+    return is_expensive(in.op) ? expensive : rounds ? 6 : in.op == ScalarOp::cast ? 0 : 1;
+  }
+
   // Has an earlier walk keep a value, if one computes it and that is cheaper than doing so again.
   bool keep(int at) {
     if (std::ranges::count(loops_.transposed, at) > 0) return true;
-    if (!costly_[at] || !loops_.keeps_values()) return false;
+    if (cost_afresh_[at] < keeping || !loops_.keeps_values()) return false;
     for (std::vector<Pass>& earlier : passes_) {
       for (Pass& walk : earlier) {
         if (!std::ranges::binary_search(walk.body, at)) continue;
@@ -80,52 +89,47 @@ class PassPlanner {
     return walk;
   }
 
-  // While later passes work in cache the memory would sit idle, so they request the next tile: each
-  // stream goes to the pass with the most arithmetic to hide it behind. One pass alone reads ahead.
+  // Memory would sit idle while later walks work in cache, so one of them requests the next item. A
+  // walk that is alone, and may be long, reads ahead of itself.
   void add_prefetches() {
-    if (passes_.empty() || passes_[0].empty() || loops_.variant == Variant::general) return;
-    std::vector<int> slack;
-    for (const std::vector<Pass>& walks : passes_) {
-      int& spare = slack.emplace_back();
-      for (const Pass& walk : walks) {
-        for (const int at : walk.body) {
-          const Instruction& in = code_[at];
-          spare += in.opcode == Opcode::store                        ? -traffic_cost
-                   : in.opcode == Opcode::map && is_expensive(in.op) ? 12
-                                                                     : 1;
-        }
-      }
-    }
-    const bool by_tile = loops_.variant != Variant::split && loops_.transposed.empty() &&
-                         (passes_.size() > 1 || loops_.variant != Variant::resident);
-    for (int at = 0; at < code_.size(); ++at) {
-      const bool streams = code_[at].opcode == Opcode::load && varies(at) && is_contiguous(at) &&
-                           (code_[at].axes | unit_axes()) == loops_.kernel.all_axes();
-      if (!streams) continue;
-      if (by_tile) {
-        const auto roomiest = std::ranges::max_element(slack);
-        *roomiest -= traffic_cost;
-        passes_[roomiest - slack.begin()].back().prefetches.push_back(at);
-        continue;
-      }
-      for (std::vector<Pass>& walks : passes_) {
-        if (!walks.empty() && std::ranges::binary_search(walks[0].body, at))
-          walks[0].read_aheads.push_back(at);
-      }
+    if (loops_.variant == Variant::general) return;
+    std::vector<Pass*> walks;
+    for (std::vector<Pass>& pass : passes_) {
+      if (loops_.has_phases()) walks.clear();
+      for (Pass& walk : pass) walks.push_back(&walk);
+      if (loops_.has_phases() || &pass == &passes_.back()) add_prefetches(walks);
     }
   }
 
-  AxisSet unit_axes() const {
-    AxisSet units = 0;
-    for (size_t i = 0; i < loops_.kernel.axes.size(); ++i)
-      units |= AxisSet{loops_.kernel.axes[i].extent == 1} << i;
-    return units;
+  // `walks` are those of one trip through memory.
+  void add_prefetches(const std::vector<Pass*>& walks) {
+    if (walks.empty()) return;
+    const auto heavy = std::ranges::find_if(walks, [&](const Pass* walk) {
+      return std::ranges::any_of(walk->body,
+                                 [&](int at) { return varies(at) && cost_of(at) == expensive; });
+    });
+    const bool light = heavy == walks.end();
+    const bool alone = walks.size() == 1;
+    const bool is_long = loops_.variant > Variant::short_rows;
+    // A walk that only waits for memory is best left to the processor's own prefetcher.
+    if (light && is_long && (loops_.across ? !alone : alone) && loops_.transposed.empty()) return;
+    Pass& host = light ? *walks.back() : **heavy;
+    host.halves_prefetches =
+        light && loops_.variant == Variant::resident && !loops_.across && !alone;
+    const bool reads_ahead = alone && is_long && (loops_.accumulates || !loops_.transposed.empty());
+    for (int at = 0; at < code_.size(); ++at) {
+      const auto has_it = [&](const Pass* walk) {
+        return std::ranges::binary_search(walk->body, at);
+      };
+      if (loops_.is_stream(code_[at]) && is_contiguous(at) && std::ranges::any_of(walks, has_it))
+        (reads_ahead ? host.read_aheads : host.prefetches).push_back(at);
+    }
   }
 
   const Loops& loops_;
   const std::vector<Instruction>& code_;
   int vector_axis_;
-  std::vector<bool> costly_;
+  std::vector<int> cost_afresh_;  // Of computing each value from memory, up to `expensive`.
   std::vector<std::vector<Pass>> passes_;
 };
 

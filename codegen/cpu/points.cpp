@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "codegen/cpu/half.h"
+#include "codegen/cpu/instructions.h"
 #include "frontend/fail.h"
 
 namespace frit::cpu {
@@ -36,13 +38,18 @@ void Points::spread(int axis, Reg first, int lanes, bool may_stream) {
   index[axis] = first;
   lanes_ = lanes;
   may_stream_ = may_stream;
-  mask_ = full_ = {};
+  mask_ = count_ = fresh_ = {};
 }
 
 void Points::spread_partly(int axis, Reg first, Reg count) {
   spread(axis, first, frame_->lanes, false);
   mask_ = frame_->b.first_lanes(minimum(count, lanes_), lanes_);
-  full_ = count >= lanes_;
+  count_ = count;
+}
+
+void Points::spread_overlapping(int axis, Reg first, Reg end) {
+  spread(axis, minimum(first, end - frame_->lanes), frame_->lanes, false);
+  fresh_ = frame_->b.iota(i32, lanes_) > cast(first - index[axis] - 1, i32);
 }
 
 Reg Points::get(int at) {
@@ -52,7 +59,7 @@ Reg Points::get(int at) {
 
 Reg Points::or_identity(Reg x, Combiner combiner) const {
   x = frame_->b.splat(x, lanes_);
-  return mask_ ? select(mask_, x, frame_->b.constant(x.dtype, identity_of(combiner, x.dtype))) : x;
+  return select(mask_ & fresh_, x, frame_->b.constant(x.dtype, identity_of(combiner, x.dtype)));
 }
 
 Reg Points::bound(const Atom& symbol) {
@@ -97,6 +104,12 @@ Reg Points::evaluate(const Atom& atom, bool by_lane) {
 }
 
 Reg Points::evaluate(Dim size, bool by_lane) {
+  Reg sum = frame_->b.integer(0);
+  for (const Reg term : addends(size, by_lane)) sum = sum + term;
+  return sum;
+}
+
+std::vector<Reg> Points::addends(Dim size, bool by_lane) {
   // As a sum of products of indices, each with a coefficient from the host.
   std::vector<std::pair<std::vector<const Atom*>, Dim>> products = {{{}, offset_of(size)}};
   for (Term term : terms_of(size)) {
@@ -110,51 +123,62 @@ Reg Points::evaluate(Dim size, bool by_lane) {
   }
   // What the innermost loop changes is added last, so that the rest can be hoisted.
   std::ranges::stable_partition(products, [&](const auto& entry) {
-    return axis_ == none ||
-           !mentions(to_dim(Term{1, entry.first}), frame_->kernel.axes[axis_].index);
+    const int innermost =
+        frame_->loops.variant == Variant::narrow ? frame_->loops.tile_axis : axis_;
+    return innermost == none ||
+           !mentions(to_dim(Term{1, entry.first}), frame_->kernel.axes[innermost].index);
   });
-  Reg sum = frame_->b.integer(0);
+  std::vector<Reg> terms;
   for (const auto& [atoms, coefficient] : products) {
     Reg term = frame_->size(coefficient);
-    for (const Atom* atom : atoms) term = term * evaluate(*atom, by_lane);
-    sum = sum + term;
+    // Vectors of i64 are slow to multiply, and this product is the same for every vector.
+    const bool steps = by_lane && axis_ != none && atoms.size() == 1 &&
+                       to_dim(atoms[0]) == frame_->kernel.axes[axis_].index;
+    const Reg by_step = steps ? frame_->b.iota(i64, lanes_) * term : frame_->b.integer(0);
+    for (const Atom* atom : atoms) term = term * evaluate(*atom, by_lane && !steps);
+    terms.push_back(term + by_step);
   }
-  return sum;
+  return terms;
 }
 
 // The lanes in which an instruction takes effect; absent means all.
 Reg Points::active(const Instruction& in) {
   const Reg predicate = in.predicate != none ? get(in.predicate) : Reg{};
   if (!predicate) return mask_;
-  return axis_ == none ? predicate : frame_->b.splat(predicate, lanes_) & mask_;
+  return predicate & mask_;
 }
 
-// `size - other` for each lane, as i32s that are right near zero and keep their sign elsewhere.
-// Comparing those takes a fraction of the instructions that i64 lanes do.
-std::optional<Reg> Points::in_narrow_lanes(Dim size, Reg other) {
+// Two vectors of i32 that compare as `size` and `other` do, in a fraction of the instructions that
+// i64 lanes take.
+std::optional<std::array<Reg, 2>> Points::in_narrow_lanes(Dim size, Reg other) {
   constexpr int64_t far = 1 << 28;
+  Builder& b = frame_->b;
   const std::optional<int64_t> step = step_of(size).value_or(0).constant();
   if (!step || *step == 0 || std::abs(*step) > 1024 || other.lanes > 1) return {};
-  const Reg first = minimum(maximum(evaluate(size, false) - other, -far), far);
-  return cast(first, i32) + frame_->b.iota(i32, lanes_) * *step;
+  const auto narrow = [&](Reg x) { return cast(minimum(maximum(x, -far), far), i32); };
+  const Reg steps = b.iota(i32, lanes_) * *step;
+  const Reg first = evaluate(size, false);
+  // A short row's own index is small, so only the other side needs a bound, once for the row.
+  const Axis& axis = frame_->kernel.axes[axis_];
+  const std::optional<int64_t> start = (size - axis.index * *step).constant();
+  if (frame_->loops.is_short() && start && std::abs(*start) < far / 2)
+    return std::array{cast(first, i32) + steps, narrow(other)};
+  // No index is near this bound, so the difference cannot overflow.
+  constexpr int64_t bound = int64_t{1} << 62;
+  return std::array{steps, narrow(minimum(maximum(other, -bound), bound) - first)};
 }
 
 Reg Points::test(const Instruction& in) {
-  const std::optional<Reg> narrow = in_narrow_lanes(in.size, frame_->b.integer(0));
-  return (narrow ? *narrow : evaluate(in.size, true)) >= 0;
+  const auto narrow = in_narrow_lanes(in.size, frame_->b.integer(0));
+  return narrow ? (*narrow)[0] >= (*narrow)[1] : evaluate(in.size, true) >= 0;
 }
 
 Reg Points::map(const Instruction& in) {
   for (int side = 0; side < 2 && in.op >= ScalarOp::eq && in.op <= ScalarOp::le; ++side) {
     const Instruction& index = frame_->kernel.code[in.operands[side]];
     if (index.opcode != Opcode::index || !index.inputs.empty()) continue;
-    // No index is near this bound, so the difference cannot overflow.
-    constexpr int64_t bound = int64_t{1} << 62;
-    const Reg other = minimum(maximum(get(in.operands[1 - side]), -bound), bound);
-    const std::optional<Reg> gap = in_narrow_lanes(index.size, other);
-    if (!gap) continue;
-    const Reg zero = frame_->b.constant(i32, int64_t{0});
-    return apply(in.op, boolean, side == 0 ? std::array{*gap, zero} : std::array{zero, *gap});
+    if (const auto narrow = in_narrow_lanes(index.size, get(in.operands[1 - side])))
+      return apply(in.op, boolean, std::array{narrow->at(side), narrow->at(1 - side)});
   }
   std::vector<Reg> operands;
   operands.reserve(in.operands.size());
@@ -162,6 +186,20 @@ Reg Points::map(const Instruction& in) {
   if (in.op == ScalarOp::exp && !is_half(in.dtype) &&
       is_below_its_max(frame_->kernel, frame_->kernel.code[in.operands[0]])) {
     return exp_nonpositive(operands[0]);
+  }
+  const auto is_plain = [&](int at) { return frame_->is_plain(at); };
+  if (in.dtype == bf16 && std::ranges::all_of(in.operands, is_plain)) {
+    if (in.op == ScalarOp::cast && operands[0].dtype == f32)
+      return round_plain_to_bf16(operands[0]);
+    if (in.op == ScalarOp::add || in.op == ScalarOp::sub || in.op == ScalarOp::mul) {
+      const Reg wide =
+          apply(in.op, f32, std::array{cast(operands[0], f32), cast(operands[1], f32)});
+      const bool is_exact = std::ranges::any_of(in.operands, [&](int at) {
+        const Instruction& operand = frame_->kernel.code[at];
+        return operand.opcode == Opcode::constant && to_double(operand.number) == 0;
+      });
+      return is_exact ? reinterpret(wide, bf16) : round_plain_to_bf16(wide);
+    }
   }
   return apply(in.op, in.dtype, operands);
 }

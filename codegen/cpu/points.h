@@ -23,6 +23,9 @@ class Points {
   void spread(int axis, Reg first, int lanes, bool may_stream);
   /// One vector of the target's, in which only the first `count` lanes, at least 1, are in use.
   void spread_partly(int axis, Reg first, Reg count);
+  /// One whole vector of the target's that reaches `first` and ends by `end`. Any lanes before
+  /// `first` have been done already: they repeat their stores, and add nothing to an accumulator.
+  void spread_overlapping(int axis, Reg first, Reg end);
   int lanes() const { return lanes_; }
 
   Reg get(int at);
@@ -30,7 +33,7 @@ class Points {
   /// Emits anything but a reduction or a scan.
   void run(int at);
 
-  /// `x` in the lanes that are in use, and the identity in the others.
+  /// `x` in the lanes that are new and in use, and the identity in the others.
   Reg or_identity(Reg x, Combiner combiner) const;
   /// Where lane 0 of an access lies. It must not mention a `bind` that varies by lane.
   Pointer address(const Instruction& access);
@@ -40,16 +43,19 @@ class Points {
 
  private:
   Reg evaluate(const Atom& atom, bool by_lane);
+  std::vector<Reg> addends(Dim size, bool by_lane);
   Reg bound(const Atom& symbol);
   Reg active(const Instruction& in);
-  std::optional<Reg> in_narrow_lanes(Dim size, Reg other);
+  std::optional<std::array<Reg, 2>> in_narrow_lanes(Dim size, Reg other);
+  std::vector<Pointer> places(Pointer first, Reg stride);
   Reg test(const Instruction& in);
   Reg map(const Instruction& in);
   Reg check(const Instruction& in);
   Reg load(const Instruction& in);
-  Reg load_contiguous(Pointer from, Reg mask, bool predicated);
+  Reg load_contiguous(const Instruction& in, Reg mask);
   Reg load_one(Pointer from, Reg predicate);
   void store(const Instruction& in);
+  void store_under(const Instruction& in, Reg value, Reg mask);
   void store_contiguous(const Instruction& in, Pointer to, Reg value, Reg mask);
   void store_scattered(const Instruction& in, Reg value, Reg mask);
 
@@ -59,7 +65,8 @@ class Points {
   int lanes_;
   bool may_stream_ = false;
   Reg mask_;
-  Reg full_;  ///< Whether every lane is in use.
+  Reg count_;  ///< With a mask: how many lanes are in use, or more than there are.
+  Reg fresh_;  ///< The lanes that no other vector has covered.
 };
 
 }  // namespace frit::cpu

@@ -1,5 +1,6 @@
 #include "codegen/cpu/target.h"
 
+#include <llvm/ADT/StringExtras.h>
 #include <llvm/ADT/StringMap.h>
 #include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/MC/TargetRegistry.h>
@@ -33,7 +34,11 @@ const Features& features_of(const Target& target) {
   static std::map<std::pair<std::string, std::string>, Features> known;
   const std::scoped_lock lock(mutex);
   const auto [found, is_new] = known.try_emplace({target.name, target.features});
-  if (is_new) {
+  if (is_new && target.foreign) {
+    for (const llvm::StringRef flag : llvm::split(target.features, ',')) {
+      if (flag.starts_with("+")) found->second.emplace(flag.drop_front());
+    }
+  } else if (is_new) {
     const auto info = subtarget(target.name, target.features);
     for (const llvm::SubtargetFeatureKV& feature : info->getAllProcessorFeatures()) {
       if (info->hasFeature(feature.Value)) found->second.emplace(feature.Key);
@@ -93,6 +98,15 @@ Target Target::host() {
 }
 
 Target Target::named(const std::string& name) {
+  if (const size_t slash = name.find('/'); slash != std::string::npos) {
+    Target target = named(name.substr(0, slash));
+    const std::string bits = name.substr(slash + 1);
+    if (bits != "128" && bits != "256" && bits != "512")
+      fail("'{}' is not a vector width: there are 128, 256 and 512", bits);
+    target.vector_bytes = std::stoi(bits) / 8;
+    return target;
+  }
+  if (name == "native") return host();
   const Target target{.name = name};
   const bool is_valid = subtarget("", "")->isCPUStringValid(name);
   if (!is_valid || (host().is_x86() && !target.has("64bit"))) {
@@ -106,7 +120,7 @@ bool Target::has(const std::string& feature) const { return features_of(*this).c
 
 bool Target::runs_on_host() const {
   const Features& available = features_of(host());
-  return std::ranges::all_of(features_of(*this), [&](const std::string& feature) {
+  return !foreign && std::ranges::all_of(features_of(*this), [&](const std::string& feature) {
     return available.contains(feature) || !may_be_used_by_kernels(feature);
   });
 }

@@ -10,13 +10,19 @@ struct Target {
   std::string features;  ///< As in "+avx2,+fma"; empty means those that `name` implies.
   int vector_bytes = 16;
   int vector_registers = 16;
+  /// Whether it is of another architecture. It then has just the `features` listed, and its code
+  /// goes no further than LLVM IR, since only the native back end is linked.
+  bool foreign = false;
 
   static Target host();
-  /// An unknown name is an Error.
+  /// LLVM's name or "native", and optionally a vector width in bits, as in "haswell/512". Vectors
+  /// that are too wide for the processor become several instructions. An unknown name is an Error.
   static Target named(const std::string& name);
 
   bool has(const std::string& feature) const;
   bool is_x86() const { return has("sse2"); }
+  /// Whether it has masked loads and stores for elements of this many bytes.
+  bool masks_accesses(size_t bytes) const { return has(bytes >= 4 ? "avx" : "avx512bw"); }
   /// Whether code for this target can run here.
   bool runs_on_host() const;
 };

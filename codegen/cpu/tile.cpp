@@ -1,15 +1,19 @@
 #include "codegen/cpu/tile.h"
 
 #include <algorithm>
+#include <numeric>
 
+#include "codegen/cpu/instructions.h"
 #include "frontend/fail.h"
 
 namespace frit::cpu {
 
-constexpr int64_t read_ahead_bytes = 1024;
+constexpr int64_t read_ahead_bytes = 4096;
+// A cache line of f32, so that a narrow kernel can stream its stores.
+constexpr int narrow_width = 16;
 
 Tile::Tile(Frame& frame, std::vector<int> kept)
-    : frame(frame), base(frame), kept_(std::move(kept)) {}
+    : frame(frame), base(frame), to_next(frame.kernel.axes.size()), kept_(std::move(kept)) {}
 
 Pointer Tile::row_array(int at) {
   Pointer& array = row_arrays_[at];
@@ -22,27 +26,40 @@ Pointer Tile::row_array(int at) {
 // Kept values lie in the order of the loops, with the vector axis padded.
 Pointer Tile::kept_at(const Points& points, int at) {
   const Loops& loops = frame.loops;
-  const Reg row = points.index[loops.tile_axis] - base.index[loops.tile_axis];
-  Reg position = loops.across ? frame.b.integer(0) : row;
-  for (int axis = loops.first_reduced; axis <= loops.last_reduced; ++axis) {
-    const bool first = axis == loops.first_reduced;
-    Reg extent = first ? frame.control(Control::segment_length) : frame.extent(axis);
-    if (!loops.across && axis == loops.last_reduced) extent = (extent + 31) & -16;
-    position = position * extent + (first ? points.index[axis] - from : points.index[axis]);
-  }
-  if (loops.across) position = position * frame.control(Control::tile_rows) + row;
-
+  Builder& b = frame.b;
   int64_t bytes_before = 0;
   for (auto other = kept_.begin(); *other != at; ++other)
-    bytes_before += static_cast<int64_t>(size_of(frame.kernel.code[*other].dtype));
+    bytes_before += static_cast<int64_t>(size_of(kept_dtype(frame.kernel.code[*other])));
   const Reg start =
       frame.control(Control::kept_offset) + frame.control(Control::kept_count) * bytes_before;
-  return frame.b.advance(frame.b.scratch(start, frame.kernel.code[at].dtype), position);
+  const Pointer values = b.scratch(start, kept_dtype(frame.kernel.code[at]));
+
+  std::vector<int> axes(loops.last_reduced - loops.first_reduced + 1);
+  std::iota(axes.begin(), axes.end(), loops.first_reduced);
+  axes.insert(loops.across ? axes.end() : axes.begin(), loops.tile_axis);
+  Reg line = b.integer(0);
+  for (const int axis : axes) {
+    const bool is_row = axis == loops.tile_axis;
+    const bool is_first = axis == loops.first_reduced;
+    Reg extent = is_row     ? frame.control(Control::tile_rows)
+                 : is_first ? frame.control(Control::segment_length)
+                            : frame.extent(axis);
+    if (axis == axes.back() && !is_row) extent = (extent + 31) & -16;
+    line = line * extent - (is_row ? base.index[axis] : is_first ? from : b.integer(0));
+    if (axis != axes.back()) line = line + points.index[axis];
+  }
+  return b.advance(b.advance(values, line), points.index[axes.back()]);
+}
+
+void Tile::keep(const Points& points, int at, Reg value) {
+  const Pointer to = kept_at(points, at);
+  frame.b.store(to, cast(value, to.dtype));
 }
 
 Reg Tile::fetch(const Points& points, int at, Reg row, int lanes) {
   if ((frame.kernel.code[at].axes & frame.kernel.reduced_axes()) != 0)
-    return frame.b.load(kept_at(points, at), points.lanes());
+    return reinterpret(frame.b.load(kept_at(points, at), points.lanes()),
+                       frame.kernel.code[at].dtype);
   ensure(row_arrays_.contains(at), "a row's value is computed before it is read");
   return frame.b.load(frame.b.advance(row_array(at), row), lanes);
 }
@@ -82,25 +99,45 @@ void Tile::for_wide_row_vectors(const Points& outer, int lanes,
 }
 
 int Tile::width_of(const Pass& pass) const {
-  const Variant variant = frame.loops.variant;
-  if (variant != Variant::resident && variant != Variant::split) return frame.lanes;
-  bool light = pass.body.size() <= 8 && !frame.loops.across;
-  for (const int at : pass.body) {
+  const Loops& loops = frame.loops;
+  const Dim axis = frame.kernel.axes[loops.across ? loops.tile_axis : loops.last_reduced].index;
+  const auto resists = [&](int at) {
     const Instruction& in = frame.kernel.code[at];
-    if (in.opcode == Opcode::scan || in.collides || pass.body.size() > 48) return frame.lanes;
-    light &= size_of(in.dtype) <= 4 && in.opcode != Opcode::sum_exp && !in.is_sink() &&
-             !(in.opcode == Opcode::map && is_expensive(in.op));
-  }
+    const std::optional<Dim> step = in.is_access() ? slope_in(in.size, axis) : Dim(0);
+    const bool lane_by_lane =
+        step != Dim(1) && (in.collides || (step != Dim(0) && step != Dim(-1)));
+    return lane_by_lane || in.opcode == Opcode::scan;
+  };
+  const bool widens = loops.variant == Variant::narrow || loops.variant == Variant::resident ||
+                      loops.variant == Variant::split;
+  if (!widens || pass.body.size() > 48 || std::ranges::any_of(pass.body, resists))
+    return frame.lanes;
+  if (loops.variant == Variant::narrow) return narrow_width;
+
+  const auto is_light = [&](int at) {
+    const Instruction& in = frame.kernel.code[at];
+    return size_of(in.dtype) <= 4 && in.opcode != Opcode::sum_exp && !in.is_sink() &&
+           !(in.opcode == Opcode::map && is_expensive(in.op));
+  };
   // With little to do for each point, the latency of the accumulators would set the pace.
-  if (light) return 4 * frame.lanes;
+  if (pass.body.size() <= 8 && !loops.across && std::ranges::all_of(pass.body, is_light))
+    return 4 * frame.lanes;
   // A short chain of arithmetic gains from more copies side by side; a long one would spill.
-  return frame.lanes == 8 && pass.body.size() <= 14 && !frame.loops.across ? 32 : 16;
+  return frame.lanes == 8 && pass.body.size() <= 28 ? 32 : 16;
 }
 
-void Tile::for_rows(const std::function<void(Points&, Reg)>& body) {
+Points Tile::first_row() {
+  Points points = base;
+  points.fetch = [this](const Points& where, int at) {
+    return fetch(where, at, frame.b.integer(0), 1);
+  };
+  return points;
+}
+
+void Tile::for_rows(const Points& outer, const std::function<void(Points&, Reg)>& body) {
   const int axis = frame.loops.tile_axis;
   frame.b.loop(frame.b.integer(0), rows, frame.b.integer(1), [&](Reg row) {
-    Points points = base;
+    Points points = outer;
     points.index[axis] = base.index[axis] + row;
     points.fetch = [this, row](const Points& where, int at) { return fetch(where, at, row, 1); };
     body(points, row);
@@ -139,23 +176,35 @@ std::vector<int> Tile::hoist(Points& points, const Pass& pass, int axis) {
 }
 
 void Tile::keep_and_prefetch(Points& points, const Pass& pass) {
-  for (const int at : pass.keeps)
-    frame.b.store(kept_at(points, at), frame.b.splat(points.get(at), points.lanes()));
+  Builder& b = frame.b;
+  const Loops& loops = frame.loops;
+  for (const int at : pass.keeps) keep(points, at, b.splat(points.get(at), points.lanes()));
 
-  const auto request = [&](Points& where, int at, int64_t bytes_ahead, int level) {
+  // Offsets follow from the steps of the load, so that the loop need not compute a second address.
+  const auto request = [&](int at, Points& origin, const std::vector<Reg>& steps, int64_t bytes) {
     const Instruction& load = frame.kernel.code[at];
-    const auto element = static_cast<int64_t>(size_of(load.dtype));
-    for (int64_t byte = 0; byte < points.lanes() * element; byte += 64) {
-      frame.b.prefetch(
-          frame.b.advance(where.address(load), frame.b.integer((bytes_ahead + byte) / element)),
-          level);
+    Reg offset = b.integer(0);
+    for (size_t axis = 0; axis < steps.size(); ++axis) {
+      const std::optional<Dim> slope = slope_in(load.size, frame.kernel.axes[axis].index);
+      if (steps[axis] && slope) offset = offset + steps[axis] * origin.evaluate(*slope, false);
     }
+    const Pointer first = b.advance(origin.address(load), offset);
+    const auto element = static_cast<int64_t>(size_of(load.dtype));
+    for (int64_t byte = 0; byte < points.lanes() * element; byte += 64)
+      b.prefetch(b.advance(first, b.integer((bytes + byte) / element)), 2);
   };
-  Points next = points;
-  next.index[frame.loops.tile_axis] =
-      points.index[frame.loops.tile_axis] + frame.control(Control::tile_rows);
-  for (const int at : pass.prefetches) request(next, at, 0, 2);
-  for (const int at : pass.read_aheads) request(points, at, read_ahead_bytes, 1);
+  Points origin = points;
+  if (pass.halves_prefetches) {
+    Reg& column = origin.index[loops.last_reduced];
+    column = apply(ScalarOp::shift_right, i64,
+                   std::array{column, frame.control(Control::prefetch_shift)});
+  }
+  for (const int at : pass.prefetches) request(at, origin, to_next, 0);
+
+  std::vector<Reg> further(to_next.size());
+  if (loops.across) further[loops.last_reduced] = frame.control(Control::lines_ahead);
+  for (const int at : pass.read_aheads)
+    request(at, points, further, loops.across ? 0 : read_ahead_bytes);
 }
 
 Reg Tile::points_between(Reg first, Reg last, DType dtype) {

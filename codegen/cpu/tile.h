@@ -13,9 +13,11 @@ struct Pass {
   std::vector<int> body;
   /// Values that it puts aside for later passes.
   std::vector<int> keeps{};
-  /// Loads whose memory it requests for the next tile, and for a little further along.
+  /// Loads whose memory it requests for the next item, and for a little further along.
   std::vector<int> prefetches{};
   std::vector<int> read_aheads{};
+  /// Whether `Control::prefetch_shift` applies.
+  bool halves_prefetches = false;
 };
 
 class Tile {
@@ -28,12 +30,14 @@ class Tile {
   Points base;
   Reg rows;
   Reg from, to;  ///< The segment.
+  /// For each axis, how far on the next item begins.
+  std::vector<Reg> to_next;
 
   /// The scratch array with one element of an instruction for each row.
   Pointer row_array(int at);
 
-  /// Where a value that is kept between passes lies.
-  Pointer kept_at(const Points& points, int at);
+  /// Puts the value of an instruction at `points` aside for later passes.
+  void keep(const Points& points, int at, Reg value);
 
   /// Points for each vector of rows, with the position of its first row in the tile.
   void for_row_vectors(const Points& outer, const std::function<void(Points&, Reg row)>& body);
@@ -41,7 +45,7 @@ class Tile {
   void for_wide_row_vectors(const Points& outer, int lanes,
                             const std::function<void(Points&, Reg row)>& body);
   /// Points for each single row.
-  void for_rows(const std::function<void(Points&, Reg row)>& body);
+  void for_rows(const Points& outer, const std::function<void(Points&, Reg row)>& body);
   /// Loops over the reduced axes before `end`, within the segment.
   void for_reduced(const Points& outer, int end, const std::function<void(Points&)>& body);
 
@@ -56,7 +60,11 @@ class Tile {
   /// How many points of a row lie in the segment from `first` to `last`.
   Reg points_between(Reg first, Reg last, DType dtype);
 
+  /// `base`, able to read what was put aside for the first row.
+  Points first_row();
+
  private:
+  Pointer kept_at(const Points& points, int at);
   void row_vectors_from(Reg first, const Points& outer,
                         const std::function<void(Points&, Reg row)>& body);
   Reg fetch(const Points& points, int at, Reg row, int lanes);
@@ -69,8 +77,17 @@ class Tile {
 void emit_along(Tile& tile, const Pass& pass);
 void emit_across(Tile& tile, const Pass& pass);
 
+/// Emits `body` so that, if the launch asks for it, the `staged` stores go through scratch.
+void with_staged_stores(Tile& tile, const Builder::Body& body);
+
 /// Keeps the `transposed` loads of the whole item.
 void emit_transposed_loads(Tile& tile);
+
+/// A float accumulator takes this many terms before it is added to an f64 total.
+constexpr int block_steps = 32;
+
+/// Halves are kept as they are held in registers, which spares converting them.
+inline DType kept_dtype(const Instruction& in) { return is_half(in.dtype) ? f32 : in.dtype; }
 
 /// The dtype in which a long sum is finished.
 inline DType total_dtype(const Instruction& in) {

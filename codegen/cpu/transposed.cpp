@@ -22,7 +22,7 @@ void emit_transposed_loads(Tile& tile) {
         Points place = points;
         place.index[loops.last_reduced] = first_column;
         for (const Reg row : transpose(columns)) {
-          b.store(tile.kept_at(place, at), row);
+          tile.keep(place, at, row);
           place.index[loops.tile_axis] = place.index[loops.tile_axis] + 1;
         }
       }

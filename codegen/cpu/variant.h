@@ -16,7 +16,8 @@ namespace frit::cpu {
 
 enum class Variant : uint8_t {
   tiny,        ///< The contiguous axis is shorter than a vector, so vectors lie along the other.
-  short_rows,  ///< Rows of a few vectors: one masked loop.
+  narrow,      ///< Rows of two or three vectors: the rows of a tile are the inner loop.
+  short_rows,  ///< Rows of a few vectors: one plain loop.
   resident,    ///< All passes run while the tile is in cache, and costly values are kept.
   split,       ///< Long rows, in segments, with one phase for each pass.
   general,     ///< Any strides.
@@ -24,6 +25,11 @@ enum class Variant : uint8_t {
 constexpr size_t variant_count = static_cast<size_t>(Variant::general) + 1;
 
 std::string_view name_of(Variant variant);
+
+/// A contiguous axis shorter than this is tiny.
+constexpr int shortest_line = 8;
+/// The most points in a tile whose stores can be staged.
+constexpr int64_t most_staged = 4096;
 
 /// A kernel laid out for one variant.
 struct Loops {
@@ -38,22 +44,49 @@ struct Loops {
   bool across;
   /// Whether a row's work is tied together by a reduction, a scan or a column accumulator.
   bool accumulates;
-  /// Whether stores may collide, so that one thread must make them all, in order.
+  /// Whether several points may store to one element.
+  bool collides;
+  /// Whether those points may be in different rows, so that the tiles must run in order.
   bool serial;
+  /// Whether tiles write to the same memory while segments do not. A range of items then steps
+  /// through the tiles of one segment.
+  bool strips;
 
   /// In a pointwise kernel, the loads that go through scratch in square blocks.
   std::vector<int> transposed;
+  /// The stores of the passes, if each fills one run of memory for a tile. That run can be gathered
+  /// in scratch, and so written in whole cache lines whatever the length of a row.
+  std::vector<int> staged;
 
+  /// The bytes of each point that come from memory and are not shared with other rows.
+  int64_t streamed_bytes = 0;
+
+  bool is_short() const { return variant == Variant::narrow || variant == Variant::short_rows; }
+  /// Whether a load reads fresh memory at each point.
+  bool is_stream(const Instruction& in) const;
   /// The most rows in a tile.
   int most_rows(int lanes) const {
-    return across ? 1024 : variant == Variant::short_rows || !transposed.empty() ? 64 : lanes;
+    if (across) return variant == Variant::tiny ? 512 : 4096;
+    return is_short() || !transposed.empty() ? 64
+           : variant == Variant::tiny        ? shortest_line * 2
+                                             : std::max(lanes, shortest_line);
   }
   /// Whether costly values are kept between passes, which takes scratch for a whole tile.
   bool keeps_values() const {
     return variant == Variant::tiny ? across : variant <= Variant::resident;
   }
+  /// Whether threads can share a row that is tied together, by making each pass a phase.
+  bool has_phases() const {
+    return accumulates && !keeps_values() && !collides && !kernel.has(Opcode::scan);
+  }
   bool has_segments() const {
-    return variant == Variant::split || (!accumulates && variant > Variant::short_rows);
+    return has_phases() || (!accumulates && variant > Variant::short_rows);
+  }
+  /// Whether a launch has at least `shortest_line` points in each line of each segment, with no
+  /// order among them. A line's last vector can then overlap the one before it.
+  bool may_overlap() const {
+    return !across && first_reduced == last_reduced && variant != Variant::general && !collides &&
+           !kernel.has(Opcode::scan);
   }
 };
 
@@ -64,12 +97,17 @@ enum class Control : uint8_t {
   length,          ///< The extent of the first reduced axis, or 0 if any reduced axis is empty.
   segments,
   segment_length,
-  phase,
-  workspace,    ///< For `split`: room for each item's partial results.
-  kept_offset,  ///< Where in scratch the values kept between passes begin.
-  kept_count,   ///< The elements for each of those: the tile's points, in whole vectors.
-  cached,       ///< 1 for ordinary stores, and 0 to let aligned ones bypass the cache.
+  phase,           ///< The pass to make, or `all_phases` where a row has one segment.
+  workspace,       ///< For phases: room for each item's partial results.
+  kept_offset,     ///< Where in scratch the values kept between passes begin.
+  kept_count,      ///< The elements for each of those: the tile's points, in whole vectors.
+  cached,          ///< 1 for ordinary stores, and 0 to let aligned ones bypass the cache.
+  staged,          ///< 1 to write `Loops::staged` through scratch, and around the cache.
+  peels,           ///< 1 to begin the main loop of a line where its stores are aligned.
+  lines_ahead,     ///< How far ahead a lone pass across a tile requests memory.
+  prefetch_shift,  ///< 1 to request only the first half of the next row, and otherwise 0.
   count,
 };
+constexpr int64_t all_phases = -1;
 
 }  // namespace frit::cpu

@@ -20,7 +20,7 @@ class CpuBackend final : public Backend {
   // Enough parts to share among threads, and to keep each sum short, while they stay a small
   // fraction of the input.
   Dim parts(Dim rows, Dim /*columns*/) const override {
-    return max(min((rows + 127) / 128, 64), rows / 1024);
+    return max(min((rows + 31) / 32, 64), rows / 1024);
   }
 
   std::unique_ptr<KernelVariants> prepare(const std::shared_ptr<const Kernel>& kernel,

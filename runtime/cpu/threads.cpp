@@ -12,6 +12,8 @@
 namespace frit {
 namespace {
 
+constexpr int many_threads = 64;
+
 std::atomic<std::shared_ptr<const ParallelFor>> replacement;
 std::atomic<bool> replaced = false;
 std::atomic<bool> forked = false;
@@ -30,10 +32,14 @@ void set_parallel_for(ParallelFor parallel_for) {
 
 bool cpu::in_forked_child() { return forked || watching_forks != 0; }
 
+int cpu::thread_count() {
+  if (replaced) return many_threads;
+  return in_forked_child() || omp_in_parallel() != 0 ? 1 : omp_get_max_threads();
+}
+
 void cpu::parallel_for(int64_t count, const std::function<void(int64_t, int64_t)>& body) {
   if (const auto custom = replaced ? replacement.load() : nullptr) return (*custom)(count, body);
-  const int threads = in_forked_child() || omp_in_parallel() != 0 ? 1 : omp_get_max_threads();
-  if (threads == 1 || count == 1) return body(0, count);
+  if (thread_count() == 1 || count == 1) return body(0, count);
 
   // Each thread takes the same range in every kernel, so it finds its own data in its own cache.
   // The team keeps its full size, since resizing it costs more than an idle thread.

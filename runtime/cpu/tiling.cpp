@@ -3,34 +3,77 @@
 #include <algorithm>
 
 #include "frontend/fail.h"
+#include "runtime/cpu/threads.h"
 
 namespace frit::cpu {
 namespace {
 
 // All in elements.
-constexpr int64_t longest_tiny_row = 5;
-constexpr int64_t widest_tiny_band = 3;
+constexpr int64_t longest_tiny_row = shortest_line - 1;
+constexpr int64_t longest_narrow_row = 31;
 constexpr int64_t transposed_segment = 256;
 constexpr int64_t longest_short_row = 128;
 constexpr int64_t longest_resident_row = 1 << 19;
-constexpr int64_t along_tile = 4096;      // With the next tile and kept values, it fits L1.
+constexpr int64_t pointwise_segment = 4096;
+constexpr int64_t tiny_tile = 1024;
 constexpr int64_t across_tile = 1 << 18;  // Long contiguous runs matter more here than fitting L2.
-constexpr int64_t segment = 1 << 15;
-// Fewer tiles than this cannot keep the threads busy, so rows of several segments are split.
-constexpr int64_t few_tiles = 8;
+constexpr int64_t across_run = 1024;      // No tile is made narrower just to have more of them.
+constexpr int64_t least_split_tile = 1 << 16;
+constexpr int64_t shortest_segment = 1 << 12;
+constexpr int64_t longest_segment = 1 << 15;
+
+// What a tile reads. Memory is busiest when passes take turns this often.
+constexpr int64_t along_tile_bytes = 8192;
+
+// Work is cut into this many items if that is free, and otherwise at least into `few_items`.
+constexpr int64_t many_items = 64;
+constexpr int64_t few_items = 8;
+constexpr int64_t few_parts = 4;
 constexpr int64_t most_segments = 256;
 
 int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
+bool revisits(const Loops& loops) { return loops.order.passes.size() > 1; }
+
 int64_t across_rows(const Loops& loops, const Extents& extents) {
-  const bool revisits = loops.order.passes.size() > 1 && loops.variant != Variant::split;
-  const int64_t budget = loops.variant == Variant::tiny ? 512
-                         : revisits                     ? across_tile
-                                                        : across_tile << 20;
-  const int64_t fitting =
-      std::clamp<int64_t>(budget / std::max<int64_t>(extents.columns, 1) / 16 * 16, 64, 1024);
-  return std::min(fitting, round_up(extents.band, 16));
+  const int64_t columns = std::max<int64_t>(extents.columns, 1);
+  int64_t rows = std::max(extents.bands * extents.band / many_items, across_run);
+  if (loops.variant == Variant::tiny) {
+    rows = tiny_tile / columns;
+  } else if (revisits(loops) && loops.variant != Variant::split) {
+    rows = std::min(rows, across_tile / columns);
+  }
+  return std::min(std::clamp<int64_t>(rows / 32 * 32, 64, loops.most_rows(1)),
+                  round_up(extents.band, 16));
+}
+
+int64_t along_rows(const Loops& loops, int64_t columns, int lanes) {
+  const int64_t rows = along_tile_bytes / std::max<int64_t>(loops.streamed_bytes, 4) / columns;
+  return std::clamp<int64_t>(2 * rows > lanes ? round_up(rows, lanes) : rows, 1,
+                             loops.most_rows(lanes));
+}
+
+// Whether threads should share the rows of a kernel whose tiles have this many.
+bool is_worth_splitting(const Loops& loops, const Extents& extents, int64_t rows) {
+  const int64_t tile = rows * extents.columns;
+  if (extents.length < 2) return false;
+  if (extents.parts > 0)
+    return extents.parts < few_parts && extents.length == extents.columns &&
+           extents.columns >= 2 * shortest_segment;
+  const int64_t tiles = extents.bands * ceil_div(extents.band, rows);
+  if (tile < least_split_tile) return false;
+  return revisits(loops) ? tiles < few_items || tile > longest_resident_row : tiles < many_items;
+}
+
+int64_t split_segment(const Loops& loops, const Extents& extents, int64_t rows) {
+  const int64_t total = extents.bands * extents.band * extents.columns;
+  const int64_t points = extents.parts > 0
+                             ? shortest_segment
+                             : std::clamp(total / many_items, shortest_segment, longest_segment);
+  const int64_t step = extents.columns / extents.length * rows;
+  return std::max(
+      {points / step, ceil_div(extents.length, most_segments), int64_t{loops.across ? 128 : 1}});
 }
 
 }  // namespace
@@ -41,16 +84,17 @@ bool can_use(const Loops& dense, Variant variant) {
   const auto may_be = [&](int64_t least, int64_t most) {
     return !columns || (least <= *columns && *columns <= most);
   };
-  const bool has_totals = kernel.parts != 0;
   switch (variant) {
     case Variant::tiny:
       if (dense.across)
-        return kernel.axes[dense.tile_axis].extent.constant().value_or(0) <= widest_tiny_band;
-      return !dense.serial && !has_totals && kernel.axes[dense.tile_axis].extent != 1 &&
-             may_be(0, longest_tiny_row);
-    case Variant::short_rows: return !dense.across && may_be(0, longest_short_row);
+        return kernel.axes[dense.tile_axis].extent.constant().value_or(0) <= longest_tiny_row;
+      return !dense.collides && may_be(0, longest_tiny_row);
+    case Variant::narrow: return dense.may_overlap() && may_be(shortest_line, longest_narrow_row);
+    case Variant::short_rows:
+      if (dense.may_overlap()) return may_be(longest_narrow_row + 1, longest_short_row);
+      return !dense.across && may_be(dense.collides ? 0 : shortest_line, longest_short_row);
     case Variant::resident: return dense.across || !columns || *columns > longest_short_row;
-    case Variant::split: return dense.accumulates && !has_totals && !kernel.has(Opcode::scan);
+    case Variant::split: return dense.accumulates && !dense.collides && !kernel.has(Opcode::scan);
     case Variant::general: return std::ranges::any_of(kernel.buffers, &Parameter::external);
   }
   broken("unknown variant");
@@ -58,18 +102,15 @@ bool can_use(const Loops& dense, Variant variant) {
 
 Variant choose_variant(const Loops& dense, const Extents& extents) {
   if (!dense.across && extents.columns <= longest_short_row) {
-    const bool tiny =
-        extents.columns <= longest_tiny_row && extents.band >= 64 && can_use(dense, Variant::tiny);
-    return tiny ? Variant::tiny : Variant::short_rows;
+    if (extents.columns <= longest_tiny_row && !dense.collides) return Variant::tiny;
+    return extents.columns <= longest_narrow_row && dense.may_overlap() ? Variant::narrow
+                                                                        : Variant::short_rows;
   }
-  if (dense.across && extents.band <= widest_tiny_band && extents.line >= 64) return Variant::tiny;
+  if (dense.across && extents.band <= longest_tiny_row && extents.line >= 64) return Variant::tiny;
   const int64_t rows = dense.across ? std::min(across_rows(dense, extents), extents.band) : 1;
-  const int64_t tile = rows * extents.columns;
-  if (tile < 4 * segment || extents.length < 2) return Variant::resident;
-  const bool too_few = extents.bands * ceil_div(extents.band, rows) < few_tiles;
-  const bool too_long = dense.order.passes.size() > 1 && tile > longest_resident_row;
-  return (too_few || too_long) && can_use(dense, Variant::split) ? Variant::split
-                                                                 : Variant::resident;
+  return is_worth_splitting(dense, extents, rows) && can_use(dense, Variant::split)
+             ? Variant::split
+             : Variant::resident;
 }
 
 std::string condition_of(const Loops& dense, Variant variant) {
@@ -78,17 +119,19 @@ std::string condition_of(const Loops& dense, Variant variant) {
     case Variant::tiny:
       if (dense.across)
         return fmt::format("{} <= {} and {} >= 64", dense.kernel.axes[dense.tile_axis].extent.str(),
-                           widest_tiny_band, dense.kernel.axes[dense.last_reduced].extent.str());
-      return fmt::format("{} <= {} and {} >= 64", columns, longest_tiny_row,
-                         dense.kernel.axes[dense.tile_axis].extent.str());
+                           longest_tiny_row, dense.kernel.axes[dense.last_reduced].extent.str());
+      return fmt::format("{} <= {}", columns, longest_tiny_row);
+    case Variant::narrow: return fmt::format("{} <= {}", columns, longest_narrow_row);
     case Variant::short_rows: return fmt::format("{} <= {}", columns, longest_short_row);
     case Variant::resident: return "no other variant applies";
     case Variant::split:
-      return fmt::format("a tile has at least {} elements, and there are fewer than {} tiles{}",
-                         4 * segment, few_tiles,
-                         dense.order.passes.size() > 1
-                             ? fmt::format(" or it has more than {}", longest_resident_row)
-                             : "");
+      if (dense.kernel.parts != 0)
+        return fmt::format("{} >= {} and {} < {}", columns, 2 * shortest_segment,
+                           dense.kernel.parts.str(), few_parts);
+      return fmt::format(
+          "a tile has at least {} elements, and there are fewer than {} tiles{}", least_split_tile,
+          revisits(dense) ? few_items : many_items,
+          revisits(dense) ? fmt::format(" or it has more than {}", longest_resident_row) : "");
     case Variant::general: return "some buffer is not row-major; this is tested first";
   }
   broken("unknown variant");
@@ -98,25 +141,36 @@ Tiling choose_tiling(const Loops& loops, const Extents& extents, int lanes) {
   Tiling tiling{.segment_length = extents.length};
   const bool pointwise = !loops.accumulates && loops.has_segments();
   const int64_t columns = std::max<int64_t>(extents.columns, 1);
-  tiling.tile_rows = loops.across
-                         ? across_rows(loops, extents)
-                         : std::clamp<int64_t>(along_tile / columns, 1, loops.most_rows(lanes));
-  if (tiling.tile_rows > lanes) tiling.tile_rows -= tiling.tile_rows % lanes;
-  if (pointwise && columns > along_tile && !loops.serial) tiling.segment_length = along_tile;
+  tiling.tile_rows = loops.across ? across_rows(loops, extents) : along_rows(loops, columns, lanes);
+  if (extents.parts > 0)
+    tiling.tile_rows = std::min(
+        tiling.tile_rows, round_up(ceil_div(extents.band, extents.parts), loops.across ? 16 : 1));
+  if (pointwise && columns > pointwise_segment && !loops.collides)
+    tiling.segment_length = pointwise_segment;
+  if (loops.serial && loops.strips) {
+    // Each element takes its terms in the order of the rows, however the columns are dealt out.
+    tiling.segment_length = std::max<int64_t>(round_up(ceil_div(columns, thread_count()), 32), 64);
+  }
   if (!loops.transposed.empty()) {
     tiling.tile_rows = loops.most_rows(lanes);
     if (pointwise) tiling.segment_length = std::min(columns, transposed_segment);
   }
-  if (loops.variant == Variant::split) {
-    const int64_t step = columns / extents.length * std::min(tiling.tile_rows, extents.band);
-    const int64_t least =
-        std::max<int64_t>(ceil_div(extents.length, most_segments), loops.across ? 128 : 1);
-    tiling.segment_length = std::max(segment / step, least);
-    if (!loops.across && extents.length == columns)
-      tiling.segment_length = round_up(tiling.segment_length, 64);
-  }
-  if (tiling.segment_length < extents.length)
+  // Rows that are neighbours in memory stay together, or each would read all of it.
+  const bool interleaved = loops.variant == Variant::tiny && !loops.across;
+  if (interleaved && loops.has_phases()) tiling.tile_rows = extents.band;
+  const int64_t rows = std::min(tiling.tile_rows, extents.band);
+  if (loops.variant == Variant::split ||
+      (loops.has_phases() && is_worth_splitting(loops, extents, rows)))
+    tiling.segment_length = split_segment(loops, extents, rows);
+  if (tiling.segment_length < extents.length) {
+    if (!loops.across && extents.length == columns) {
+      tiling.segment_length = round_up(tiling.segment_length, 32);
+      // The last segment needs a whole vector too.
+      while ((extents.length - 1) % tiling.segment_length + 1 < shortest_line)
+        tiling.segment_length += 32;
+    }
     tiling.segments = ceil_div(extents.length, tiling.segment_length);
+  }
   tiling.tiles_per_band = ceil_div(extents.band, tiling.tile_rows);
   tiling.items = extents.bands * tiling.tiles_per_band * tiling.segments;
   return tiling;

@@ -1,7 +1,7 @@
 #pragma once
 
-// Which variant a launch uses, and how its work is cut up. Both depend on sizes alone, never on
-// the number of threads, so that results do not either.
+// Which variant a launch uses, and how its work is cut up. Whatever can change a result depends on
+// sizes alone, never on the number of threads.
 
 #include <string>
 
@@ -16,6 +16,7 @@ struct Extents {
   int64_t columns;  ///< The product of the reduced axes.
   int64_t length;   ///< The first reduced axis.
   int64_t line;     ///< The last reduced axis.
+  int64_t parts;    ///< Of the column accumulators, or 0.
 };
 
 struct Tiling {

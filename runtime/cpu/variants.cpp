@@ -23,6 +23,11 @@ namespace {
 // Below this many vector instructions' worth of points, waking threads costs more than it saves.
 constexpr int64_t least_parallel_work = 1 << 17;
 
+// In shorter lines, the odd elements at the two ends cost more than aligning the rest gains.
+constexpr int64_t least_peeled_line = 512;
+// In elements: how far ahead memory is requested, and the longest row that is requested whole.
+constexpr int64_t prefetch_reach = 1024;
+
 // Outputs this large would only push everything else out of the cache.
 int64_t least_streamed_bytes() {
   static const int64_t bytes =
@@ -73,10 +78,9 @@ class Measured {
   }
 
   Extents extents(const int64_t* r) const {
-    return {r[registers_[0]], r[registers_[1]], r[registers_[2]], r[registers_[3]],
-            r[registers_[4]]};
+    return {r[registers_[0]], r[registers_[1]], r[registers_[2]],
+            r[registers_[3]], r[registers_[4]], r[registers_[5]]};
   }
-  int64_t parts(const int64_t* r) const { return r[registers_[5]]; }
   int64_t written_bytes(const int64_t* r) const { return r[registers_[6]]; }
 
   Loops loops;
@@ -109,7 +113,6 @@ class Run {
         launch_(launch),
         extents_(compiled.extents(registers)),
         tiling_(choose_tiling(compiled.loops, extents_, lanes)),
-        parts_(compiled.parts(registers)),
         lanes_(lanes),
         arguments_(first_buffer + launch.buffers.size() + compiled.arguments.size()) {
     const bool one_axis = compiled.loops.first_reduced == compiled.loops.last_reduced;
@@ -125,12 +128,7 @@ class Run {
     control(Control::segment_length) = tiling_.segment_length;
     control(Control::kept_offset) = compiled.emitted.scratch_bytes;
     control(Control::kept_count) = (kept_row * tiling_.tile_rows + 63) / 64 * 64;
-    // Unless its rows are peeled to alignment, a kernel could stream only parts of cache lines.
-    const bool peels = !compiled.loops.across && compiled.loops.variant != Variant::short_rows;
-    const bool ragged =
-        !peels && (compiled.loops.across ? extents_.band % 16 : extents_.line % lanes) != 0;
-    control(Control::cached) =
-        static_cast<int64_t>(ragged || compiled.written_bytes(registers) < least_streamed_bytes());
+    choose_traffic(compiled.written_bytes(registers) >= least_streamed_bytes());
     int64_t* next = arguments_.data() + first_buffer;
     for (const BufferArgument& buffer : launch.buffers)
       *next++ = reinterpret_cast<int64_t>(buffer.data);
@@ -139,22 +137,29 @@ class Run {
         compiled.emitted.scratch_bytes + compiled.emitted.kept_bytes * control(Control::kept_count);
   }
 
-  void all_phases() {
+  void all_passes() {
+    const Loops& loops = compiled_.loops;
+    const Emitted& emitted = compiled_.emitted;
+    const bool phased =
+        loops.has_phases() && (tiling_.segments > 1 || loops.variant == Variant::split);
     std::shared_ptr<void> workspace;
-    if (compiled_.emitted.workspace_bytes > 0) {
-      workspace = allocate(compiled_.emitted.workspace_bytes * tiling_.items *
-                           compiled_.loops.most_rows(lanes_));
+    if (phased) {
+      const int64_t rows = (tiling_.tile_rows + lanes_ - 1) / lanes_ * lanes_;
+      workspace = allocate(emitted.workspace_bytes * tiling_.items * rows);
     }
     control(Control::workspace) = reinterpret_cast<int64_t>(workspace.get());
-    const int64_t units = parts_ > 0 ? parts_ : tiling_.items;
+    const int64_t groups = extents_.parts > 0 ? extents_.parts : loops.serial ? 1 : 0;
+    const int64_t units =
+        groups > 0 ? groups * (loops.strips ? tiling_.segments : 1) : tiling_.items;
     const double work = static_cast<double>(extents_.bands * extents_.band) *
                         static_cast<double>((extents_.columns + 8) * compiled_.work_per_point);
-    for (int phase = 0; phase < compiled_.emitted.phases && !failure_; ++phase) {
-      control(Control::phase) = phase;
-      if (work < least_parallel_work || units == 1 || compiled_.loops.serial) {
-        run_units(0, units);
+    for (int phase = 0; phase < (phased ? emitted.phases : 1) && !failure_; ++phase) {
+      control(Control::phase) = phased ? phase : all_phases;
+      if (work < least_parallel_work || units == 1 || (loops.serial && extents_.parts > 0)) {
+        run_units(groups, 0, units);
       } else {
-        parallel_for(units, [this](int64_t begin, int64_t end) { run_units(begin, end); });
+        parallel_for(units,
+                     [this, groups](int64_t begin, int64_t end) { run_units(groups, begin, end); });
       }
     }
     if (failure_) std::rethrow_exception(failure_);
@@ -164,24 +169,65 @@ class Run {
   static constexpr int first_buffer = static_cast<int>(Control::count);
   int64_t& control(Control which) { return arguments_[static_cast<size_t>(which)]; }
 
-  // A unit is an item or, with column accumulators, a part.
-  void run_units(int64_t begin, int64_t end) noexcept {
+  void choose_traffic(bool streams) {
+    const Loops& loops = compiled_.loops;
+    // Only whole cache lines may be streamed, and only by the main loop.
+    const bool strided = loops.across && loops.variant == Variant::tiny;
+    const int step = loops.variant == Variant::short_rows ? lanes_
+                     : loops.variant == Variant::narrow   ? 16
+                                                          : 32;
+    const bool ragged =
+        loops.across ? strided || extents_.band % 16 != 0 : extents_.line % step != 0;
+    const bool staged = streams && ragged && !loops.staged.empty() &&
+                        extents_.line < least_peeled_line && tiling_.segments == 1 &&
+                        tiling_.tile_rows * extents_.columns <= most_staged;
+    const bool peels = !loops.across && !loops.is_short() && !staged &&
+                       extents_.line >= least_peeled_line / (streams ? 2 : 1);
+    control(Control::staged) = static_cast<int64_t>(staged);
+    control(Control::peels) = static_cast<int64_t>(peels);
+    control(Control::cached) = static_cast<int64_t>(!streams || staged || (ragged && !peels));
+    control(Control::lines_ahead) = (prefetch_reach - 1) / tiling_.tile_rows + 1;
+    control(Control::prefetch_shift) = static_cast<int64_t>(extents_.line > prefetch_reach);
+  }
+
+  // A unit is an item. Where the tiles form groups that each run in order, such as the parts of a
+  // column accumulator, it is one strip of one group.
+  void run_units(int64_t groups, int64_t begin, int64_t end) noexcept {
     try {
-      if (parts_ == 0) return run_items(arguments_.data(), begin, end);
+      if (groups == 0) return run_items(arguments_.data(), begin, end);
+      const int64_t strips = compiled_.loops.strips ? tiling_.segments : 1;
+      const int64_t tiles = tiling_.items / strips;
       SmallBuffer<int64_t> arguments = arguments_;
-      for (int64_t part = begin; part < end; ++part) {
+      for (int64_t unit = begin; unit < end; ++unit) {
+        const int64_t group = unit / strips;
+        const int64_t strip = unit % strips;
         for (const Instruction& in : compiled_.loops.kernel.code) {
           if (in.opcode != Opcode::total) continue;
           const int64_t bytes = extents_.columns * static_cast<int64_t>(size_of(in.dtype));
-          arguments[first_buffer + in.buffer] = arguments_[first_buffer + in.buffer] + part * bytes;
+          arguments[first_buffer + in.buffer] =
+              arguments_[first_buffer + in.buffer] + group * bytes;
+          if (control(Control::phase) <= 0) clear(in, arguments[first_buffer + in.buffer], strip);
         }
-        run_items(arguments.data(), tiling_.items * part / parts_,
-                  tiling_.items * (part + 1) / parts_);
+        run_items(arguments.data(), tiles * group / groups * strips + strip,
+                  tiles * (group + 1) / groups * strips);
       }
     } catch (...) {
       const std::scoped_lock lock(mutex_);
       if (!failure_) failure_ = std::current_exception();
     }
+  }
+
+  // Fills the columns of one strip of a part with the identity.
+  void clear(const Instruction& total, int64_t part, int64_t strip) const {
+    const int64_t step = tiling_.segments > 1 ? tiling_.segment_length : extents_.columns;
+    const int64_t first = strip * step;
+    const int64_t count = std::min(step, extents_.columns - first);
+    if (count <= 0) return;
+    const auto element = static_cast<int64_t>(size_of(total.dtype));
+    char* data = reinterpret_cast<char*>(part) + first * element;
+    write_number(data, total.dtype, identity_of(*total.combiner, total.dtype));
+    for (int64_t done = 1; done < count; done *= 2)
+      std::memcpy(data + done * element, data, std::min(done, count - done) * element);
   }
 
   void run_items(const int64_t* arguments, int64_t begin, int64_t end) const {
@@ -195,7 +241,6 @@ class Run {
   const Launch& launch_;
   Extents extents_;
   Tiling tiling_;
-  int64_t parts_;
   int lanes_;
   SmallBuffer<int64_t> arguments_;
   int64_t scratch_bytes_;
@@ -224,15 +269,15 @@ class Variants final : public KernelVariants {
     const Compiled& code = compiled(variant);
     SmallBuffer<int64_t> own(code.program.registers());
     code.measure(launch, own.data());
-    Run(code, launch, own.data(), target_.vector_bytes / 4).all_phases();
+    Run(code, launch, own.data(), target_.vector_bytes / 4).all_passes();
   }
 
   Files dump() override {
     Files files;
     std::string& conditions = files["variants.txt"] =
         fmt::format("For {}. A launch takes the first variant that applies.\n", target_.name);
-    for (const Variant variant : {Variant::general, Variant::tiny, Variant::short_rows,
-                                  Variant::split, Variant::resident}) {
+    for (const Variant variant : {Variant::general, Variant::tiny, Variant::narrow,
+                                  Variant::short_rows, Variant::split, Variant::resident}) {
       if (!can_use(dense_.loops, variant)) continue;
       const Loops loops(*kernel_, variant);
       const Listing listing = compile_listing(emit(loops, target_).unit);

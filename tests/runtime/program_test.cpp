@@ -126,7 +126,7 @@ TEST(Program, CompilesAFewVariantsWhateverSizesArrive) {
   const Program softmax = compile(program("input x: f32[m, n]\noutput y = softmax(x)"));
   for (int64_t n = 0; n < 300000; n = n * 3 / 2 + 1)
     softmax.run({randoms(f32, {1 + 900 / (n + 1), n})});
-  EXPECT_EQ(softmax.stats().kernel_compiles, 4);
+  EXPECT_EQ(softmax.stats().kernel_compiles, 5);
 }
 
 TEST(Program, CompilesKernelsThatDifferOnlyInNamesOnce) {

@@ -171,6 +171,14 @@ TEST(CpuMachineCode, ALoopStaysOneLoop) {
   EXPECT_EQ(listing.ir.find("store"), listing.ir.rfind("store"));
 }
 
+TEST(CpuMachineCode, SpilledVectorsAreAligned) {
+  if (!Target::host().is_x86()) GTEST_SKIP() << "this build generates no x86 code";
+  const auto unit = build(Target::named("haswell"), map({f32}, 128, applying(ScalarOp::tanh, f32)));
+  const std::string assembly = compile_listing(unit).assembly;
+  EXPECT_THAT(assembly, HasSubstr("(%rsp)"));
+  EXPECT_THAT(assembly, HasSubstr("andq\t$-32, %rsp"));
+}
+
 TEST(CpuMachineCode, Avx512UsesWholeRegisters) {
   if (!Target::host().is_x86()) GTEST_SKIP() << "this build generates no x86 code";
   for (const char* name : {"skylake-avx512", "znver4"}) {

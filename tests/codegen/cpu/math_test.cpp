@@ -94,6 +94,16 @@ TEST(CpuMath, ExpOfNonpositiveNumbersHasTheBitsOfExp) {
   }
 }
 
+TEST(CpuMath, ExpOfANumberDoesNotDependOnItsNeighbours) {
+  // Ordinary arguments, in vectors with and without one whose result is not a normal number.
+  std::vector<float> x(batch);
+  for (size_t i = 0; i < batch; ++i) x[i] = std::lerp(-110.0F, 95.0F, 1.0F * i / batch);
+  for (size_t i = 0; i < batch; i += 67) x[i] = i % 2 == 0 ? -INFINITY : 1e30F;
+  const Elementwise exp = applying(ScalarOp::exp, f32);
+  for (const Target& target : runnable_targets())
+    EXPECT_EQ(run(target, 32, exp, x), run(target, 1, exp, x)) << target.name;
+}
+
 TEST(CpuMath, BoundedFunctionsReachOneAndNeverPassIt) {
   struct Peak {
     ScalarOp op;
