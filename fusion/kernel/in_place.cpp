@@ -2,10 +2,14 @@
 
 #include <algorithm>
 
+#include "frontend/nominal.h"
 #include "fusion/kernel/picks.h"
 
 namespace frit {
 namespace {
+
+// In rows up to this long, a further reduction costs more time than the memory is worth.
+constexpr double short_row = 128;
 
 // The one access to a buffer, or `none` if there are several.
 int sole_access(const Kernel& kernel, int buffer) {
@@ -51,18 +55,18 @@ std::optional<InPlace> allow_in_place(Kernel& kernel,
         pairs.push_back({read, written});
     }
   }
-  const auto first_in = [&](const Kernel& form) {
-    return std::ranges::find_if(pairs, [&](InPlace pair) { return can_share(form, pair); });
-  };
-  auto found = first_in(kernel);
-  if (found == pairs.end() && !pairs.empty() && kernel.has(Opcode::bind)) {
-    Kernel selecting = pick_from_rows(kernel);
-    found = first_in(selecting);
-    if (found != pairs.end()) kernel = std::move(selecting);
+  for (const InPlace pair : pairs) {
+    if (!can_share(kernel, pair)) {
+      if (!kernel.has(Opcode::bind) || nominal(kernel.extent(kernel.reduced_axes())) <= short_row)
+        continue;
+      Kernel selecting = pick_from_rows(kernel, pair.read);
+      if (!can_share(selecting, pair)) continue;
+      kernel = std::move(selecting);
+    }
+    kernel.buffers[pair.read].in_place = kernel.buffers[pair.written].in_place = true;
+    return pair;
   }
-  if (found == pairs.end()) return {};
-  kernel.buffers[found->read].in_place = kernel.buffers[found->written].in_place = true;
-  return *found;
+  return {};
 }
 
 }  // namespace frit

@@ -11,7 +11,7 @@ namespace {
 int select_from(KernelBuilder& builder, const Instruction& picked, const Instruction& row,
                 Dim index, Dim position) {
   const DType working = compute_dtype(row.dtype);
-  const int there = builder.both(builder.test(index - position), builder.test(position - index));
+  const int there = builder.map(ScalarOp::eq, {builder.index(index), builder.index(position)});
   const int element = builder.cast(builder.add(row), working);
   const int selected =
       builder.map(ScalarOp::select, {there, element, builder.constant(lowest(working), working)});
@@ -32,7 +32,7 @@ bool is_checked_against(const Kernel& kernel, const Instruction& bind, Dim size)
 
 }  // namespace
 
-Kernel pick_from_rows(const Kernel& kernel) {
+Kernel pick_from_rows(const Kernel& kernel, int only_buffer) {
   const Axis& axis = kernel.axes.back();
   if (kernel.reduced_axes() != AxisSet{1} << (kernel.axes.size() - 1) ||
       std::ranges::none_of(kernel.code, &Instruction::is_reduction)) {
@@ -42,6 +42,7 @@ Kernel pick_from_rows(const Kernel& kernel) {
     KernelBuilder& builder = *value.builder;
     const Instruction picked = builder[value.at];
     if (picked.opcode != Opcode::load || (picked.axes & kernel.reduced_axes()) != 0) return value;
+    if (only_buffer != none && picked.buffer != only_buffer) return value;
     for (const int input : picked.inputs) {
       const Instruction bind = builder[input];
       if (bind.opcode != Opcode::bind || !is_checked_against(builder.kernel(), bind, axis.extent))

@@ -81,9 +81,16 @@ Block::Places Block::places_in(const SlicePtr& slice) {
           inside.defined() ? inside & here : here};
 }
 
+Value Block::counted(const SlicePtr& slice, int rank) {
+  const Value inside = places_in(slice).inside;
+  const Value& kept = selection_.kept;
+  const Value both = !kept.defined() ? inside : inside.defined() ? inside & kept : kept;
+  return both.defined() ? down(both, rank) : both;
+}
+
 Value Block::within(const SlicePtr& slice, const Value& block, const Value& otherwise) {
-  if (slice == nullptr) return block;
-  return where(down(places_in(slice).inside, block.rank()), block, otherwise);
+  const Value rows = counted(slice, block.rank());
+  return rows.defined() ? where(rows, block, otherwise) : block;
 }
 
 // A view is taken again in the block, since one that the loop was given would be a copy.
@@ -200,16 +207,21 @@ Value Block::compute_indexed(const Value& v, const RowForm& form) {
 
 Value Block::compute_product(const Value& v, const RowForm& form) {
   const Matmul& op = *as<Matmul>(v);
-  const auto block = [&](const Value& operand, const Rows& rows) {
+  const auto all = [&](const Value& operand, const Rows& rows) {
     const Value x = read(operand, rows, operand.shape());
     return spread(x, {selection_.length, x.size(1)});
+  };
+  const auto terms = [&](const Value& operand, const Rows& rows) {
+    return within(rows.slice, all(operand, rows), constant(module_, 0.0, v.dtype()));
+  };
+  // A wide operand is stored once, for both of its products.
+  const auto block = [&](const Value& operand, const Rows& rows) {
+    return chain_.members.contains(id_of(operand)) ? terms(operand, rows) : all(operand, rows);
   };
   if (!form.operands[1]) return matrix_product(block(op.a, *form.operands[0]), whole(op.b));
   if (!form.operands[0])
     return matrix_product(block(op.b, *form.operands[1]), permute(whole(op.a), {1, 0}));
-  const auto terms = [&](const Value& operand, const Rows& rows) {
-    return within(rows.slice, block(operand, rows), constant(module_, 0.0, v.dtype()));
-  };
+
   return widen(matrix_product(permute(terms(op.a, *form.operands[0]), {1, 0}),
                               terms(op.b, *form.operands[1])));
 }
@@ -231,8 +243,9 @@ Value Block::updated(const Value& state, const Value& exit) {
   const auto [numbers, inside] = places_in(rows->slice);
   std::vector<Value> indices = coordinates(module_, block.shape());
   indices[0] = down(numbers, block.rank());
-  return put_at(state, indices, inside.defined() ? down(inside, block.rank()) : inside, block, {},
-                true);
+  const Value zero = constant(module_, int64_t{0}, block.dtype());
+  return put_at(state, indices, inside.defined() ? down(inside, block.rank()) : inside,
+                within(nullptr, block, zero), {}, true);
 }
 
 Value Block::finished(const Value& state, const Value& exit, const RowForm& form) {

@@ -14,6 +14,8 @@ struct Selection {
   Value numbers;
   /// Set if they are consecutive.
   std::optional<Dim> start;
+  /// If defined, only the rows where this bool[length] holds count.
+  Value kept{};
 };
 
 class Block {
@@ -42,7 +44,9 @@ class Block {
     Value inside;  ///< Undefined if all are.
   };
   Places places_in(const SlicePtr& slice);
-  /// `block` in the rows that `slice` has, and `otherwise` in the rest.
+  /// Which rows are in a slice and count, along the first of `rank` axes. Undefined if all do.
+  Value counted(const SlicePtr& slice, int rank);
+  /// `block` in those rows, and `otherwise` in the rest.
   Value within(const SlicePtr& slice, const Value& block, const Value& otherwise);
   Value whole(const Value& v);
   Value compute(const Value& v, const RowForm& form);

@@ -17,6 +17,12 @@ Dim block_rows(const BlockLimits& limits, Dim depth, Dim width) {
              limits.least_elements / max(depth + width, 1));
 }
 
+// Whether a row's product costs less than leaving the row out. A dropped row is then only masked.
+bool is_cheap(const Value& seed) {
+  const std::optional<int64_t> terms = as<Matmul>(seed)->b.numel().constant();
+  return terms && *terms <= 1024;
+}
+
 // Copies a graph, with one chain as a loop.
 class Streamer {
  public:
@@ -82,39 +88,57 @@ class Streamer {
     return {chain_, std::move(selection), [this](const Value& v) { return unscaled_[id_of(v)]; }};
   }
 
+  // Gives the block for each iteration. Blocks are as even as can be, so each fits the last one's
+  // memory and none is too small to be efficient.
+  using Selector = std::function<Selection(Module& body, Dim step)>;
+
+  Dim blocks() const { return (rows_ + block_ - 1) / block_; }
+
+  Selector consecutive_rows() {
+    return [this, each = (rows_ + blocks() - 1) / blocks()](Module& body, Dim step) {
+      const Dim start = step * each;
+      const Dim length = min(each, rows_ - start);
+      Selection run{length, iota(body, length) + start, start};
+      if (mask_) run.kept = block_of(run).kept_by(*mask_);
+      return run;
+    };
+  }
+
+  // The loop is long enough for all the rows, and the iterations that these do not need are empty.
+  // So their count is no size of the graph around it.
+  Selector kept_rows() {
+    const Value all = iota(*module_, rows_);
+    const Value kept = block_of({rows_, all, 0}).kept_by(*mask_);
+    const Value flags = cast(kept, i64);
+    const Value numbers = put_at(filled(*module_, int64_t{0}, {i64, {rows_}}), {scan(flags, 0) - 1},
+                                 kept, all, {}, true);
+    const Value count = reshape(reduce(flags, {0}, Combiner::sum), {});
+    const auto shared_among = [&](const Value& parts) {
+      return trunc_divide(count + parts - 1, parts);
+    };
+    const Value each = shared_among(maximum(shared_among(from_size(*module_, block_)), 1));
+    return [=](Module& body, Dim step) {
+      const Value start = each * step;
+      const Dim length = to_size(minimum(maximum(count - start, 0), each));
+      return Selection{length, take_at(numbers, {iota(body, length) + start}), {}};
+    };
+  }
+
   Values loop() {
     const Module::OnBehalfOf scope(*module_, node_of(chain_.seed).origin);
-    Value kept_rows;
-    Value kept_count;
-    if (mask_) {
-      const Value all = iota(*module_, rows_);
-      const Value kept = block_of({rows_, all, 0}).kept_by(*mask_);
-      const Value flags = cast(kept, i64);
-      kept_count = reshape(reduce(flags, {0}, Combiner::sum), {});
-      kept_rows = put_at(filled(*module_, int64_t{0}, {i64, {rows_}}), {scan(flags, 0) - 1}, kept,
-                         all, {}, true);
-    }
-    const auto select = [&](Module& body, Dim start) -> Selection {
-      if (!mask_) {
-        const Dim length = min(block_, rows_ - start);
-        return {length, iota(body, length) + start, start};
-      }
-      const Dim length = to_size(minimum(maximum(kept_count - start, 0), block_));
-      return {length, take_at(kept_rows, {iota(body, length) + start}), {}};
-    };
-
+    const Selector select = mask_ && !is_cheap(chain_.seed) ? kept_rows() : consecutive_rows();
     Values initial;
     for (const int id : chain_.exits)
       initial.push_back(Block::initial(*module_, source_.value(id), chain_.members.at(id)));
     const auto body = [&](Dim step, const Values& state) {
-      Block block = block_of(select(module_->innermost(), step * block_));
+      Block block = block_of(select(module_->innermost(), step));
       block.run();
       Values next;
       for (size_t i = 0; i < state.size(); ++i)
         next.push_back(block.updated(state[i], source_.value(chain_.exits[i])));
       return next;
     };
-    return counted_loop((rows_ + block_ - 1) / block_, body, initial);
+    return counted_loop(blocks(), body, initial);
   }
 
   Value finished(const Value& state, const Value& exit) {

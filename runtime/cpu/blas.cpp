@@ -90,6 +90,7 @@ void multiply_widened(const MatrixProduct& p) {
 void multiply(const MatrixProduct& product) {
   if (is_half(product.dtype)) return multiply_widened(product);
   if (is_small_product(product)) return multiply_directly(product);
+  if (is_long_sum(product)) return multiply_long_sum(product);
   if (product.dtype == f32) return multiply_as<float>(product, cblas_sgemm);
   multiply_as<double>(product, cblas_dgemm);
 }

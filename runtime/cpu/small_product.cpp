@@ -1,7 +1,11 @@
 #include "runtime/cpu/small_product.h"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
+#include <vector>
+
+#include "runtime/cpu/threads.h"
 
 namespace frit::cpu {
 namespace {
@@ -9,6 +13,9 @@ namespace {
 constexpr int lanes = 8;
 constexpr int64_t most_elements = 4096;
 constexpr int64_t longest_sum = 256;
+constexpr int64_t most_sums = 1024;
+constexpr int64_t most_parts = 64;
+constexpr int64_t least_parallel_terms = 1 << 18;
 // With fewer rows, transposing the right operand would take longer than the product.
 constexpr int64_t least_rows_to_transpose = 64;
 
@@ -19,6 +26,7 @@ struct Operands {
   const float* b;
   float* c;
   int64_t a_down, a_right, b_down, c_down, n, k;
+  bool accumulates;
 };
 
 template <int Rows, int Vectors>
@@ -29,17 +37,23 @@ template <int Rows, int Vectors>
     for (int v = 0; v < Vectors; ++v) {
       Vector right;
       std::memcpy(&right, x.b + i * x.b_down + column + int64_t{v} * lanes, sizeof right);
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (int r = 0; r < Rows; ++r)
         sums[r][v] += x.a[(row + r) * x.a_down + i * x.a_right] * right;
     }
   }
-#pragma GCC unroll 4
+#pragma GCC unroll 8
   for (int r = 0; r < Rows; ++r) {
 #pragma GCC unroll 2
     for (int v = 0; v < Vectors; ++v) {
-      const Vector sum = sums[r][v];
-      std::memcpy(x.c + (row + r) * x.c_down + column + int64_t{v} * lanes, &sum, sizeof sum);
+      float* const place = x.c + (row + r) * x.c_down + column + int64_t{v} * lanes;
+      Vector sum = sums[r][v];
+      if (x.accumulates) {
+        Vector earlier;
+        std::memcpy(&earlier, place, sizeof earlier);
+        sum += earlier;
+      }
+      std::memcpy(place, &sum, sizeof sum);
     }
   }
 }
@@ -56,6 +70,8 @@ template <int Rows>
 [[gnu::target_clones("fma", "default")]]
 #endif
 void multiply_range(const Operands& x, int64_t begin, int64_t end) {
+  // It takes eight sums to hide the latency of a multiply-add.
+  for (; x.n == lanes && end - begin >= 8; begin += 8) multiply_block<8, 1>(x, begin, 0);
   for (; end - begin >= 4; begin += 4) multiply_rows<4>(x, begin);
   for (; begin < end; ++begin) multiply_rows<1>(x, begin);
 }
@@ -63,8 +79,8 @@ void multiply_range(const Operands& x, int64_t begin, int64_t end) {
 }  // namespace
 
 bool is_small_product(const MatrixProduct& p) {
-  return p.dtype == f32 && !p.accumulates && p.n % lanes == 0 && p.k <= longest_sum &&
-         p.n <= most_elements / p.k && (p.b.column_stride == 1 || p.m >= least_rows_to_transpose);
+  return p.dtype == f32 && p.n % lanes == 0 && p.k <= longest_sum && p.n <= most_elements / p.k &&
+         (p.b.column_stride == 1 || p.m >= least_rows_to_transpose);
 }
 
 void multiply_small(const MatrixProduct& p, int64_t item, int64_t begin, int64_t end) {
@@ -72,7 +88,7 @@ void multiply_small(const MatrixProduct& p, int64_t item, int64_t begin, int64_t
     return static_cast<float*>(x.data) + item * x.batch_stride;
   };
   Operands x{at(p.a),        at(p.b), at(p.c), p.a.row_stride, p.a.column_stride, p.b.row_stride,
-             p.c.row_stride, p.n,     p.k};
+             p.c.row_stride, p.n,     p.k,     p.accumulates};
   alignas(64) std::array<float, most_elements> transposed;
   if (p.b.column_stride != 1) {
     for (int64_t j = 0; j < p.n; ++j) {
@@ -83,6 +99,38 @@ void multiply_small(const MatrixProduct& p, int64_t item, int64_t begin, int64_t
     x.b_down = p.n;
   }
   multiply_range(x, begin, end);
+}
+
+bool is_long_sum(const MatrixProduct& p) {
+  return p.dtype == f32 && p.batch == 1 && p.n % lanes == 0 && p.b.column_stride == 1 &&
+         p.k > longest_sum && p.n <= most_sums / p.m;
+}
+
+void multiply_long_sum(const MatrixProduct& p) {
+  const int64_t sums = p.m * p.n;
+  const int64_t runs = (p.k + longest_sum - 1) / longest_sum;
+  const int64_t parts = std::min(runs, most_parts);
+  std::vector<float> partials(parts * sums);
+  const auto add_parts = [&](int64_t begin, int64_t end) {
+    for (int64_t part = begin; part < end; ++part) {
+      for (int64_t run = runs * part / parts; run < runs * (part + 1) / parts; ++run) {
+        const int64_t first = run * longest_sum;
+        multiply_range({static_cast<float*>(p.a.data) + first * p.a.column_stride,
+                        static_cast<float*>(p.b.data) + first * p.b.row_stride,
+                        &partials[part * sums], p.a.row_stride, p.a.column_stride, p.b.row_stride,
+                        p.n, p.n, std::min(longest_sum, p.k - first), true},
+                       0, p.m);
+      }
+    }
+  };
+  p.k* sums > least_parallel_terms ? parallel_for(parts, add_parts) : add_parts(0, parts);
+  for (int64_t part = 1; part < parts; ++part) {
+    for (int64_t at = 0; at < sums; ++at) partials[at] += partials[part * sums + at];
+  }
+  for (int64_t at = 0; at < sums; ++at) {
+    float& result = static_cast<float*>(p.c.data)[at / p.n * p.c.row_stride + at % p.n];
+    result = p.accumulates ? result + partials[at] : partials[at];
+  }
 }
 
 }  // namespace frit::cpu

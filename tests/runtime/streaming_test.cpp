@@ -19,17 +19,18 @@ constexpr int64_t depth = 3;
 constexpr int64_t classes = 11;
 
 // `body` makes `loss` of some of these.
-std::string head(const std::string& body) {
-  return R"(frit 1
+std::string head(const std::string& body, const std::string& weights = "v, h") {
+  return fmt::format(R"(frit 1
 input x: f32[b, s, h]
-input w: f32[v, h]
+input w: f32[{}]
 input bias: f32[v]
 input label: i64[b, s]
 input other: f32[v, h]
 input share: f32[v]
 y = view(label, [b * s])
-)" + body +
-         "\n";
+{}
+)",
+                     weights, body);
 }
 
 const std::string logits = "z = view(linear(x, w, bias), [b * s, v])\n";
@@ -151,8 +152,8 @@ TEST(Streaming, ASeparateBackwardPassOnlyScalesTheGradients) {
   expect_close({got.begin(), got.end()}, {want.begin(), want.end()});
 }
 
-TEST(Streaming, IgnoredRowsAddExactlyNothingEvenIfTheyHoldNaN) {
-  const Graph graph = parse(head(cases[2].body) + with_gradients);
+void expect_ignored_rows_add_nothing(const std::string& text) {
+  const Graph graph = parse(text + with_gradients);
   const std::vector<Tensor> clean = inputs_for(3, 7, 0.4);
   const std::vector<Tensor> dirty = inputs_for(3, 7, 0.4);
   for (int64_t at = 0; at < dirty[0].numel(); ++at) {
@@ -167,6 +168,29 @@ TEST(Streaming, IgnoredRowsAddExactlyNothingEvenIfTheyHoldNaN) {
 
   static_cast<int64_t*>(dirty[3].data())[5] = classes;
   EXPECT_THAT(error_of([&] { program.run(dirty); }), HasSubstr("cross_entropy: "));
+}
+
+TEST(Streaming, IgnoredRowsAddExactlyNothingEvenIfTheyHoldNaN) {
+  const std::string text = head(cases[2].body);
+  expect_ignored_rows_add_nothing(text);
+  // Weights this small mask the rows, rather than leave them out.
+  expect_ignored_rows_add_nothing(head(cases[2].body, "11, 3"));
+}
+
+TEST(Streaming, ASmallHeadAddsUpItsLongSumsOverSeveralBlocks) {
+  const Graph graph = parse(R"(frit 1
+input x: f32[n, 8]
+input w: f32[16, 8]
+input label: i64[n]
+loss = cross_entropy(linear(x, w), label, ignore_index=3)
+dx, dw = gradients(loss * 1000, [x, w])
+output loss, dx, dw)");
+  std::seed_seq seed{3};
+  Random random(seed);
+  const std::vector inputs = {random_tensor(random, f32, {11001, 8}),
+                              random_tensor(random, f32, {16, 8}),
+                              random_tensor(random, i64, {11001}, Interval{0, 16})};
+  expect_close(Compiled(graph, {}).run(inputs), reference_outputs(graph, inputs));
 }
 
 TEST(Streaming, HoldsOneBlockOfLogitsAndMultipliesOnlyTheScoredRows) {
@@ -199,7 +223,7 @@ TEST(Streaming, SaysWhyItStepsAside) {
               HasSubstr("it is not twice as wide as its operand"));
 }
 
-TEST(Memory, AKernelWritesOverAProductThatItReadsForTheLastTime) {
+TEST(Reuse, AKernelWritesOverAProductThatItReadsForTheLastTime) {
   const Graph graph = parse(
       "frit 1\ninput x: f32[n, k]\ninput w: f32[k, m]\noutput y = softmax(tanh(matmul(x, w)))");
   std::seed_seq seed{1};
@@ -215,7 +239,7 @@ TEST(Memory, AKernelWritesOverAProductThatItReadsForTheLastTime) {
   }
 }
 
-TEST(Memory, AValueIsConsumedBeforeTheNextIsMade) {
+TEST(Reuse, AValueIsConsumedBeforeTheNextIsMade) {
   const Graph graph = parse(R"(frit 1
 input x: f32[n, k]
 input u: f32[k, k]
