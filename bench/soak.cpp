@@ -19,8 +19,6 @@
 namespace frit {
 namespace {
 
-// Ten times the ops may take this many times as long.
-constexpr double most_slowdown = 15;
 constexpr double most_growth_mb = 4;
 
 template <class Work>
@@ -63,13 +61,15 @@ void views(Graph& g, int ops) {
   g.output("y", x);
 }
 
+// Its layers are alike, and do share their code.
 void norms(Graph& g, int ops) {
   Value x = g.input("x", f32, {"m", "n"});
-  for (int i = 0; i < ops; i += 3) x = x * factor(i) - sum(x, {1}, true);
+  for (int i = 0; i < ops; i += 3) x = x * 2 - sum(x, {1}, true);
   g.output("y", x);
 }
 
-// Every input has sizes of its own, which broadcast against all the others.
+// Every input has sizes of its own, which broadcast against all the others. The size of the nth sum
+// has n parts, so this work grows as the square.
 void unknown_sizes(Graph& g, int count) {
   std::vector<Value> inputs;
   Value total;
@@ -88,6 +88,8 @@ struct Family {
   const char* name;
   void (*build)(Graph&, int);
   int small;
+  /// How many times as long ten times the size may take.
+  double most_slowdown = 15;
 };
 
 double time_to_first_result(const Family& family, int count) {
@@ -107,7 +109,7 @@ bool compile_time(const Family& family) {
   const double small = time_to_first_result(family, family.small);
   const double slowdown = time_to_first_result(family, 10 * family.small) / small;
   fmt::print("{:<9}ten times the size takes {:.1f} times as long\n", "", slowdown);
-  return slowdown <= most_slowdown;
+  return slowdown <= family.most_slowdown;
 }
 
 // The cache, and memory.
@@ -199,7 +201,7 @@ bool run(const std::vector<std::string>& chosen) {
                                {"diamonds", diamonds, 1000},
                                {"views", views, 1000},
                                {"norms", norms, 1000},
-                               {"sizes", unknown_sizes, 20}}) {
+                               {"sizes", unknown_sizes, 20, 100}}) {
     if (!wanted(family.name)) continue;
     fmt::print("{}", std::exchange(header, ""));
     met &= compile_time(family);

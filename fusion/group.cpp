@@ -69,6 +69,9 @@ class Grouper {
       group_of_.push_back(root);
       for (const int earlier : roots_.list[root].after) successors_[earlier].push_back(root);
     }
+    order_ = running_order(roots_, groups_);
+    place_of_.resize(order_.size());
+    for (int place = 0; place < order_.size(); ++place) place_of_[order_[place]] = place;
   }
 
   Groups run() {
@@ -106,6 +109,7 @@ class Grouper {
       refusals_[std::minmax(a, b)] = refusal->reason;
       return false;
     }
+    take_places_of(a, b);
     groups_[a] = groups_[b] = {};
     for (const int member : std::get<Group>(outcome).members)
       group_of_[member] = static_cast<int>(groups_.size());
@@ -149,9 +153,10 @@ class Grouper {
     return both;
   }
 
-  // A root outside both groups that lies on a path from one to the other.
+  // A root outside both groups that lies on a path from one to the other. Only the groups placed
+  // between the two can be on one.
   std::optional<int> root_between(int from, int to) const {
-    std::vector<bool> seen(groups_.size());
+    std::set<int> seen;
     std::vector<int> pending = {from};
     while (!pending.empty()) {
       const int at = pending.back();
@@ -160,13 +165,36 @@ class Grouper {
         for (const int successor : successors_[member]) {
           const int next = group_of_[successor];
           if (next == to && at != from) return member;
-          if (next == to || next == from || seen[next]) continue;
-          seen[next] = true;
-          pending.push_back(next);
+          if (next != from && place_of_[next] < place_of_[to] && seen.insert(next).second)
+            pending.push_back(next);
         }
       }
     }
     return {};
+  }
+
+  // Places the next group, which is to replace these two. Of the groups between them, those that
+  // depend on the first move behind it.
+  void take_places_of(int a, int b) {
+    const auto [first, last] = std::minmax({place_of_[a], place_of_[b]});
+    std::set<int> dependents = {order_[first]};
+    std::vector<int> before;
+    std::vector<int> after;
+    for (int place = first; place < last; ++place) {
+      const int id = order_[place];
+      if (id == none) continue;
+      if (place > first) (dependents.contains(id) ? after : before).push_back(id);
+      if (!dependents.contains(id)) continue;
+      for (const int member : groups_[id].members) {
+        for (const int successor : successors_[member]) dependents.insert(group_of_[successor]);
+      }
+    }
+    before.push_back(static_cast<int>(groups_.size()));
+    before.insert(before.end(), after.begin(), after.end());
+    place_of_.emplace_back();
+    std::fill(order_.begin() + first, order_.begin() + last + 1, none);
+    int place = last + 1 - static_cast<int>(before.size());
+    for (const int id : before) order_[place_of_[id] = place++] = id;
   }
 
   Roots roots_;
@@ -174,6 +202,8 @@ class Grouper {
   std::vector<std::vector<int>> successors_;  // By root.
   std::vector<Group> groups_;                 // One that was merged away has no members.
   std::vector<int> group_of_;
+  // The groups in an order in which they could run, with gaps, and each one's place in it.
+  std::vector<int> order_, place_of_;
   std::map<std::pair<int, int>, std::string> refusals_;
 };
 
