@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "cli/commands.h"
+#include "frit/cache.h"
 
 namespace frit::cli {
 namespace {
@@ -86,6 +87,9 @@ ExitStatus dispatch(int argc, char** argv) {
   CLI::App& listing = *app.add_subcommand("ops", "List the ops");
   listing.add_option("filter", filter, "Only those with this in their name");
 
+  const CLI::App& clearing =
+      *app.add_subcommand("clear-cache", "Delete the kernels cached on disk");
+
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -99,6 +103,7 @@ ExitStatus dispatch(int argc, char** argv) {
   if (dumping.parsed()) dump(request);
   if (timing.parsed()) bench(request);
   if (listing.parsed()) ops(filter);
+  if (clearing.parsed()) clear_cache();
   if (std::fflush(stdout) != 0)
     throw std::system_error(errno, std::generic_category(), "cannot print");
   return success;

@@ -2,6 +2,7 @@
 
 // The whole public API.
 
+#include "frit/cache.h"
 #include "frit/control.h"
 #include "frit/error.h"
 #include "frit/graph.h"

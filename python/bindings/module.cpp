@@ -1,5 +1,6 @@
 // frit._core: what the Python package needs from the library. None of it is public.
 
+#include "frit/cache.h"
 #include "frit/error.h"
 #include "python/bindings/arrays.h"
 
@@ -14,6 +15,14 @@ NB_MODULE(_core, module) {
   error.attr("__module__") = "frit";
   bug.attr("__module__") = "frit";
   module.attr("version") = FRIT_VERSION;
+  module.def("clear_cache", &frit::clear_cache, "Deletes the kernels that are cached on disk.",
+             nb::call_guard<nb::gil_scoped_release>());
+  module.def(
+      "empty_pool",
+      [](int cuda_index) {
+        frit::empty_pool(cuda_index < 0 ? frit::Device::cpu() : frit::Device::cuda(cuda_index));
+      },
+      nb::call_guard<nb::gil_scoped_release>());
   bind_graphs(module);
   bind_arrays(module);
   bind_trees(module);

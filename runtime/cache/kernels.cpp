@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cstdlib>
 
+#include "frit/cache.h"
 #include "frontend/fail.h"
 #include "runtime/cache/build_id.h"
 #include "runtime/cache/store.h"

@@ -214,6 +214,25 @@ TEST(Programs, LeaveNothingBehind) {
   EXPECT_LE(table->entries(), 10);
 }
 
+TEST(Programs, AreNotKeptByCodeThatTheyShared) {
+  const Graph graph =
+      program("input x: f32[n]\ninput at: i64[m]\noutput y = index_select(x, 0, at)");
+  for (const Device device : test::devices()) {
+    const std::vector inputs = {Tensor::from(std::vector{7.}, f32, {1}).to(device),
+                                Tensor::from(std::vector{0.}, i64, {1}).to(device)};
+    const auto table = std::make_shared<KernelTable>();
+    const Executable lasting(graph, std::nullopt, {.device = device}, table);
+    std::vector<std::weak_ptr<const Kernel>> kernels;
+    for (int i = 0; i < 40; ++i) {
+      Executable passing(graph, std::nullopt, {.device = device}, table);
+      const Executable::Forward call = passing.forward(inputs, {});
+      EXPECT_THAT(call.tensors[0].values(), ElementsAre(7));
+      kernels.emplace_back(call.specialization->forward.plan->kernels.at(0).kernel);
+    }
+    EXPECT_GE(std::ranges::count_if(kernels, &std::weak_ptr<const Kernel>::expired), 20);
+  }
+}
+
 TEST(Programs, KeepOnlyTheirRecentSpecializations) {
   const Graph graph = program(
       "input a: f32[a0, a1, a2, a3, a4, a5, a6]\ninput b: f32[b0, b1, b2, b3, b4, b5, b6]\n"
