@@ -257,6 +257,16 @@ Reg Builder::load(Pointer from, int lanes, Reg mask) {
     return from_memory(*this, value, from.dtype, lanes);
   }
   llvm::Value* result = state_->allocate(type);
+  if (mask.lanes == 1 && lanes > 1) {
+    // A row that is off reads zeros of our own. Which rows are is often data, and unpredictable.
+    state_->entry.CreateStore(llvm::Constant::getNullValue(type), result);
+    llvm::Value* place = ir.CreateSelect(mask.value, from.value, result);
+    if (auto* choice = llvm::dyn_cast<llvm::SelectInst>(place))
+      choice->setMetadata(llvm::LLVMContext::MD_unpredictable,
+                          llvm::MDNode::get(ir.getContext(), {}));
+    return from_memory(*this, ir.CreateAlignedLoad(type, place, alignment(from.dtype)), from.dtype,
+                       lanes);
+  }
   ir.CreateStore(llvm::Constant::getNullValue(type), result);
   by_mask(
       mask, [&] { ir.CreateStore(load_all(), result); },
@@ -353,6 +363,12 @@ void Builder::scatter(Pointer base, Reg offsets, Reg x, Reg mask) {
   llvm::Value* value = to_memory(splat(x, lanes), base);
   llvm::Value* addresses =
       ir.CreateGEP(memory_type(*state_, base.dtype), base.value, splat(offsets, lanes).value);
+  if (mask && !target().has("avx512f")) {
+    // As in a gather, lanes that are off write a place of our own.
+    llvm::Value* unused =
+        ir.CreateVectorSplat(lanes, state_->allocate(memory_type(*state_, base.dtype)));
+    addresses = ir.CreateSelect(splat(std::exchange(mask, {}), lanes).value, addresses, unused);
+  }
   ir.CreateMaskedScatter(value, addresses, alignment(base.dtype), mask_vector(*this, mask, lanes));
 }
 

@@ -100,15 +100,18 @@ struct Labels {
   }
 };
 
-// The maximum and the log-sum stay apart: their sum would round away small probabilities' digits.
+// The maximum stays apart from the log-sum: their sum would round away small probabilities' digits.
 struct LogProbabilities {
-  Value top, log_sum;
+  Value top, terms, total;
 
   explicit LogProbabilities(const Rows& rows)
       : top(stop_gradient(reduce(widen(rows.x), {rows.axis()}, Combiner::max))),
-        log_sum(log(rows.over_classes(exp(widen(rows.x) - top)))) {}
+        terms(exp(widen(rows.x) - top)),
+        total(rows.over_classes(terms)) {}
 
-  Value of(Value logits) const { return widen(logits) - top - log_sum; }
+  Value of(Value logits) const { return widen(logits) - top - log(total); }
+  // The probabilities times a number for each row. A kernel that has the terms reuses them.
+  Value scaled_probabilities(Value scale) const { return terms * (scale / total); }
 };
 
 struct NllLoss {
@@ -221,11 +224,11 @@ struct CrossEntropy {
     const Value g = labels.if_kept_and_checked(rows.unreduced(dy, labels.total_weight()));
     const Value on_label = rest(labels.weighted(g));
 
-    Value dx = exp(log_p.of(x)) * on_label - labels.at_label(on_label);
+    Value dx = log_p.scaled_probabilities(on_label) - labels.at_label(on_label);
     if (smoothing != 0) {
       const Value on_each = g * share(rows);
       const Value on_all = weight ? on_each * sum(rows.real(*weight)) : g * smoothing;
-      dx = exp(log_p.of(x)) * (on_label + on_all) - rows.weighted(on_each) -
+      dx = log_p.scaled_probabilities(on_label + on_all) - rows.weighted(on_each) -
            labels.at_label(on_label);
     }
     if (!weight) return {{x, dx}};

@@ -93,14 +93,19 @@ Value Block::within(const SlicePtr& slice, const Value& block, const Value& othe
   return rows.defined() ? where(rows, block, otherwise) : block;
 }
 
-// A view is taken again in the block, since one that the loop was given would be a copy.
-Value Block::whole(const Value& v) {
-  if (!is_view(v) || chain_.late[id_of(v)]) return module_.import(outside_(v));
-  return module_.copy(node_of(v), std::array{whole(node_of(v).operands[0])},
-                      Module::Recheck::always);
+// A view is taken again in the block, since one that the loop was given would be a copy. Where rows
+// are masked, each block copies them anyway, and can gather them as it does.
+Value Block::whole(const Value& v, bool gathers) {
+  const int id = id_of(v);
+  const bool repeats = is_view(v) || (gathers && as<Take>(v) != nullptr && !chain_.factors[id]);
+  if (!repeats || chain_.late[id]) return module_.import(outside_(v));
+  std::vector<Value> operands;
+  for (const Value& operand : node_of(v).operands)
+    operands.push_back(whole(operand, gathers && is_view(v)));
+  return module_.copy(node_of(v), operands, Module::Recheck::always);
 }
 
-Value Block::read(const Value& v, const Rows& rows, const Shape& domain) {
+Value Block::read(const Value& v, const Rows& rows, const Shape& domain, bool gathers) {
   const int rank = static_cast<int>(domain.size());
   const Shape shape = padded(v.shape(), rank);
   const Shape rest = rows.rest_of(shape);
@@ -111,7 +116,7 @@ Value Block::read(const Value& v, const Rows& rows, const Shape& domain) {
 
   Shape repeated = shape;
   for (const int axis : rows.axes) repeated.end()[axis] = domain.end()[axis];
-  const Value table = reshape(permute(spread(whole(v), repeated), rows_first(rows, rank)),
+  const Value table = reshape(permute(spread(whole(v, gathers), repeated), rows_first(rows, rank)),
                               with_first(product(rows.sizes_in(domain)), rest));
   if (selection_.start && rows.slice == nullptr)
     return window(table, 0, *selection_.start, selection_.length);
@@ -207,16 +212,18 @@ Value Block::compute_indexed(const Value& v, const RowForm& form) {
 
 Value Block::compute_product(const Value& v, const RowForm& form) {
   const Matmul& op = *as<Matmul>(v);
+  const bool masks = selection_.kept.defined();
   const auto all = [&](const Value& operand, const Rows& rows) {
-    const Value x = read(operand, rows, operand.shape());
+    const Value x = read(operand, rows, operand.shape(), masks);
     return spread(x, {selection_.length, x.size(1)});
   };
   const auto terms = [&](const Value& operand, const Rows& rows) {
     return within(rows.slice, all(operand, rows), constant(module_, 0.0, v.dtype()));
   };
-  // A wide operand is stored once, for both of its products.
+  // An operand that is stored at all is stored once, for both of its products.
   const auto block = [&](const Value& operand, const Rows& rows) {
-    return chain_.members.contains(id_of(operand)) ? terms(operand, rows) : all(operand, rows);
+    return masks || chain_.members.contains(id_of(operand)) ? terms(operand, rows)
+                                                            : all(operand, rows);
   };
   if (!form.operands[1]) return matrix_product(block(op.a, *form.operands[0]), whole(op.b));
   if (!form.operands[0])

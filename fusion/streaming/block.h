@@ -37,7 +37,7 @@ class Block {
 
  private:
   /// This block of `v`, which broadcasts to `domain`. It has one row if all rows are alike.
-  Value read(const Value& v, const Rows& rows, const Shape& domain);
+  Value read(const Value& v, const Rows& rows, const Shape& domain, bool gathers = false);
   /// Where the block's rows are in a slice.
   struct Places {
     Value numbers;
@@ -48,7 +48,7 @@ class Block {
   Value counted(const SlicePtr& slice, int rank);
   /// `block` in those rows, and `otherwise` in the rest.
   Value within(const SlicePtr& slice, const Value& block, const Value& otherwise);
-  Value whole(const Value& v);
+  Value whole(const Value& v, bool gathers = false);
   Value compute(const Value& v, const RowForm& form);
   Value compute_indexed(const Value& v, const RowForm& form);
   Value compute_product(const Value& v, const RowForm& form);

@@ -25,21 +25,21 @@ PANEL_PER_THREAD = 256
 
 
 class RowLosses(torch.autograd.Function):
-    """Cross-entropy that saves each row's maximum and log-sum, and not its log-probabilities."""
+    """Cross-entropy that saves each row's maximum and sum, and not its log-probabilities."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, label: Tensor, kept: Tensor) -> Tensor:
         top = x.amax(1, keepdim=True)
-        log_sum = (x - top).exp().sum(1, keepdim=True).log()
-        ctx.save_for_backward(x, top, log_sum, label, kept)
-        return torch.where(kept, log_sum - (x.gather(1, label) - top), 0)
+        total = (x - top).exp().sum(1, keepdim=True)
+        ctx.save_for_backward(x, top, total, label, kept)
+        return torch.where(kept, total.log() - (x.gather(1, label) - top), 0)
 
     @staticmethod
     def backward(ctx: Any, *dy: Tensor) -> tuple[Tensor, None, None]:
-        x, top, log_sum, label, kept = ctx.saved_tensors
+        x, top, total, label, kept = ctx.saved_tensors
         g = torch.where(kept, dy[0], 0)
         classes = torch.arange(x.shape[1], device=x.device).view(-1, *[1] * (x.ndim - 2))
-        return (x - top - log_sum).exp() * g - torch.where(classes == label, g, 0), None, None
+        return (x - top).exp() * (g / total) - torch.where(classes == label, g, 0), None, None
 
 
 def cross_entropy(
