@@ -38,7 +38,8 @@ def declared_functions(include, folder):
 
     GCC's generator of Ada bindings is the one way to have it name functions that are never used.
     """
-    text = as_one_file(include, "frit/frit.h", seen := set())
+    seen: set[str] = set()
+    text = as_one_file(include, "frit/frit.h", seen)
     assert seen == {f"frit/{header.name}" for header in (include / "frit").iterdir()}
     # These need no library, but the compiler emits nothing to show it.
     text = re.sub(r".*= (default|delete);.*", "", text.replace("() = default;", "() {}"))

@@ -40,10 +40,11 @@ def seed_text(seeds):
 
 
 def seed_npy(seeds):
-    forms = itertools.product([1, 2, 3], ["?", ">i4", "<f2", "V2"], [(), (0, 2), (2, 3, 2)], "CF")
-    for number, (version, dtype, shape, order) in enumerate(forms):
+    forms = itertools.product([1, 2, 3], ["?", ">i4", "<f2", "V2"], [(), (0, 2), (2, 3, 2)])
+    for number, (version, dtype, shape) in enumerate(forms):
+        array = np.zeros(shape, dtype, "F" if version == 2 else "C")
         with (seeds / str(number)).open("wb") as file:
-            np.lib.format.write_array(file, np.zeros(shape, dtype, order), (version, 0))
+            np.lib.format.write_array(file, array, (version, 0))
     return NPY_WORDS.split()
 
 
@@ -57,7 +58,7 @@ def main(parser, *options):
     defaults = ["-max_total_time=180", "-timeout=20", "-max_len=4096", f"-dict={dictionary}"]
     defaults += [f"-artifact_prefix={FOLDER / parser}/"]
     program = FOLDER / f"{parser}_fuzzer"
-    os.execv(program, [program, *defaults, *options, corpus, seeds])
+    os.execv(program, [str(program), *defaults, *options, str(corpus), str(seeds)])
 
 
 if __name__ == "__main__":
