@@ -9,6 +9,9 @@ namespace {
 
 using Odds = Builder::Odds;
 
+// No stride leads to this offset.
+constexpr int64_t unused_lane = INT64_MIN;
+
 Reg reversed(Reg x) {
   if (!x || x.lanes == 1) return x;
   std::vector<int> order(x.lanes);
@@ -18,8 +21,7 @@ Reg reversed(Reg x) {
 
 // Whether a step is worth testing for 1 at run time: it is a stride, or the length of a tiny axis.
 bool may_be_unit(const Frame& frame, Dim step) {
-  return !step.constant() &&
-         (frame.loops.variant == Variant::general || frame.loops.variant == Variant::tiny);
+  return !step.constant() && (frame.loops.is_general() || frame.loops.variant == Variant::tiny);
 }
 
 Reg choose(Builder& b, Reg condition, DType dtype, int lanes, const std::function<Reg()>& then,
@@ -45,7 +47,7 @@ Reg Points::load_contiguous(const Instruction& in, Reg mask) {
   const auto masked = [&] { return b.load(from, lanes_, mask); };
   const Parameter& buffer = frame_->kernel.buffers[in.buffer];
   if (!mask || mask.lanes == 1 || b.target().masks_accesses(size_of(in.dtype)) || buffer.written ||
-      buffer.in_place || frame_->loops.variant == Variant::general)
+      buffer.in_place || frame_->loops.is_general())
     return masked();
   // The mask would be applied lane by lane, and anywhere within the buffer is safe to read.
   const Reg offset = evaluate(in.size, false);
@@ -127,11 +129,19 @@ void Points::store_scattered(const Instruction& in, Reg value, Reg mask) {
   const Pointer base = frame_->buffer(in.buffer);
   const Reg offsets = b.splat(evaluate(in.size, true), lanes_);
   if (!in.combiner) return b.scatter(base, offsets, value, mask);
-  mask = mask & fresh_;
+  // Lanes may meet, so they take turns. From scratch each is one load away.
+  const auto spilled = [&](Reg x) {
+    const Pointer array = frame_->reserve(x.dtype, lanes_);
+    b.store(array, b.splat(x, lanes_));
+    return [&b, array](Reg lane) { return b.load(b.advance(array, lane), 1); };
+  };
+  const auto offset_at = spilled(select(mask & fresh_, offsets, b.integer(unused_lane)));
+  const auto value_at = spilled(value);
   b.loop(b.integer(0), b.integer(lanes_), b.integer(1), [&](Reg lane) {
-    b.branch(mask ? b.extract(mask, lane) : b.constant(boolean, int64_t{1}), [&] {
-      const Pointer to = b.advance(base, b.extract(offsets, lane));
-      b.store(to, combine(*in.combiner, b.load(to, 1), b.extract(value, lane)));
+    const Reg offset = offset_at(lane);
+    b.branch(~equal(offset, unused_lane), [&] {
+      const Pointer to = b.advance(base, offset);
+      b.store(to, combine(*in.combiner, b.load(to, 1), value_at(lane)));
     });
   });
 }

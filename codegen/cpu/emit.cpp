@@ -54,55 +54,54 @@ class Emitter {
   }
 
  private:
-  void locate(Reg item) {
-    Reg rest = item;
-    const auto take_digit = [&](Reg radix) {
-      const Reg above = floor_divide(rest, radix, true);
-      return std::exchange(rest, above) - above * radix;
-    };
-    tile_.from = segment_ = b_.integer(0);
-    tile_.to = frame_.control(Control::length);
-    if (loops_.has_segments()) {
-      segment_ = take_digit(frame_.control(Control::segments));
-      std::tie(tile_.from, tile_.to) = bounds_of(segment_);
-    }
-    first_item_ = item - segment_;
+  // One digit of an item's number, which counts steps along an axis.
+  struct Digit {
+    int axis;
+    Reg radix;
+    Reg step;
+  };
 
-    const std::vector<Axis>& axes = loops_.kernel.axes;
-    const auto outermost = std::ranges::find(axes, false, &Axis::reduced) - axes.begin();
-    for (int axis = loops_.tile_axis; axis >= 0; --axis) {
-      if (axes[axis].reduced) continue;
-      const Reg radix =
-          axis == loops_.tile_axis ? frame_.control(Control::tiles_per_band) : frame_.extent(axis);
-      tile_.base.index[axis] = axis == outermost ? rest : take_digit(radix);
+  // The fastest first. Neighbours in number are neighbours in memory, so that threads are not.
+  std::vector<Digit> digits() {
+    std::vector<Digit> digits = {{loops_.tile_axis, frame_.control(Control::tiles_per_band),
+                                  frame_.control(Control::tile_rows)}};
+    if (loops_.has_segments()) {
+      digits.insert(loops_.across ? digits.end() : digits.begin(),
+                    {loops_.first_reduced, frame_.control(Control::segments),
+                     frame_.control(Control::segment_length)});
     }
-    find_next_item();
-    Reg& first_row = tile_.base.index[loops_.tile_axis];
-    first_row = first_row * frame_.control(Control::tile_rows);
-    tile_.rows =
-        minimum(frame_.control(Control::tile_rows), frame_.extent(loops_.tile_axis) - first_row);
+    for (int axis = loops_.tile_axis - 1; axis >= 0; --axis) {
+      if (!loops_.kernel.axes[axis].reduced)
+        digits.push_back({axis, frame_.extent(axis), b_.integer(1)});
+    }
+    return digits;
   }
 
-  // Adds one to the digits of the item, while the tile axis still counts tiles.
-  void find_next_item() {
-    Reg carry = b_.constant(boolean, int64_t{1});
-    const auto step = [&](Reg digit, Reg radix) {
-      const Reg wraps = equal(digit + 1, radix);
-      return select(std::exchange(carry, carry & wraps), select(wraps, 0 - digit, b_.integer(1)),
-                    b_.integer(0));
-    };
-    if (loops_.has_segments() && !loops_.strips) {
-      tile_.to_next[loops_.first_reduced] = step(segment_, frame_.control(Control::segments)) *
-                                            frame_.control(Control::segment_length);
+  void locate(Reg item) {
+    item_ = item;
+    tile_.from = segment_ = b_.integer(0);
+    tile_.to = frame_.control(Control::length);
+    Reg rest = item;
+    Reg carry = b_.constant(boolean, int64_t{1});  // Of adding 1 to the item.
+    const std::vector<Digit> all = digits();
+    for (const Digit& digit : all) {
+      const Reg above =
+          &digit == &all.back() ? b_.integer(0) : floor_divide(rest, digit.radix, true);
+      const Reg value = std::exchange(rest, above) - above * digit.radix;
+      if (digit.axis == loops_.first_reduced) {
+        segment_ = value;
+        std::tie(tile_.from, tile_.to) = bounds_of(segment_);
+        if (loops_.strips) continue;
+      } else {
+        tile_.base.index[digit.axis] = value * digit.step;
+      }
+      const Reg wraps = equal(value + 1, digit.radix);
+      tile_.to_next[digit.axis] =
+          select(carry, select(wraps, 0 - value, b_.integer(1)), b_.integer(0)) * digit.step;
+      carry = carry & wraps;
     }
-    for (int axis = loops_.tile_axis; axis >= 0; --axis) {
-      if (loops_.kernel.axes[axis].reduced) continue;
-      const Reg digit = tile_.base.index[axis];
-      tile_.to_next[axis] = axis == loops_.tile_axis
-                                ? step(digit, frame_.control(Control::tiles_per_band)) *
-                                      frame_.control(Control::tile_rows)
-                                : step(digit, frame_.extent(axis));
-    }
+    tile_.rows = minimum(frame_.control(Control::tile_rows),
+                         frame_.extent(loops_.tile_axis) - tile_.base.index[loops_.tile_axis]);
   }
 
   std::pair<Reg, Reg> bounds_of(Reg segment) {
@@ -115,7 +114,7 @@ class Emitter {
   // merging what their phases left.
   void emit_from(size_t stage) {
     const Reg phase = frame_.control(Control::phase);
-    const Reg whole = !loops_.has_phases() || loops_.variant == Variant::split
+    const Reg whole = !loops_.has_phases() || loops_.is_split()
                           ? b_.constant(boolean, int64_t{!loops_.has_phases()})
                           : equal(phase, all_phases);
     const Reg its_turn = whole | equal(phase, stage);
@@ -170,7 +169,9 @@ class Emitter {
 
   // The workspace has, for each item and reduction, 8 bytes for each row of a tile, in whole
   // vectors.
-  Pointer partial(int reduction, Reg item, Reg row) {
+  Pointer partial(int reduction, Reg segment, Reg row) {
+    const Reg apart = loops_.across ? frame_.control(Control::tiles_per_band) : b_.integer(1);
+    const Reg item = item_ + (segment - segment_) * apart;
     const DType dtype = code_[reduction].dtype;
     const Reg rows = (frame_.control(Control::tile_rows) + (frame_.lanes - 1)) & -frame_.lanes;
     const Reg slot = rows * (8 / static_cast<int64_t>(size_of(dtype)));
@@ -181,8 +182,7 @@ class Emitter {
   void leave_partials(const std::vector<int>& results) {
     if (results.empty()) return;
     tile_.for_row_vectors(tile_.base, [&](Points& points, Reg row) {
-      for (const int at : results)
-        b_.store(partial(at, first_item_ + segment_, row), points.get(at));
+      for (const int at : results) b_.store(partial(at, segment_, row), points.get(at));
     });
   }
 
@@ -208,7 +208,7 @@ class Emitter {
   Reg corrected(Points& points, int reduction, Reg segment, Reg row) {
     const Instruction& in = code_[reduction];
     const auto of_segment = [&](int at) {
-      return b_.load(partial(at, first_item_ + segment, row), frame_.lanes);
+      return b_.load(partial(at, segment, row), frame_.lanes);
     };
     if (in.opcode == Opcode::reduce) return of_segment(reduction);
     const Reg own = of_segment(in.operands[1]);
@@ -233,7 +233,7 @@ class Emitter {
   Tile tile_;
   std::vector<int> reductions_;
   Reg segment_;
-  Reg first_item_;  // Of the tile.
+  Reg item_;
 };
 
 }  // namespace

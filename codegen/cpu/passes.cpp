@@ -45,17 +45,27 @@ class PassPlanner {
  private:
   bool varies(int at) const { return (code_[at].axes & loops_.kernel.reduced_axes()) != 0; }
 
+  // A stride that is unknown is most often 1.
   bool is_contiguous(int at) const {
     const Instruction& in = code_[at];
     const bool direct = std::ranges::none_of(
         in.inputs, [&](int input) { return code_[input].opcode == Opcode::bind; });
-    return direct && slope_in(in.size, loops_.kernel.axes[vector_axis_].index) == Dim(1);
+    const std::optional<Dim> step = slope_in(in.size, loops_.kernel.axes[vector_axis_].index);
+    return direct && step && (*step == 1 || has_unknown_stride(at));
+  }
+
+  bool has_unknown_stride(int at) const {
+    return loops_.is_general() && loops_.kernel.buffers[code_[at].buffer].external;
   }
 
   int cost_of(int at) const {
     const Instruction& in = code_[at];
-    if (in.opcode == Opcode::load)
-      return !is_contiguous(at) ? expensive : size_of(in.dtype) < 4 ? 2 : 0;
+    if (in.opcode == Opcode::load) {
+      if (!is_contiguous(at)) return expensive;
+      return has_unknown_stride(at) && loops_.is_stream(in) ? keeping
+             : size_of(in.dtype) < 4                        ? 2
+                                                            : 0;
+    }
     if (in.opcode == Opcode::sum_exp) return expensive;
     if (in.opcode != Opcode::map) return 0;
     const bool rounds = is_half(in.dtype) && in.op != ScalarOp::select;
@@ -92,7 +102,6 @@ class PassPlanner {
   // Memory would sit idle while later walks work in cache, so one of them requests the next item. A
   // walk that is alone, and may be long, reads ahead of itself.
   void add_prefetches() {
-    if (loops_.variant == Variant::general) return;
     std::vector<Pass*> walks;
     for (std::vector<Pass>& pass : passes_) {
       if (loops_.has_phases()) walks.clear();

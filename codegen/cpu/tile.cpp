@@ -108,8 +108,7 @@ int Tile::width_of(const Pass& pass) const {
         step != Dim(1) && (in.collides || (step != Dim(0) && step != Dim(-1)));
     return lane_by_lane || in.opcode == Opcode::scan;
   };
-  const bool widens = loops.variant == Variant::narrow || loops.variant == Variant::resident ||
-                      loops.variant == Variant::split;
+  const bool widens = loops.variant != Variant::tiny && loops.variant != Variant::short_rows;
   if (!widens || pass.body.size() > 48 || std::ranges::any_of(pass.body, resists))
     return frame.lanes;
   if (loops.variant == Variant::narrow) return narrow_width;

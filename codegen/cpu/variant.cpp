@@ -46,10 +46,10 @@ Kernel with_reads_in_order(const Kernel& kernel) {
 }
 
 Kernel laid_out_for(const Kernel& logical, Variant variant) {
-  if (variant == Variant::general) return with_columns(lay_out(logical, Layout::strided));
-  const Kernel kernel =
-      lay_out(variant == Variant::split ? merge_passes(logical) : logical, Layout::dense);
-  return with_columns(with_reads_in_order(kernel));
+  const bool splits = variant == Variant::split || variant == Variant::general_split;
+  const Kernel kernel = splits ? merge_passes(logical) : logical;
+  if (variant >= Variant::general) return with_columns(lay_out(kernel, Layout::strided));
+  return with_columns(with_reads_in_order(lay_out(kernel, Layout::dense)));
 }
 
 // Whether each store that may collide has its buffer to itself, and passes the test.
@@ -79,8 +79,7 @@ bool columns_are_apart(const Kernel& kernel, const Axis& column) {
 
 std::vector<int> transposed_loads(const Loops& loops) {
   std::vector<int> loads;
-  if (loops.accumulates || loops.across || loops.collides || loops.variant == Variant::general)
-    return loads;
+  if (loops.accumulates || loops.across || loops.collides || loops.is_general()) return loads;
   const Kernel& kernel = loops.kernel;
   for (int at = 0; at < kernel.code.size(); ++at) {
     const Instruction& in = kernel.code[at];
@@ -114,7 +113,8 @@ std::vector<int> staged_stores(const Loops& loops) {
 }  // namespace
 
 std::string_view name_of(Variant variant) {
-  static constexpr std::array names = {"tiny", "narrow", "short", "resident", "split", "general"};
+  static constexpr std::array names = {"tiny",  "narrow",  "short",        "resident",
+                                       "split", "general", "general_split"};
   return names.at(static_cast<size_t>(variant));
 }
 

@@ -15,14 +15,15 @@
 namespace frit::cpu {
 
 enum class Variant : uint8_t {
-  tiny,        ///< The contiguous axis is shorter than a vector, so vectors lie along the other.
-  narrow,      ///< Rows of two or three vectors: the rows of a tile are the inner loop.
-  short_rows,  ///< Rows of a few vectors: one plain loop.
-  resident,    ///< All passes run while the tile is in cache, and costly values are kept.
-  split,       ///< Long rows, in segments, with one phase for each pass.
-  general,     ///< Any strides.
+  tiny,           ///< The contiguous axis is shorter than a vector, so vectors lie along the other.
+  narrow,         ///< Rows of two or three vectors: the rows of a tile are the inner loop.
+  short_rows,     ///< Rows of a few vectors: one plain loop.
+  resident,       ///< All passes run while the tile is in cache, and costly values are kept.
+  split,          ///< Long rows, in segments, with one phase for each pass.
+  general,        ///< As `resident`, for any strides.
+  general_split,  ///< As `split`, for any strides.
 };
-constexpr size_t variant_count = static_cast<size_t>(Variant::general) + 1;
+constexpr size_t variant_count = static_cast<size_t>(Variant::general_split) + 1;
 
 std::string_view name_of(Variant variant);
 
@@ -62,19 +63,18 @@ struct Loops {
   int64_t streamed_bytes = 0;
 
   bool is_short() const { return variant == Variant::narrow || variant == Variant::short_rows; }
+  bool is_split() const { return variant == Variant::split || variant == Variant::general_split; }
+  bool is_general() const { return variant >= Variant::general; }
   /// Whether a load reads fresh memory at each point.
   bool is_stream(const Instruction& in) const;
   /// The most rows in a tile.
   int most_rows(int lanes) const {
     if (across) return variant == Variant::tiny ? 512 : 4096;
-    return is_short() || !transposed.empty() ? 64
-           : variant == Variant::tiny        ? shortest_line * 2
-                                             : std::max(lanes, shortest_line);
+    if (is_short() || !transposed.empty()) return 64;
+    return variant == Variant::tiny || is_general() ? 16 : std::max(lanes, shortest_line);
   }
   /// Whether costly values are kept between passes, which takes scratch for a whole tile.
-  bool keeps_values() const {
-    return variant == Variant::tiny ? across : variant <= Variant::resident;
-  }
+  bool keeps_values() const { return variant == Variant::tiny ? across : !is_split(); }
   /// Whether threads can share a row that is tied together, by making each pass a phase.
   bool has_phases() const {
     return accumulates && !keeps_values() && !collides && !kernel.has(Opcode::scan);
@@ -85,7 +85,7 @@ struct Loops {
   /// Whether a launch has at least `shortest_line` points in each line of each segment, with no
   /// order among them. A line's last vector can then overlap the one before it.
   bool may_overlap() const {
-    return !across && first_reduced == last_reduced && variant != Variant::general && !collides &&
+    return !across && first_reduced == last_reduced && !is_general() && !collides &&
            !kernel.has(Opcode::scan);
   }
 };

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <atomic>
 #include <memory>
+#include <vector>
 
 #include "frit/program.h"
 
@@ -13,6 +14,11 @@ namespace frit {
 namespace {
 
 constexpr int many_threads = 64;
+constexpr int64_t pieces_per_share = 8;
+
+struct alignas(64) Cursor {
+  std::atomic<int64_t> next;
+};
 
 std::atomic<std::shared_ptr<const ParallelFor>> replacement;
 std::atomic<bool> replaced = false;
@@ -39,17 +45,24 @@ int cpu::thread_count() {
 
 void cpu::parallel_for(int64_t count, const std::function<void(int64_t, int64_t)>& body) {
   if (const auto custom = replaced ? replacement.load() : nullptr) return (*custom)(count, body);
-  if (thread_count() == 1 || count == 1) return body(0, count);
+  const int threads = thread_count();
+  if (threads == 1 || count == 1) return body(0, count);
 
-  // Each thread takes the same range in every kernel, so it finds its own data in its own cache.
-  // The team keeps its full size, since resizing it costs more than an idle thread.
+  // Each thread begins with the same share in every kernel, so it finds its own data in its own
+  // cache. It then helps the others, since cores seldom run at one speed. The team keeps its full
+  // size, since resizing it costs more than an idle thread.
+  std::vector<Cursor> cursors(threads);
+  const int64_t piece = (count - 1) / (threads * pieces_per_share) + 1;
+  for (int i = 0; i < threads; ++i) cursors[i].next = count * i / threads;
 #pragma omp parallel
-  {
-    const int64_t team = omp_get_num_threads();
-    const int64_t me = omp_get_thread_num();
-    const int64_t begin = count * me / team;
-    const int64_t end = count * (me + 1) / team;
-    if (begin < end) body(begin, end);
+  for (int turn = 0; turn < threads; ++turn) {
+    const int owner = (omp_get_thread_num() + turn) % threads;
+    const int64_t end = count * (owner + 1) / threads;
+    std::atomic<int64_t>& next = cursors[owner].next;
+    while (next.load(std::memory_order_relaxed) < end) {
+      const int64_t begin = next.fetch_add(piece, std::memory_order_relaxed);
+      if (begin < end) body(begin, std::min(begin + piece, end));
+    }
   }
 }
 

@@ -10,14 +10,19 @@ namespace {
 
 // All in elements.
 constexpr int64_t longest_tiny_row = shortest_line - 1;
+constexpr int64_t shortest_tiny_line = 16;
 constexpr int64_t longest_narrow_row = 31;
 constexpr int64_t transposed_segment = 256;
+constexpr int64_t strided_segment = 64;
 constexpr int64_t longest_short_row = 128;
 constexpr int64_t longest_resident_row = 1 << 19;
 constexpr int64_t pointwise_segment = 4096;
 constexpr int64_t tiny_tile = 1024;
 constexpr int64_t across_tile = 1 << 18;  // Long contiguous runs matter more here than fitting L2.
-constexpr int64_t across_run = 1024;      // No tile is made narrower just to have more of them.
+// No tile is made narrower than these just to have more of them, in a small tensor and a large one.
+constexpr int64_t cached_points = 1 << 21;
+constexpr int64_t cached_run = 256;
+constexpr int64_t memory_run = 1024;
 constexpr int64_t least_split_tile = 1 << 16;
 constexpr int64_t shortest_segment = 1 << 12;
 constexpr int64_t longest_segment = 1 << 15;
@@ -38,10 +43,13 @@ bool revisits(const Loops& loops) { return loops.order.passes.size() > 1; }
 
 int64_t across_rows(const Loops& loops, const Extents& extents) {
   const int64_t columns = std::max<int64_t>(extents.columns, 1);
-  int64_t rows = std::max(extents.bands * extents.band / many_items, across_run);
+  const int64_t all_rows = extents.bands * extents.band;
+  // A single pass is better cut into segments.
+  const bool narrows = revisits(loops) && all_rows * columns <= cached_points;
+  int64_t rows = std::max(all_rows / many_items, narrows ? cached_run : memory_run);
   if (loops.variant == Variant::tiny) {
     rows = tiny_tile / columns;
-  } else if (revisits(loops) && loops.variant != Variant::split) {
+  } else if (revisits(loops) && !loops.is_split()) {
     rows = std::min(rows, across_tile / columns);
   }
   return std::min(std::clamp<int64_t>(rows / 32 * 32, 64, loops.most_rows(1)),
@@ -72,8 +80,12 @@ int64_t split_segment(const Loops& loops, const Extents& extents, int64_t rows) 
                              ? shortest_segment
                              : std::clamp(total / many_items, shortest_segment, longest_segment);
   const int64_t step = extents.columns / extents.length * rows;
+  // Across a tile each segment leaves a whole line of partial results, which a later pass merges
+  // again for every segment.
+  const int64_t lines =
+      revisits(loops) ? 128 : std::clamp<int64_t>(extents.length / many_items, 32, 128);
   return std::max(
-      {points / step, ceil_div(extents.length, most_segments), int64_t{loops.across ? 128 : 1}});
+      {points / step, ceil_div(extents.length, most_segments), loops.across ? lines : 1});
 }
 
 }  // namespace
@@ -96,21 +108,24 @@ bool can_use(const Loops& dense, Variant variant) {
     case Variant::resident: return dense.across || !columns || *columns > longest_short_row;
     case Variant::split: return dense.accumulates && !dense.collides && !kernel.has(Opcode::scan);
     case Variant::general: return std::ranges::any_of(kernel.buffers, &Parameter::external);
+    case Variant::general_split:
+      return can_use(dense, Variant::general) && can_use(dense, Variant::split);
   }
   broken("unknown variant");
 }
 
-Variant choose_variant(const Loops& dense, const Extents& extents) {
+Variant choose_variant(const Loops& dense, const Extents& extents, bool row_major) {
+  const int64_t rows = dense.across ? std::min(across_rows(dense, extents), extents.band) : 1;
+  const bool splits = is_worth_splitting(dense, extents, rows) && can_use(dense, Variant::split);
+  if (!row_major) return splits ? Variant::general_split : Variant::general;
   if (!dense.across && extents.columns <= longest_short_row) {
     if (extents.columns <= longest_tiny_row && !dense.collides) return Variant::tiny;
     return extents.columns <= longest_narrow_row && dense.may_overlap() ? Variant::narrow
                                                                         : Variant::short_rows;
   }
-  if (dense.across && extents.band <= longest_tiny_row && extents.line >= 64) return Variant::tiny;
-  const int64_t rows = dense.across ? std::min(across_rows(dense, extents), extents.band) : 1;
-  return is_worth_splitting(dense, extents, rows) && can_use(dense, Variant::split)
-             ? Variant::split
-             : Variant::resident;
+  if (dense.across && extents.band <= longest_tiny_row && extents.line >= shortest_tiny_line)
+    return Variant::tiny;
+  return splits ? Variant::split : Variant::resident;
 }
 
 std::string condition_of(const Loops& dense, Variant variant) {
@@ -118,8 +133,9 @@ std::string condition_of(const Loops& dense, Variant variant) {
   switch (variant) {
     case Variant::tiny:
       if (dense.across)
-        return fmt::format("{} <= {} and {} >= 64", dense.kernel.axes[dense.tile_axis].extent.str(),
-                           longest_tiny_row, dense.kernel.axes[dense.last_reduced].extent.str());
+        return fmt::format("{} <= {} and {} >= {}", dense.kernel.axes[dense.tile_axis].extent.str(),
+                           longest_tiny_row, dense.kernel.axes[dense.last_reduced].extent.str(),
+                           shortest_tiny_line);
       return fmt::format("{} <= {}", columns, longest_tiny_row);
     case Variant::narrow: return fmt::format("{} <= {}", columns, longest_narrow_row);
     case Variant::short_rows: return fmt::format("{} <= {}", columns, longest_short_row);
@@ -132,12 +148,14 @@ std::string condition_of(const Loops& dense, Variant variant) {
           "a tile has at least {} elements, and there are fewer than {} tiles{}", least_split_tile,
           revisits(dense) ? few_items : many_items,
           revisits(dense) ? fmt::format(" or it has more than {}", longest_resident_row) : "");
-    case Variant::general: return "some buffer is not row-major; this is tested first";
+    case Variant::general: return "some buffer is not row-major";
+    case Variant::general_split:
+      return "some buffer is not row-major, and the sizes are those of split";
   }
   broken("unknown variant");
 }
 
-Tiling choose_tiling(const Loops& loops, const Extents& extents, int lanes) {
+Tiling choose_tiling(const Loops& loops, const Extents& extents, int lanes, bool transposing) {
   Tiling tiling{.segment_length = extents.length};
   const bool pointwise = !loops.accumulates && loops.has_segments();
   const int64_t columns = std::max<int64_t>(extents.columns, 1);
@@ -151,16 +169,18 @@ Tiling choose_tiling(const Loops& loops, const Extents& extents, int lanes) {
     // Each element takes its terms in the order of the rows, however the columns are dealt out.
     tiling.segment_length = std::max<int64_t>(round_up(ceil_div(columns, thread_count()), 32), 64);
   }
-  if (!loops.transposed.empty()) {
+  if (!loops.transposed.empty() || (transposing && pointwise && !loops.collides)) {
     tiling.tile_rows = loops.most_rows(lanes);
-    if (pointwise) tiling.segment_length = std::min(columns, transposed_segment);
+    if (pointwise)
+      tiling.segment_length = std::min(columns, transposing ? strided_segment : transposed_segment);
   }
   // Rows that are neighbours in memory stay together, or each would read all of it.
   const bool interleaved = loops.variant == Variant::tiny && !loops.across;
   if (interleaved && loops.has_phases()) tiling.tile_rows = extents.band;
   const int64_t rows = std::min(tiling.tile_rows, extents.band);
-  if (loops.variant == Variant::split ||
-      (loops.has_phases() && is_worth_splitting(loops, extents, rows)))
+  // A part is cleared strip by strip, so a strip must be a run of its columns.
+  const bool can_split = extents.parts == 0 || extents.length == extents.columns;
+  if (loops.is_split() ? can_split : loops.has_phases() && is_worth_splitting(loops, extents, rows))
     tiling.segment_length = split_segment(loops, extents, rows);
   if (tiling.segment_length < extents.length) {
     if (!loops.across && extents.length == columns) {

@@ -29,10 +29,12 @@ struct Tiling {
 
 /// `dense` are the kernel's loops for the resident variant.
 bool can_use(const Loops& dense, Variant variant);
-Variant choose_variant(const Loops& dense, const Extents& extents);
+Variant choose_variant(const Loops& dense, const Extents& extents, bool row_major);
 /// When `choose_variant` picks it, in words.
 std::string condition_of(const Loops& dense, Variant variant);
 
-Tiling choose_tiling(const Loops& loops, const Extents& extents, int lanes);
+/// `transposing` says that some buffer's strides put each point of a line in a cache line of its
+/// own.
+Tiling choose_tiling(const Loops& loops, const Extents& extents, int lanes, bool transposing);
 
 }  // namespace frit::cpu

@@ -70,7 +70,7 @@ class Measured {
 
   void measure(const Launch& launch, int64_t* registers) const {
     int64_t* next = std::ranges::copy(launch.sizes, registers).out;
-    for (size_t i = 0; i < launch.buffers.size() && loops.variant == Variant::general; ++i) {
+    for (size_t i = 0; i < launch.buffers.size() && loops.is_general(); ++i) {
       const Parameter& buffer = loops.kernel.buffers[i];
       if (buffer.external) next = std::copy_n(launch.buffers[i].strides, buffer.shape.size(), next);
     }
@@ -105,6 +105,17 @@ struct Compiled : Measured {
   std::vector<int> arguments;
 };
 
+// Whether neighbours along the last axis of some buffer lie in different cache lines.
+bool has_far_neighbours(const Launch& launch) {
+  for (size_t i = 0; i < launch.buffers.size() && !launch.dense; ++i) {
+    const Parameter& buffer = launch.kernel->buffers[i];
+    if (buffer.external && !buffer.shape.empty() &&
+        std::abs(launch.buffers[i].strides[buffer.shape.size() - 1]) >= 16)
+      return true;
+  }
+  return false;
+}
+
 // One launch of one variant.
 class Run {
  public:
@@ -112,7 +123,7 @@ class Run {
       : compiled_(compiled),
         launch_(launch),
         extents_(compiled.extents(registers)),
-        tiling_(choose_tiling(compiled.loops, extents_, lanes)),
+        tiling_(choose_tiling(compiled.loops, extents_, lanes, has_far_neighbours(launch))),
         lanes_(lanes),
         arguments_(first_buffer + launch.buffers.size() + compiled.arguments.size()) {
     const bool one_axis = compiled.loops.first_reduced == compiled.loops.last_reduced;
@@ -140,8 +151,7 @@ class Run {
   void all_passes() {
     const Loops& loops = compiled_.loops;
     const Emitted& emitted = compiled_.emitted;
-    const bool phased =
-        loops.has_phases() && (tiling_.segments > 1 || loops.variant == Variant::split);
+    const bool phased = loops.has_phases() && (tiling_.segments > 1 || loops.is_split());
     std::shared_ptr<void> workspace;
     if (phased) {
       const int64_t rows = (tiling_.tile_rows + lanes_ - 1) / lanes_ * lanes_;
@@ -264,7 +274,7 @@ class Variants final : public KernelVariants {
         (extents.columns == 0 && !dense_.loops.accumulates))
       return;
 
-    const Variant variant = launch.dense ? choose_variant(dense_.loops, extents) : Variant::general;
+    const Variant variant = choose_variant(dense_.loops, extents, launch.dense);
     if (launch.variant != nullptr) *launch.variant = name_of(variant);
     const Compiled& code = compiled(variant);
     SmallBuffer<int64_t> own(code.program.registers());
@@ -276,13 +286,14 @@ class Variants final : public KernelVariants {
     Files files;
     std::string& conditions = files["variants.txt"] =
         fmt::format("For {}. A launch takes the first variant that applies.\n", target_.name);
-    for (const Variant variant : {Variant::general, Variant::tiny, Variant::narrow,
-                                  Variant::short_rows, Variant::split, Variant::resident}) {
+    for (const Variant variant :
+         {Variant::general_split, Variant::general, Variant::tiny, Variant::narrow,
+          Variant::short_rows, Variant::split, Variant::resident}) {
       if (!can_use(dense_.loops, variant)) continue;
       const Loops loops(*kernel_, variant);
       const Listing listing = compile_listing(emit(loops, target_).unit);
       const std::string name(name_of(variant));
-      conditions += fmt::format("{:>10}: {}\n", name, condition_of(dense_.loops, variant));
+      conditions += fmt::format("{:>13}: {}\n", name, condition_of(dense_.loops, variant));
       files[name + ".loops.txt"] = loops.kernel.str();
       files[name + ".ll"] = listing.ir;
       files[name + ".s"] = listing.assembly;

@@ -24,8 +24,9 @@ using Sizes = Tensor::Sizes;
 const std::vector<Sizes> matrices = {
     {0, 5},   {5, 0},   {1, 1},   {70, 2},   {70, 7},   {3, 7},    {5, 31},    {5, 32},   {17, 8},
     {33, 17}, {9, 128}, {9, 129}, {300, 40}, {5, 1031}, {3, 4097}, {2, 50257}, {1, 65537}};
-const std::vector<Sizes> blocks = {{2, 0, 3},   {0, 2, 3},    {2, 3, 0},    {1, 1, 1},    {3, 5, 7},
-                                   {2, 130, 7}, {2, 130, 17}, {2, 3, 1025}, {1, 4100, 33}};
+const std::vector<Sizes> blocks = {{2, 0, 3},    {0, 2, 3},    {2, 3, 0},   {1, 1, 1},
+                                   {3, 5, 7},    {2, 130, 7},  {3, 19, 11}, {2, 130, 17},
+                                   {2, 3, 1025}, {1, 4100, 33}};
 
 // Every input has the shape of the first, or its last axes.
 void sweep(const std::string& body, const std::vector<Sizes>& shapes,
@@ -110,6 +111,7 @@ TEST(Variants, ReductionsOverAnyAxes) {
       "input x: f32[a, b, c]\noutput p = sum(x, [0, 2])\noutput q = sum(x, [0, 1])\noutput r = "
       "sum(x)",
       blocks);
+  sweep("input x: f32[a, b, c]\noutput y = sum(x, 1)", {{2, 70, 1100}}, {"split"});
 }
 
 TEST(Variants, Scans) {
@@ -242,12 +244,26 @@ TEST(Variants, SixtyFourThreadsHaveWorkAndChangeNoBit) {
   }
 }
 
+TEST(Variants, TransposedInputs) {
+  const test::Compiled compiled(parse("frit 1\ninput x: f32[m, n]\noutput y = exp(x)"), {});
+  std::seed_seq seed{7};
+  test::Random random(seed);
+  for (const int64_t n : {5, 64, 197}) {
+    const Tensor columns = test::random_tensor(random, f32, {n, 35});
+    EXPECT_TRUE(compiled.matches_reference({Tensor::borrow(columns.data(), f32, {35, n}, {1, 35})}))
+        << n;
+  }
+}
+
 TEST(Variants, StridedRowsAreSplitToo) {
   const test::Compiled compiled(parse("frit 1\ninput x: f32[m, n]\noutput y = softmax(x)"), {});
   std::seed_seq seed{6};
   test::Random random(seed);
-  EXPECT_TRUE(compiled.matches_reference(
-      {test::strided_copy(random, test::random_tensor(random, f32, {1, 65539}))}));
+  const Tensor x = test::strided_copy(random, test::random_tensor(random, f32, {1, 65539}));
+  EXPECT_TRUE(compiled.matches_reference({x}));
+  std::vector<StepTime> steps;
+  compiled.program().run({x}, {.profile = &steps});
+  EXPECT_EQ(steps.at(0).variant, "general_split");
 }
 
 // Row reductions, a column accumulator, a transpose, a checked gather and halves.
