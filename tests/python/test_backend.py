@@ -355,3 +355,17 @@ def test_a_convolutional_net_trains_as_in_eager():
             model(x).sin().mean().backward()
     assert_close(twin.state_dict(), eager.state_dict())
     assert_close([p.grad for p in twin.parameters()], [p.grad for p in eager.parameters()])
+
+
+def test_a_size_that_a_view_fixes_is_a_constant(tmp_path):
+    def rotated(x):
+        heads = x.view(x.shape[0], -1, 8)
+        return torch.cat((-heads[..., 4:], heads[..., :4]), -1) * heads
+
+    agree(rotated, (leaf(3, 40),), (leaf(5, 16),))
+    torch._dynamo.reset()
+    torch.compile(rotated, backend=Compiler({"dump": tmp_path}, Report()), dynamic=True)(
+        leaf(3, 40)
+    )
+    assert all(", 8]" in plan.read_text() for plan in tmp_path.glob("*/plan.txt"))
+    assert any(tmp_path.iterdir())

@@ -23,6 +23,7 @@ from frit._torch.coverage import Coverage, computes
 from frit._torch.region import Region
 from frit._torch.saved import protect_saved
 from frit._torch.schedule import schedule
+from frit._torch.sizes import learn_fixed_sizes
 
 OPTIONS = {"fuse": True, "dump": None}
 CONTROL_FLOW = ("cond", "while_loop", "while_loop_stack_output")
@@ -65,6 +66,7 @@ class Compiler:
 
     def compile_boxed(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         start = time.perf_counter()
+        learn_fixed_sizes(module.graph)
         graph, attributes = self.compile(module)
         graph.set_codegen(fx.graph._BoxedCodeGen())
         forward = fx.GraphModule(attributes, graph).forward

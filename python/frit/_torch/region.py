@@ -14,7 +14,7 @@ from frit._core import DType, Error
 from frit._torch import lowering  # noqa: F401
 from frit._torch.lowering.products import IN_HEAD, PRODUCTS
 from frit._torch.lowering.table import LOWERINGS, Lowering, Role, Type, need
-from frit._torch.sizes import Expr, expr_of, order_of, to_size
+from frit._torch.sizes import Expr, expr_of, fixed_sizes, order_of, to_size
 from frit._trace import DTYPE_NAMED, Dim, Size, Trace, Value, same, unwrap
 
 DTYPES = {getattr(torch, name): dtype for name, dtype in DTYPE_NAMED.items()}
@@ -134,7 +134,7 @@ class Region:
         if isinstance(size, int):
             return size
         symbolic: Any = size.node
-        expr = symbolic.expr
+        expr = symbolic.expr.xreplace(fixed_sizes.get(symbolic.shape_env, {}))
 
         def atom(part: Expr) -> Size:
             if part not in self.sizes:

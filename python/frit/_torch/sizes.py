@@ -1,6 +1,7 @@
 """PyTorch's symbolic sizes. They are only ever read, so that no guard is added."""
 
 import functools
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -27,6 +28,20 @@ SIGNS = (
 
 def expr_of(size: int | torch.SymInt) -> Expr:
     return sympy.Integer(size) if isinstance(size, int) else size.node.expr
+
+
+# By shape environment: the sizes that are the same number in every call that passes its guards.
+fixed_sizes: weakref.WeakKeyDictionary[Any, dict[Expr, Expr]] = weakref.WeakKeyDictionary()
+
+
+def learn_fixed_sizes(graph: fx.Graph) -> None:
+    """PyTorch gives `x.view(-1, 64)` a last size such as `s // (s // 64)`. It is still 64."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.view.default):
+        asked: Any = node.args[1]
+        for number, size in zip(asked, node.meta["val"].shape, strict=True):
+            if isinstance(number, int) and number > 0 and not expr_of(size).is_Atom:
+                known = fixed_sizes.setdefault(size.node.shape_env, {})
+                known[expr_of(size)] = sympy.Integer(number)
 
 
 def sizes_in(value: Any) -> Iterator[tuple[int | None, Expr]]:
