@@ -29,12 +29,14 @@ from frit._torch.lowering.table import LOWERINGS
 aten = torch.ops.aten
 # What becomes lowered ops on the way to the backend.
 REWRITTEN = (aten.native_batch_norm, aten._local_scalar_dense, aten.lift_fresh)
+DTYPES = (torch.float32, torch.int64)
 # Two half-precision results that each round a few times.
 HALF_TOLERANCE = {torch.bfloat16: 4e-2, torch.float16: 5e-3}
 
 
 class Watcher(TorchDispatchMode):
     covered = True
+    views = others = 0
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         functional = getattr(aten, func.overloadpacket.__name__.removesuffix("_"), None)
@@ -44,6 +46,10 @@ class Watcher(TorchDispatchMode):
             or func.overloadpacket in REWRITTEN
             or (func._schema.is_mutable and any(f.overloadpacket is functional for f in LOWERINGS))
         )
+        if func in LOWERINGS and func.is_view:
+            self.views += 1
+        else:
+            self.others += 1
         return func(*args, **(kwargs or {}))
 
 
@@ -83,7 +89,7 @@ def check(op, sample, dtype, dynamic):
     leaves, structure = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
     tensors = [x for x in leaves if isinstance(x, torch.Tensor)]
 
-    def function(*given):
+    def call(*given):
         rest = iter(given)
         first, args, kwargs = pytree.tree_unflatten(
             [next(rest) if isinstance(x, torch.Tensor) else x for x in leaves], structure
@@ -93,9 +99,19 @@ def check(op, sample, dtype, dynamic):
             return rewrites.cross_entropy(first, *args, **kwargs)
         return op.op(first, *args, **kwargs)
 
+    def function(*given):
+        # frit's kernels see a view only if they compute something from it.
+        only_views = watcher.views and not watcher.others
+        return (
+            pytree.tree_map_only(torch.Tensor, torch.clone, call(*given))
+            if only_views
+            else call(*given)
+        )
+
     try:
+        copies = [x.detach().clone() for x in tensors]
         with Watcher() as watcher, torch.no_grad():
-            function(*(x.clone() for x in tensors))
+            call(*copies)
         if not watcher.covered:
             return "skipped"
         expected = observe(function, tensors)
@@ -128,13 +144,17 @@ def name_of(op):
     return f"{op.name}.{op.variant_test_name}".rstrip(".")
 
 
-def run(ops, samples, dtype=torch.float32, dynamic=True, log=None):
-    """Gives the counts of outcomes, and a line for each wrong result."""
+def run(ops, samples, dtypes=DTYPES, dynamic=True, log=None):
+    """Gives the counts of outcomes, and a line for each wrong result.
+
+    Each op runs in the first of `dtypes` that it supports.
+    """
     counts: collections.Counter[str] = collections.Counter()
     wrong = []
     for op in ops:
-        # These return memory that nothing has written.
-        if dtype not in op.supported_dtypes("cpu") or "empty" in op.name:
+        dtype = next((d for d in dtypes if d in op.supported_dtypes("cpu")), None)
+        # The `empty` ops return memory that nothing has written.
+        if dtype is None or "empty" in op.name:
             continue
         torch.manual_seed(0)
         gradients = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
@@ -157,15 +177,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ops", nargs="*", metavar="OP")
     parser.add_argument("--samples", type=int, default=sys.maxsize, help="the most for each op")
-    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--dtype", help="by default float32, or int64 for ops on integers alone")
     parser.add_argument("--static", action="store_true", help="trace with fixed sizes")
     parser.add_argument("--part", default="0/1", help="I/N takes every Nth op, from the Ith")
     options = parser.parse_args()
     first, step = map(int, options.part.split("/"))
     ops = [op for op in op_db if not options.ops or {op.name, name_of(op)} & set(options.ops)]
-    dtype = getattr(torch, options.dtype)
+    dtypes = [getattr(torch, options.dtype)] if options.dtype else DTYPES
     counts, wrong = run(
-        tqdm(ops[first::step], leave=False), options.samples, dtype, not options.static, sys.stdout
+        tqdm(ops[first::step], leave=False), options.samples, dtypes, not options.static, sys.stdout
     )
     print(dict(counts))
     return bool(wrong)
