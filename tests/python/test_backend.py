@@ -293,6 +293,14 @@ def test_results_have_the_strides_of_eager():
     agree(f, (torch.randn(6, 7).t(), torch.randn(7, 6), image))
 
 
+def test_resizing_an_image_whose_channels_are_last():
+    def f(x):
+        larger = F.interpolate(x.permute(0, 3, 1, 2), scale_factor=2.0, mode="bilinear")
+        return larger.permute(0, 2, 3, 1).contiguous().sin()
+
+    agree(f, (leaf(2, 3, 4, 5),), (leaf(3, 6, 2, 9),))
+
+
 def test_gradients_sum_over_broadcast_axes():
     agree(lambda a, b: a * b, (leaf(2, 3, 4), leaf(3, 4)), (leaf(5, 1, 4), leaf(3, 1)))
 

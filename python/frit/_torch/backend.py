@@ -84,6 +84,7 @@ class Compiler:
         source = fx.Graph()
         source.output(source.graph_copy(module.graph, {}))
         rewrites.split_dropout(source)
+        rewrites.scatter_whole_rows(source)
         heads.mark_heads(source)
         heads.scale_in_place(source)
         attributes = {}
@@ -106,6 +107,7 @@ class Compiler:
 
         graph = schedule(source, coverage, step_for)
         rewrites.pool_products(graph)
+        rewrites.call_methods(graph)
         self.report._programs += [used[node.target] for node in graph.nodes if node.target in used]
         for node in source.nodes:
             if not computes(node) or is_control_flow(node):

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from frit import _core
 from frit._torch.heads import partition_with_heads
-from frit._torch.region import DTYPES
+from frit._torch.region import DTYPES, inverse
 from frit._torch.sizes import order_of
 
 aten: Any = torch.ops.aten
@@ -147,6 +147,40 @@ def split_dropout(graph: fx.Graph) -> None:
         graph.erase_node(node)
 
 
+def scatter_whole_rows(graph: fx.Graph) -> None:
+    """Puts last the axes that a scatter-add does not index, if its values are dense along one.
+
+    It then adds vectors, not single elements. The gradient of a resized channels-last image is one.
+    """
+
+    def permuted(x: fx.Node, axes: list[int]) -> fx.Node:
+        made = graph.call_function(aten.permute.default, (x, axes))
+        made.meta["val"] = x.meta["val"].permute(axes)
+        return made
+
+    for node in graph.find_nodes(op="call_function", target=aten._unsafe_index_put.default):
+        x, indices, values, *accumulate = node.args
+        given = [index.meta["val"] for index in indices if index is not None]
+        whole, rank = len(indices) - len(given), x.meta["val"].ndim
+        order = order_of(values.meta["val"])
+        if not (
+            accumulate == [True]
+            and len(indices) == rank > whole
+            and None not in indices[whole:]
+            and all(index.dtype == torch.int64 for index in given)
+            and order
+            and len(order) == whole + max(index.ndim for index in given)
+            and order[-1] < whole
+        ):
+            continue
+        axes = [*range(whole, rank), *range(whole)]
+        with graph.inserting_before(node):
+            rows = permuted(values, [*range(whole, len(order)), *range(whole)])
+            put = graph.call_function(node.target, (permuted(x, axes), indices[whole:], rows, True))
+            put.meta["val"] = node.meta["val"].permute(axes)
+            node.target, node.args = aten.clone.default, (permuted(put, inverse(tuple(axes))),)
+
+
 def pooled_mm(a: Tensor, b: Tensor) -> Tensor:
     """A very wide product, such as logits, goes by panels that stay in the threads' caches."""
     rows, columns = a.shape[0], b.shape[1]
@@ -168,3 +202,22 @@ def pool_products(graph: fx.Graph) -> None:
             for x in tensors
         ):
             node.target = pooled_mm
+
+
+METHODS = {
+    aten.view.default: "view",
+    aten.t.default: "t",
+    aten.permute.default: "permute",
+    aten.transpose.int: "transpose",
+    aten.unsqueeze.default: "unsqueeze",
+    aten.sym_size.int: "size",
+}
+
+
+def call_methods(graph: fx.Graph) -> None:
+    """Most calls left in a graph are views, and a tensor's method costs less than its op."""
+    for node in graph.nodes:
+        if node.op == "call_function" and node.target in METHODS and not node.kwargs:
+            with graph.inserting_before(node):
+                node.replace_all_uses_with(graph.call_method(METHODS[node.target], node.args))
+            graph.erase_node(node)
