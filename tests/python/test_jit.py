@@ -201,6 +201,7 @@ def test_the_public_names():
     names = {name for name in dir(frit) if not name.startswith("_")} - set(frit._ops.NAMES)
     assert names == {
         *("jit", "grad", "value_and_grad", "vjp", "cond", "while_loop", "explain"),
+        *("clear_cache", "empty_pool"),
         *("Value", "Dim", "TensorArray", "Error", "InternalError", "DType"),
         *(dtype.name for dtype in frit.DType),
     }
