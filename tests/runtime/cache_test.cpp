@@ -187,7 +187,7 @@ TEST_F(Cache, FollowsItsSettings) {
 }
 
 TEST_F(Cache, EvictsWhatWasUsedLongestAgo) {
-  const cache::Store store(folder, 10 * 4096);
+  const cache::Store store(folder, uint64_t{10} * 4096);
   const std::string contents(3000, 'x');
   store.write(key_of("favourite"), contents);
   for (int i = 0; i < 30; ++i) {
