@@ -13,11 +13,6 @@ namespace {
 
 constexpr double infinite = std::numeric_limits<double>::infinity();
 
-bool is_written_out(const Node& node) {
-  return as<Input>(node) != nullptr || as<Matmul>(node) != nullptr || as<Scan>(node) != nullptr ||
-         as<Put>(node) != nullptr || node.def->on_host;
-}
-
 bool is_done_once(const Node& node) {
   return is_written_out(node) || as<Reduce>(node) != nullptr || !node.binds.empty() ||
          node.def->kind == OpDef::Kind::composite;
@@ -39,6 +34,11 @@ NodeSet in_memory(Module& module, const NodeSet& outputs, const NodeSet& in_forw
 }
 
 }  // namespace
+
+bool is_written_out(const Node& node) {
+  return as<Input>(node) != nullptr || as<Matmul>(node) != nullptr || as<Scan>(node) != nullptr ||
+         as<Put>(node) != nullptr || node.def->on_host;
+}
 
 NodeSet nodes_of(const Module& module, std::span<const NamedValue> ports) {
   NodeSet marks(module.size());

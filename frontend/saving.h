@@ -14,6 +14,9 @@ NodeSet nodes_of(const Module& module, std::span<const NamedValue> ports);
 /// `wanted` and all that it depends on, not looking behind a node of `stop`.
 NodeSet ancestors(const Module& module, NodeSet wanted, const NodeSet& stop = {});
 
+/// Whether a node's value is always in memory: it is never computed inside its readers' kernels.
+bool is_written_out(const Node& node);
+
 struct SavingProblem {
   NodeSet forward;     ///< What the forward pass must give.
   NodeSet backward;    ///< What the backward pass must give.

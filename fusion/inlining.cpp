@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "frontend/saving.h"
 #include "fusion/cost.h"
 #include "fusion/roots.h"
 #include "fusion/views.h"
@@ -41,11 +42,6 @@ struct Tree {
 
 bool computes(const Value& v) {
   return as<Map>(v) != nullptr || as<Take>(v) != nullptr || as<Concat>(v) != nullptr;
-}
-
-bool ends_a_kernel(const Value& v) {
-  return node_of(v).def->on_host || as<Input>(v) != nullptr || as<Reduce>(v) != nullptr ||
-         as<Scan>(v) != nullptr || as<Put>(v) != nullptr || as<Matmul>(v) != nullptr;
 }
 
 // BLAS needs one of a matrix's strides to be 1.
@@ -103,7 +99,7 @@ class Chooser {
 
   // What must be in memory whatever it costs.
   void note_needs(const Value& v) {
-    if (ends_a_kernel(v)) chosen_[id_of(v)] = true;
+    if (is_written_out(node_of(v)) || as<Reduce>(v) != nullptr) chosen_[id_of(v)] = true;
     for (const Value& operand : node_of(v).operands) {
       std::vector<Value>& users = users_[id_of(operand)];
       if (users.empty() || !identical(users.back(), v)) users.push_back(v);

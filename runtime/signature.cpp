@@ -3,21 +3,15 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include "frontend/symbols.h"
 
 namespace frit {
 namespace {
 
 std::vector<Dim> symbols_beyond(Dim size, std::span<const Dim> bound) {
   std::vector<Dim> others;
-  const std::function<void(const Atom*)> note = [&](const Atom* atom) {
-    const Dim symbol = to_dim(atom);
-    if (atom->kind == Atom::Kind::quotient)
-      for_each_atom(atom->a, note), for_each_atom(atom->b, note);
-    if (atom->kind == Atom::Kind::symbol &&
-        std::ranges::count(bound, symbol) + std::ranges::count(others, symbol) == 0)
-      others.push_back(symbol);
-  };
-  for_each_atom(size, note);
+  note_symbols(size, others);
+  std::erase_if(others, [&](Dim symbol) { return std::ranges::count(bound, symbol) > 0; });
   return others;
 }
 

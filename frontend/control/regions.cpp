@@ -1,18 +1,10 @@
 #include "frontend/control/regions.h"
 
 #include <algorithm>
+#include "frontend/symbols.h"
 
 namespace frit {
 namespace {
-
-void note_symbols(Dim size, std::vector<Dim>& symbols) {
-  for_each_atom(size, [&](const Atom* atom) {
-    if (atom->kind == Atom::Kind::quotient)
-      note_symbols(atom->a, symbols), note_symbols(atom->b, symbols);
-    if (atom->kind == Atom::Kind::symbol && std::ranges::count(symbols, to_dim(atom)) == 0)
-      symbols.push_back(to_dim(atom));
-  });
-}
 
 Type type_of_port(const Module& region, const std::vector<NamedValue>& ports,
                   const std::string& name) {
