@@ -113,7 +113,7 @@ def apply(op: str, *arguments: Any) -> Any:
     numbers = [at for at, item in enumerate(arguments) if isinstance(item, Value) and item._weak]
 
     # A Python number is traced at full width, and must not widen the tensors that it meets.
-    others = numbers and [
+    others = [
         x.dtype for at, x in enumerate(given) if isinstance(x, _core.Value) and at not in numbers
     ]
     if others and DType.f64 not in others:

@@ -185,7 +185,7 @@ def test_an_unused_result_costs_no_zeros():
 
     def gradients(function, used, *args):
         results = function(*args)
-        loss = sum(results[at].sin().sum() for at in used)
+        loss = torch.stack([results[at].sin().sum() for at in used]).sum()
         return torch.autograd.grad(loss, args, materialize_grads=True)
 
     for used, rows in [((0,), 3), ((2,), 3), ((0, 1, 2), 7), ((1, 2), 2), ((0,), 9)]:

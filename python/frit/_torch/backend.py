@@ -153,9 +153,8 @@ def explain(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> 
     report = Report()
     compiler = Compiler(None, report)
     plain = function._orig_mod if isinstance(function, OptimizedModule) else function
+    # Isolated, so that it does not use up the recompiles that Dynamo allows the function.
+    settings: dict[str, Any] = {"backend": compiler, "dynamic": True, "isolate_recompiles": True}
     with torch._functorch.config.patch(force_non_lazy_backward_lowering=True):
-        # Apart, so that it does not use up the recompiles that Dynamo allows the function.
-        torch.compile(plain, backend=compiler, dynamic=True, isolate_recompiles=True)(
-            *args, **kwargs
-        )
+        torch.compile(plain, **settings)(*args, **kwargs)
     return report

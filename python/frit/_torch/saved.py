@@ -34,7 +34,8 @@ def protect_saved(module: fx.GraphModule) -> None:
     pairs = zip(inputs, metadata.input_info, strict=False)
     changed = {storage_of(node) for node, info in pairs if info.mutates_data} - {None}
     output = graph.output_node()
-    results = list(output.args[0])  # type: ignore[arg-type]
+    given: Any = output.args[0]
+    results = list(given)
     for at in range(metadata.num_forward, len(results)):
         if storage_of(node := results[at]) in changed:
             value = node.meta["val"]
