@@ -128,9 +128,9 @@ bool Call::take_memory(int giver, int taker) {
     context_.count(from.bytes - std::exchange(from.datum->counted_bytes, 0));
   if (buffer.role == Buffer::Role::output) {
     outputs.resize(plan_.outputs);
-    lend(taker, outputs[buffer.port] =
-                    Tensor::borrow(from.argument.data, buffer.type.dtype, values_of(shape), {},
-                                   runnable_.device, std::move(memory)));
+    lend(taker,
+         outputs[buffer.port] = Tensor::borrow(from.argument.data, buffer.type.dtype,
+                                               values_of(shape), {}, runnable_.device, memory));
   } else {
     slots_[taker] = {
         {from.argument.data, nullptr}, from.bytes, true, nullptr, std::move(memory), {}};
