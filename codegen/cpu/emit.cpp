@@ -71,10 +71,24 @@ class Emitter {
                      frame_.control(Control::segment_length)});
     }
     for (int axis = loops_.tile_axis - 1; axis >= 0; --axis) {
-      if (!loops_.kernel.axes[axis].reduced)
-        digits.push_back({axis, frame_.extent(axis), b_.integer(1)});
+      if (loops_.kernel.axes[axis].reduced) continue;
+      const auto place = continues_stores(axis)
+                             ? std::ranges::find(digits, loops_.tile_axis, &Digit::axis)
+                             : digits.end();
+      digits.insert(place, {axis, frame_.extent(axis), b_.integer(1)});
     }
     return digits;
+  }
+
+  // Whether a pointwise kernel's rows are written side by side along this axis. A tile's scattered
+  // rows are then continued by the next item, while their pages are still open.
+  bool continues_stores(int axis) const {
+    if (loops_.accumulates || loops_.collides) return false;
+    const std::vector<Axis>& axes = loops_.kernel.axes;
+    return std::ranges::any_of(code_, [&](const Instruction& in) {
+      return in.is_sink() &&
+             slope_in(in.size, axes[axis].index) == axes[loops_.last_reduced].extent;
+    });
   }
 
   void locate(Reg item) {

@@ -133,8 +133,11 @@ Loops::Loops(const Kernel& logical, Variant variant)
                                 (serial && columns_are_apart(kernel, kernel.axes[last_reduced])))) {
   transposed = transposed_loads(*this);
   staged = staged_stores(*this);
-  for (const Instruction& in : kernel.code)
-    streamed_bytes += is_stream(in) ? static_cast<int64_t>(size_of(in.dtype)) : 0;
+  // Loads under predicates mostly take turns, as the pieces of a concat do.
+  for (const Instruction& in : kernel.code) {
+    if (is_stream(in) && in.predicate == none)
+      streamed_bytes += static_cast<int64_t>(size_of(in.dtype));
+  }
 }
 
 bool Loops::is_stream(const Instruction& in) const {
