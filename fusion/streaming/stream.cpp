@@ -146,7 +146,10 @@ class Streamer {
     Value total = state;
     if (const std::optional<int> factor = chain_.factors[id_of(exit)]) {
       const Value wide = widen(state);
-      total = cast(wide * cast(reshape(copies_[*factor], {}), wide.dtype()), state.dtype());
+      Value scaled = wide * cast(reshape(copies_[*factor], {}), wide.dtype());
+      // Dropped rows stay 0 when the factor is not finite, as it may be if all are dropped.
+      if (mask_) scaled = where(eq(wide, 0), wide, scaled);
+      total = cast(scaled, state.dtype());
     }
     return Block::finished(total, exit, chain_.members.at(id_of(exit)));
   }
@@ -159,36 +162,67 @@ class Streamer {
   Dim rows_, block_;
 };
 
-// Streams the first chain that can be. The report gains its line, or else those of all the others.
-bool stream_one(Streamed& result, size_t first_late, const CompileOptions& options,
-                const BlockLimits& limits) {
-  Module& module = Module::of(result.graph);
+// Whether the chain gives the whole of a product that may be wider than its own, as a layer before
+// the head would give the logits.
+bool may_hold_wider(const Chain& chain) {
+  Module& module = module_of(chain.seed);
+  return std::ranges::any_of(chain.exits, [&](int id) {
+    const Value exit = module.value(id);
+    const std::optional<Rows>& rows = chain.members.at(id).result;
+    if (as<Matmul>(exit) == nullptr || !rows) return false;
+    const Dim width = product(rows->rest_of(exit.shape()));
+    return std::ranges::none_of(chain.members, [&](const auto& member) {
+      const auto* op = as<Matmul>(module.node(member.first));
+      return op != nullptr && module.facts().same(op->a.size(1), width);
+    });
+  });
+}
+
+std::string subject_of(const Value& seed) {
+  return node_of(seed).origin->prefix() + seed.type().str();
+}
+
+// The first chain that holds nothing wider, or else the first. If there is none, says why.
+std::optional<Chain> choose_chain(Module& module, const ChainFinder& finder, std::string& report) {
   const NodeSet live = module.live();
-  const ChainFinder finder(module, nodes_of(module, std::span(module.inputs()).subspan(first_late)),
-                           options);
+  std::optional<Chain> first;
   std::string declined;
   for (int id = 0; id < module.size(); ++id) {
     const Value seed = module.value(id);
     if (!live[id] || as<Matmul>(seed) == nullptr || seed.rank() != 2) continue;
-    const std::string subject = node_of(seed).origin->prefix() + seed.type().str();
-    const std::variant<Chain, std::string> found = finder.find(seed);
-    const auto* chain = std::get_if<Chain>(&found);
+    std::variant<Chain, std::string> found = finder.find(seed);
+    auto* chain = std::get_if<Chain>(&found);
     if (chain == nullptr) {
-      declined += fmt::format("{} is not streamed: {}\n", subject, std::get<std::string>(found));
-      continue;
+      declined +=
+          fmt::format("{} is not streamed: {}\n", subject_of(seed), std::get<std::string>(found));
+    } else if (!may_hold_wider(*chain)) {
+      return std::move(*chain);
+    } else if (!first) {
+      first = std::move(*chain);
     }
-    const std::optional<RowMask> mask = find_row_mask(*chain);
-    const Dim block = block_rows(limits, as<Matmul>(seed)->a.size(1), seed.size(1));
-    result.report +=
-        fmt::format("{} is streamed in blocks of {} rows, {}\n", subject, block.str(),
-                    mask ? "without those that " + node_of(mask->condition).origin->op + " drops"
-                         : "with every row");
-    result.graph = Streamer(*chain, mask, block).run();
-    ++result.loops;
-    return true;
   }
-  result.report += declined;
-  return false;
+  if (!first) report += declined;
+  return first;
+}
+
+// Streams one chain. The report gains its line, or else those of all the products that are left.
+bool stream_one(Streamed& result, size_t first_late, const CompileOptions& options,
+                const BlockLimits& limits) {
+  Module& module = Module::of(result.graph);
+  const ChainFinder finder(module, nodes_of(module, std::span(module.inputs()).subspan(first_late)),
+                           options);
+  const std::optional<Chain> chain = choose_chain(module, finder, result.report);
+  if (!chain) return false;
+  const Value& seed = chain->seed;
+  const std::optional<RowMask> mask = find_row_mask(*chain);
+  const Dim block = block_rows(limits, as<Matmul>(seed)->a.size(1), seed.size(1));
+  result.report +=
+      fmt::format("{} is streamed in blocks of {} rows, {}\n", subject_of(seed), block.str(),
+                  mask ? "without those that " + node_of(mask->condition).origin->op + " drops"
+                       : "with every row");
+  result.graph = Streamer(*chain, mask, block).run();
+  ++result.loops;
+  return true;
 }
 
 }  // namespace

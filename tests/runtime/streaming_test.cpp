@@ -71,6 +71,7 @@ const std::vector<Case> cases = {
      "loss = cross_entropy(reshape(z, [-1, v]), reshape(slice(label, 1, 1), [-1]))",
      true},
     {"perplexity", logits + "loss = exp(cross_entropy(z, y, reduction=\"sum\") / 64)", true},
+    {"root_of_mean", logits + "loss = sqrt(cross_entropy(z, y))", true},
     {"by_sequence",
      logits + "each = view(cross_entropy(z, y, reduction=\"none\"), [b, s])\n"
               "loss = sum(sum(each, 1) * sum(x, [1, 2]))",
@@ -209,6 +210,16 @@ TEST(Streaming, HoldsOneBlockOfLogitsAndMultipliesOnlyTheScoredRows) {
     return step.name == "matmul" && step.bytes > 4 * width * depth;
   };
   EXPECT_EQ(std::ranges::count_if(steps, has_rows), 3);
+}
+
+TEST(Streaming, ALayerBeforeTheHeadDoesNotTakeItsPlace) {
+  EXPECT_THAT(report_of(R"(frit 1
+input x: f32[n, h]
+input dense: f32[k, h]
+input w: f32[v, k]
+input label: i64[n]
+output loss = cross_entropy(linear(softmax(linear(x, dense)), w), label))"),
+              HasSubstr("f32[n, v] is streamed"));
 }
 
 TEST(Streaming, SaysWhyItStepsAside) {
