@@ -239,9 +239,4 @@ Shape Facts::simplify(Shape shape) const {
   return shape;
 }
 
-std::optional<Dim> Facts::divide_exactly(Dim a, Dim b) const {
-  if (b == 0 || !same(a % b, 0)) return std::nullopt;
-  return simplify(a / b);
-}
-
 }  // namespace frit

@@ -40,9 +40,6 @@ class Facts {
   Dim simplify(Dim d, const Scope& scope = {}) const;
   Shape simplify(Shape shape) const;
 
-  /// `a / b`, if that is known to leave no remainder.
-  std::optional<Dim> divide_exactly(Dim a, Dim b) const;
-
   /// Gives `symbol` the next epoch, unless it has one.
   void declare_computed(Dim symbol);
   /// The latest epoch among the symbols of `d`.

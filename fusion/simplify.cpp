@@ -222,7 +222,7 @@ Result add_of_concats(Value v) {
 
 }  // namespace
 
-const std::vector<Rule<Value>>& graph_rules() {
+RewriteReport simplify(Graph& graph, const RewriteLimits& limits) {
   static const std::vector<Rule<Value>> rules = {
       {"idle_view", idle_view},
       {"permute_of_unit_axes", permute_of_unit_axes},
@@ -239,11 +239,7 @@ const std::vector<Rule<Value>>& graph_rules() {
       {"window_of_concat", window_of_concat},
       {"add_of_concats", add_of_concats},
   };
-  return rules;
-}
-
-RewriteReport simplify(Graph& graph, const RewriteLimits& limits) {
-  return rewrite(graph, Module::of(graph).size(), graph_rules(), limits);
+  return rewrite(graph, Module::of(graph).size(), rules, limits);
 }
 
 }  // namespace frit

@@ -5,10 +5,8 @@
 
 namespace frit {
 
-/// The rules that clean up a lowered graph. Each is exact, also for NaN, infinity and -0.
-const std::vector<Rule<Value>>& graph_rules();
-
-/// Applies those rules, and drops dead nodes.
+/// Cleans up a lowered graph, and drops dead nodes. Each rule is exact, also for NaN, infinity and
+/// -0.
 RewriteReport simplify(Graph& graph, const RewriteLimits& limits);
 
 }  // namespace frit

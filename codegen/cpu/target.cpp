@@ -47,10 +47,8 @@ const Features& features_of(const Target& target) {
   return found->second;
 }
 
-Target with_vector_shape(Target target) {
-  const bool avx512 = target.has("avx512f");
-  target.vector_bytes = avx512 ? 64 : target.has("avx") ? 32 : 16;
-  target.vector_registers = avx512 || target.has("neon") ? 32 : 16;
+Target with_vector_width(Target target) {
+  target.vector_bytes = target.has("avx512f") ? 64 : target.has("avx") ? 32 : 16;
   return target;
 }
 
@@ -62,7 +60,7 @@ Target detect_host() {
   }
   std::string features;
   for (const std::string& flag : flags) features += (features.empty() ? "" : ",") + flag;
-  return with_vector_shape({.name = llvm::sys::getHostCPUName().str(), .features = features});
+  return with_vector_width({.name = llvm::sys::getHostCPUName().str(), .features = features});
 }
 
 // A name also implies tuning hints and system instructions, which no kernel contains.
@@ -113,7 +111,7 @@ Target Target::named(const std::string& name) {
     fail("'{}' is not a 64-bit processor that LLVM knows; this machine's is '{}'", name,
          host().name);
   }
-  return with_vector_shape(target);
+  return with_vector_width(target);
 }
 
 bool Target::has(const std::string& feature) const { return features_of(*this).contains(feature); }

@@ -9,7 +9,6 @@ struct Target {
   std::string name;      ///< LLVM's name for it.
   std::string features;  ///< As in "+avx2,+fma"; empty means those that `name` implies.
   int vector_bytes = 16;
-  int vector_registers = 16;
   /// Whether it is of another architecture. It then has just the `features` listed, and its code
   /// goes no further than LLVM IR, since only the native back end is linked.
   bool foreign = false;

@@ -15,6 +15,13 @@ constexpr double math_roundoffs = 8;
 // Long sums are blocked, so no term goes through more additions than about this.
 constexpr double longest_chain = 256;
 
+// Half the distance from 1 to the next number of a floating dtype; 0 for the others.
+double unit_roundoff(DType dtype) {
+  if (is_half(dtype)) return dtype == f16 ? 0x1p-11 : 0x1p-8;
+  if (is_floating(dtype)) return dtype == f32 ? 0x1p-24 : 0x1p-53;
+  return 0;
+}
+
 template <class Function>
 Array tabulate(const Sizes& shape, const Function& function) {
   Array result(f64, shape);
@@ -290,12 +297,6 @@ struct Bounds {
 };
 
 }  // namespace
-
-double unit_roundoff(DType dtype) {
-  if (is_half(dtype)) return dtype == f16 ? 0x1p-11 : 0x1p-8;
-  if (is_floating(dtype)) return dtype == f32 ? 0x1p-24 : 0x1p-53;
-  return 0;
-}
 
 Array bound_error(const Node& node, const std::vector<const Estimate*>& operands,
                   const Array& result, const SizeValues& sizes) {

@@ -15,9 +15,6 @@ struct Estimate {
   Array error;
 };
 
-/// Half the distance from 1 to the next number of a floating dtype; 0 for the others.
-double unit_roundoff(DType dtype);
-
 /// The error of `result`, which is what `node` computes from the values of `operands`.
 Array bound_error(const Node& node, const std::vector<const Estimate*>& operands,
                   const Array& result, const SizeValues& sizes);

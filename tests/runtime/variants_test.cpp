@@ -328,8 +328,7 @@ TEST(Variants, GenerateCodeForAvx512) {
 
 // LLVM's own driver has the AArch64 back end, which would add a fifth to the library's size.
 TEST(Variants, GenerateCodeForNeon) {
-  const cpu::Target neon{
-      .name = "neoverse-n1", .features = "+neon", .vector_registers = 32, .foreign = true};
+  const cpu::Target neon{.name = "neoverse-n1", .features = "+neon", .foreign = true};
   const std::filesystem::path file =
       std::filesystem::path(testing::TempDir()) / fmt::format("frit_neon_{}.ll", getpid());
   const std::string command = fmt::format("'{}' -O1 -mtriple=aarch64-linux-gnu -mcpu={} -o - '{}'",
