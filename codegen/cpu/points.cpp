@@ -7,15 +7,10 @@
 #include "codegen/cpu/half.h"
 #include "codegen/cpu/instructions.h"
 #include "frontend/fail.h"
+#include "fusion/kernel/monomials.h"
 
 namespace frit::cpu {
 namespace {
-
-bool has_index(const Atom& atom) {
-  bool found = false;
-  for_each_atom(to_dim(&atom), [&](const Atom* part) { found |= part->kind == Atom::Kind::index; });
-  return found;
-}
 
 // Whether `in` is `x - max(x)`.
 bool is_below_its_max(const Kernel& kernel, const Instruction& in) {
@@ -110,26 +105,18 @@ Reg Points::evaluate(Dim size, bool by_lane) {
 }
 
 std::vector<Reg> Points::addends(Dim size, bool by_lane) {
-  // As a sum of products of indices, each with a coefficient from the host.
-  std::vector<std::pair<std::vector<const Atom*>, Dim>> products = {{{}, offset_of(size)}};
-  for (Term term : terms_of(size)) {
-    std::vector<const Atom*> varying;
-    std::erase_if(term.factors, [&](const Atom* atom) {
-      return has_index(*atom) && varying.emplace_back(atom) != nullptr;
-    });
-    auto same = std::ranges::find(products, varying, [](const auto& entry) { return entry.first; });
-    if (same == products.end()) same = products.insert(same, {varying, 0});
-    same->second = same->second + to_dim(term);
-  }
-  // What the innermost loop changes is added last, so that the rest can be hoisted.
-  std::ranges::stable_partition(products, [&](const auto& entry) {
+  std::vector<Monomial> products = monomials_of(size);
+  // The invariant part is added first and what the innermost loop changes last, so that as much as
+  // possible can be hoisted.
+  std::ranges::stable_partition(products, [](const Monomial& m) { return m.variables.empty(); });
+  std::ranges::stable_partition(products, [&](const Monomial& m) {
     const int innermost =
         frame_->loops.variant == Variant::narrow ? frame_->loops.tile_axis : axis_;
     return innermost == none ||
-           !mentions(to_dim(Term{1, entry.first}), frame_->kernel.axes[innermost].index);
+           !mentions(to_dim(Term{1, m.variables}), frame_->kernel.axes[innermost].index);
   });
   std::vector<Reg> terms;
-  for (const auto& [atoms, coefficient] : products) {
+  for (const auto& [coefficient, atoms] : products) {
     Reg term = frame_->size(coefficient);
     // Vectors of i64 are slow to multiply, and this product is the same for every vector.
     const bool steps = by_lane && axis_ != none && atoms.size() == 1 &&

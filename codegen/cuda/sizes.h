@@ -1,10 +1,11 @@
 #pragma once
 
-// Sizes as a kernel sees them: what the host can compute once, times what varies between threads.
+// The sizes that the host computes for a launch, and the bounds that say if 32 bits hold an index.
 
 #include <vector>
 
 #include "fusion/kernel/kernel.h"
+#include "fusion/kernel/monomials.h"
 #include "fusion/size_program.h"
 
 namespace frit::cuda {
@@ -22,15 +23,6 @@ class SizeList {
   SizeProgram program_;
   std::vector<int> results_;
 };
-
-struct Monomial {
-  Dim coefficient;                     ///< Mentions no index.
-  std::vector<const Atom*> variables;  ///< Each mentions one.
-};
-
-bool is_invariant(Dim size);
-/// Their sum is `size`, and no two have the same variables.
-std::vector<Monomial> monomials_of(Dim size);
 
 /// A size that a `bind` stays below wherever it matters, if checks of its operand give one.
 std::optional<Dim> limit_of(const Kernel& kernel, const Instruction& bind);

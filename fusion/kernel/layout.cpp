@@ -5,6 +5,7 @@
 #include "frontend/fail.h"
 #include "fusion/cost.h"
 #include "fusion/kernel/builder.h"
+#include "fusion/kernel/monomials.h"
 
 namespace frit {
 namespace {
@@ -51,12 +52,6 @@ Shape indices_of(const std::vector<Axis>& axes) {
   Shape indices;
   for (const Axis& axis : axes) indices.push_back(axis.index);
   return indices;
-}
-
-bool is_invariant(Dim size) {
-  bool invariant = true;
-  for_each_atom(size, [&](const Atom* atom) { invariant &= atom->kind != Atom::Kind::index; });
-  return invariant;
 }
 
 // A proper factor of the axis's extent by which some size divides its index.
