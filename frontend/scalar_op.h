@@ -67,6 +67,7 @@ std::string_view name_of(Combiner combiner);
 ScalarOp scalar_op_of(Combiner combiner, DType dtype);
 /// The result of merging no values.
 Number identity_of(Combiner combiner, DType dtype);
+constexpr bool is_comparison(ScalarOp op) { return op >= ScalarOp::eq && op <= ScalarOp::le; }
 /// Whether the op costs many instructions, so that a result is better kept than recomputed.
 bool is_expensive(ScalarOp op);
 

@@ -16,8 +16,6 @@ std::vector<int> kept_by(const Loops& loops, const std::vector<std::vector<Pass>
   return kept;
 }
 
-Reg divide(Reg a, Reg b) { return apply(ScalarOp::div, a.dtype, std::array{a, b}); }
-
 class Emitter {
  public:
   Emitter(const Loops& loops, const Target& target)
@@ -232,9 +230,9 @@ class Emitter {
 
     const auto [from, to] = bounds_of(segment);
     const Reg count = tile_.points_between(from, to, in.dtype);
-    const Reg shift = divide(own, count) -
-                      divide(whole, tile_.points_between(
-                                        b_.integer(0), frame_.control(Control::length), in.dtype));
+    const Reg shift =
+        own / count -
+        whole / tile_.points_between(b_.integer(0), frame_.control(Control::length), in.dtype);
     return of_segment(reduction) + count * shift * shift;
   }
 

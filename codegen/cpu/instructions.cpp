@@ -129,8 +129,7 @@ Reg instruction(ScalarOp op, std::span<const Reg> operands) {
   llvm::Value* value = is_floating(last.dtype)
                            ? float_instruction(ir_of(last), op, x)
                            : integer_instruction(ir_of(last), op, x, is_signed(last.dtype));
-  const bool compares = op >= ScalarOp::eq && op <= ScalarOp::le;
-  return {last.builder, value, compares ? boolean : last.dtype, widest(operands)};
+  return {last.builder, value, is_comparison(op) ? boolean : last.dtype, widest(operands)};
 }
 
 Reg convert_in_range(Reg x, DType dtype) {

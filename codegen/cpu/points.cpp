@@ -58,12 +58,8 @@ Reg Points::or_identity(Reg x, Combiner combiner) const {
 }
 
 Reg Points::bound(const Atom& symbol) {
-  const std::vector<Instruction>& code = frame_->kernel.code;
-  const auto binds = [&](const Instruction& in) {
-    return in.opcode == Opcode::bind && as_atom(in.size) == &symbol;
-  };
-  const auto found = std::ranges::find_if(code, binds);
-  return found != code.end() ? get(static_cast<int>(found - code.begin())) : Reg{};
+  const int bind = frame_->kernel.bind_of(to_dim(&symbol));
+  return bind != none ? get(bind) : Reg{};
 }
 
 std::optional<Dim> Points::step_of(Dim size) {
@@ -161,7 +157,7 @@ Reg Points::test(const Instruction& in) {
 }
 
 Reg Points::map(const Instruction& in) {
-  for (int side = 0; side < 2 && in.op >= ScalarOp::eq && in.op <= ScalarOp::le; ++side) {
+  for (int side = 0; side < 2 && is_comparison(in.op); ++side) {
     const Instruction& index = frame_->kernel.code[in.operands[side]];
     if (index.opcode != Opcode::index || !index.inputs.empty()) continue;
     if (const auto narrow = in_narrow_lanes(index.size, get(in.operands[1 - side])))

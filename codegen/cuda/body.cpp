@@ -9,10 +9,6 @@
 namespace frit::cuda {
 namespace {
 
-bool accumulates(const Instruction& in) {
-  return in.is_reduction() || in.opcode == Opcode::scan || in.opcode == Opcode::total;
-}
-
 std::string type_of(const Instruction& in) {
   return in.opcode == Opcode::bind ? "Index" : register_type(in.dtype);
 }
@@ -55,10 +51,8 @@ std::string Body::each() const {
 std::string Body::size(Dim size) {
   return unit_.size(size, [&](Dim index) {
     if (index == nest_.last().index && in_element_) return "(" + index.str() + " + e)";
-    const auto bind = std::ranges::find_if(code_, [&](const Instruction& in) {
-      return in.opcode == Opcode::bind && in.size == index;
-    });
-    return bind != code_.end() ? names_[bind - code_.begin()] : index.str();
+    const int bind = nest_.kernel.bind_of(index);
+    return bind != none ? names_[bind] : index.str();
   });
 }
 
@@ -146,7 +140,7 @@ std::string Body::expression(int at) {
 // Inside the loop over elements, or for a value that is the same in all of them.
 void Body::statement(int at, bool declared) {
   const Instruction& in = code_[at];
-  if (accumulates(in)) return accumulate_.emit(at);
+  if (in.is_accumulator()) return accumulate_.emit(at);
   if (in.opcode == Opcode::store) return store_element(at);
   const std::string text = expression(at);
   if (in.opcode == Opcode::constant) {
@@ -169,7 +163,7 @@ void Body::flush(std::vector<int>& pending, const std::vector<int>& code, bool l
     for (const int input : code_[reader].inputs) escapes[input] = true;
   }
   for (const int at : pending) {
-    if (escapes[at] && !held_[at] && !accumulates(code_[at]) && !code_[at].is_sink())
+    if (escapes[at] && !held_[at] && !code_[at].is_accumulator() && !code_[at].is_sink())
       out_.line("{} v{}[{}];", type_of(code_[at]), at, nest_.width);
   }
   out_.open("EACH(e, {})", nest_.width);
@@ -188,14 +182,14 @@ void Body::emit(const std::vector<int>& code, const Guards& guards, bool lasting
   std::vector<int> stores;
   for (const int at : code) {
     const Instruction& in = code_[at];
-    const bool whole = accumulates(in) ? !accumulate.is_elementwise(at) : moves_vector(at);
+    const bool whole = in.is_accumulator() ? !accumulate.is_elementwise(at) : moves_vector(at);
     if (whole && in.is_sink()) {
       stores.push_back(at);
     } else if (whole) {
       if (std::ranges::any_of(in.inputs, [&](int input) { return contains(pending, input); }))
         flush(pending, code, lasting);
-      accumulates(in) ? accumulate.emit(at) : load_vector(at);
-    } else if (varies(at) || (nest_.width > 1 && accumulates(in))) {
+      in.is_accumulator() ? accumulate.emit(at) : load_vector(at);
+    } else if (varies(at) || (nest_.width > 1 && in.is_accumulator())) {
       pending.push_back(at);
     } else {
       statement(at, false);
@@ -204,7 +198,7 @@ void Body::emit(const std::vector<int>& code, const Guards& guards, bool lasting
   flush(pending, code, lasting);
   for (const int at : stores) {
     const Instruction& in = code_[at];
-    if (accumulates(in)) {
+    if (in.is_accumulator()) {
       accumulate.emit(at);
     } else {
       store_vector(at, names_[in.operands[0]], wanted(at, guards, guards.stores, in.predicate));

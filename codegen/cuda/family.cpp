@@ -62,7 +62,7 @@ void Family::list_variants() {
   // What a row loads once, and what it makes of that, waits in registers too. Partial vectors leave
   // no slack for it.
   const auto is_row_load = [&](const Instruction& in) {
-    return in.opcode == Opcode::load && (in.axes & nest.kernel.reduced_axes()) == 0;
+    return in.opcode == Opcode::load && !nest.kernel.varies_in_row(in);
   };
   const auto row_loads = static_cast<int>(std::ranges::count_if(nest.kernel.code, is_row_load));
   const int working = nest.has_partial_vectors() ? 48 + 3 * std::min(row_loads, 5) : 32;

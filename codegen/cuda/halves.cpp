@@ -28,8 +28,7 @@ void append_shifted(KernelBuilder& builder, const Kernel& kernel, Dim shift) {
   const Facts facts;
   std::vector<int> copies;
   for (Instruction in : kernel.code) {
-    for (int& operand : in.operands) operand = copies[operand];
-    if (in.predicate != none) in.predicate = copies[in.predicate];
+    renumber(in, copies);
     in.size = substitute(in.size, index, index + shift);
     std::optional<bool> known;
     if (in.opcode == Opcode::test) {

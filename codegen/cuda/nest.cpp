@@ -44,9 +44,7 @@ Nest::Nest(const Kernel& rewritten, const Nest& like)
 }
 
 bool Nest::cooperates() const {
-  return std::ranges::any_of(kernel.code, [](const Instruction& in) {
-    return in.is_reduction() || in.opcode == Opcode::scan;
-  });
+  return std::ranges::any_of(kernel.code, &Instruction::accumulates_in_row);
 }
 
 int Nest::most_across() const { return has_columns() ? std::min(32, 128 / vector_bytes) : 1; }

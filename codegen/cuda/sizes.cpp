@@ -43,11 +43,9 @@ class Bounder {
   Dim index_bound(Dim index) {
     const auto axis = std::ranges::find(kernel_.axes, index, &Axis::index);
     if (axis != kernel_.axes.end()) return axis->extent + (axis + 1 == kernel_.axes.end()) * slack_;
-    const auto bind = std::ranges::find_if(kernel_.code, [&](const Instruction& in) {
-      return in.opcode == Opcode::bind && in.size == index;
-    });
-    ensure(bind != kernel_.code.end(), "an index is an axis or is bound");
-    const std::optional<Dim> limit = limit_of(kernel_, *bind);
+    const int bind = kernel_.bind_of(index);
+    ensure(bind != none, "an index is an axis or is bound");
+    const std::optional<Dim> limit = limit_of(kernel_, kernel_.code[bind]);
     return limit ? *limit : Dim(int64_t{1} << 31);
   }
 

@@ -9,10 +9,6 @@ namespace {
 
 constexpr size_t most_early_loads = 4;
 
-bool varies_in_row(const Kernel& kernel, int at) {
-  return (kernel.code[at].axes & kernel.reduced_axes()) != 0;
-}
-
 // Whether a load reads other memory for each row. Those that do not, such as weights, are cached.
 bool reads_own_row(const Kernel& kernel, const Instruction& in) {
   return in.opcode == Opcode::load &&
@@ -27,7 +23,7 @@ Sweep sweep_after(const Nest& nest, const std::vector<int>& wanted,
   for (size_t at = needed.size(); at-- > 0;) {
     if (!needed[at]) continue;
     for (const int input : kernel.code[at].inputs) {
-      if (varies_in_row(kernel, input) && !available[input]) needed[input] = true;
+      if (kernel.varies_in_row(kernel.code[input]) && !available[input]) needed[input] = true;
     }
   }
   Sweep sweep;
@@ -36,7 +32,8 @@ Sweep sweep_after(const Nest& nest, const std::vector<int>& wanted,
     const Instruction& in = kernel.code[at];
     const bool early =
         reads_own_row(kernel, in) && sweep.loads.size() < most_early_loads &&
-        std::ranges::none_of(in.inputs, [&](int input) { return varies_in_row(kernel, input); });
+        std::ranges::none_of(
+            in.inputs, [&](int input) { return kernel.varies_in_row(kernel.code[input]); });
     (early ? sweep.loads : sweep.rest).push_back(at);
   }
   return sweep;
@@ -47,7 +44,7 @@ std::vector<bool> worth_holding(const Kernel& kernel) {
   std::vector<bool> worth(kernel.code.size());
   for (int at = 0; at < worth.size(); ++at) {
     const Instruction& in = kernel.code[at];
-    worth[at] = varies_in_row(kernel, at) &&
+    worth[at] = kernel.varies_in_row(in) &&
                 (reads_own_row(kernel, in) || in.opcode == Opcode::scan ||
                  (in.opcode == Opcode::map && is_expensive(in.op)) ||
                  std::ranges::any_of(in.inputs, [&](int input) { return worth[input]; }));

@@ -24,7 +24,7 @@ Value binary(Module& module, ScalarOp op, const Operand& a, const Operand& b) {
   if (dtype == boolean && (op == ScalarOp::mul || op == ScalarOp::minimum)) op = ScalarOp::bit_and;
 
   DType working = dtype;
-  const bool compares = op >= ScalarOp::eq;
+  const bool compares = is_comparison(op);
   if (is_number(a) || is_number(b)) {
     // A number is neither rounded to a half type before use, nor wrapped before a comparison.
     if (!compares) working = compute_dtype(dtype);

@@ -28,8 +28,7 @@ Value from_size(Module& module, Dim size) { return build(module, FromSize{size})
 Value from_size(Graph& graph, Dim size) { return from_size(Module::of(graph), size); }
 
 Value map(ScalarOp op, const std::vector<Value>& operands) {
-  const bool compares = op >= ScalarOp::eq && op <= ScalarOp::le;
-  return build(Map{op, operands, compares ? boolean : operands.back().dtype()});
+  return build(Map{op, operands, is_comparison(op) ? boolean : operands.back().dtype()});
 }
 
 Value reshape(Value x, const Shape& shape) { return build(Reshape{x, shape}); }

@@ -35,7 +35,7 @@ Type Map::type(Module& module) const {
     shape = module.broadcast(shape, operands[i].shape());
   }
   if (!accepts(op, common)) fail("the dtype {} is not supported", name_of(common));
-  const DType result = op >= ScalarOp::eq && op <= ScalarOp::le ? boolean : common;
+  const DType result = is_comparison(op) ? boolean : common;
   if (op != ScalarOp::cast && dtype != result) {
     fail("{} gives {}, not {}", name_of(op), name_of(result), name_of(dtype));
   }

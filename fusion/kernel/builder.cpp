@@ -36,8 +36,7 @@ Kernel copy(const Kernel& kernel, Kernel frame, const std::function<void(Instruc
   for (int at = 0; at < count; ++at) {
     if (!live[at]) continue;
     Instruction in = kernel.code[at];
-    for (int& operand : in.operands) operand = copies[operand];
-    if (in.predicate != none) in.predicate = copies[in.predicate];
+    renumber(in, copies);
     if (change) change(in);
     copies[at] = builder.add(std::move(in));
     if (visit && !kernel.code[at].is_sink()) copies[at] = visit({&builder, copies[at]}).at;
@@ -111,8 +110,7 @@ int KernelBuilder::test(Dim size) {
 }
 
 int KernelBuilder::map(ScalarOp op, std::vector<int> operands) {
-  const bool compares = op >= ScalarOp::eq && op <= ScalarOp::le;
-  const DType dtype = compares ? boolean : (*this)[operands.back()].dtype;
+  const DType dtype = is_comparison(op) ? boolean : (*this)[operands.back()].dtype;
   return add({.opcode = Opcode::map, .dtype = dtype, .operands = std::move(operands), .op = op});
 }
 
@@ -135,6 +133,11 @@ Kernel with_axes(const Kernel& kernel, std::vector<Axis> axes,
   Kernel frame = kernel;
   frame.axes = std::move(axes);
   return copy(kernel, std::move(frame), change, {});
+}
+
+void renumber(Instruction& in, const std::vector<int>& copies) {
+  for (int& operand : in.operands) operand = copies[operand];
+  if (in.predicate != none) in.predicate = copies[in.predicate];
 }
 
 void map_sizes(Instruction& in, const std::function<Dim(Dim)>& change) {

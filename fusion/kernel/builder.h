@@ -51,6 +51,8 @@ Kernel rebuild(const Kernel& kernel, const std::function<Scalar(Scalar)>& visit 
 Kernel with_axes(const Kernel& kernel, std::vector<Axis> axes,
                  const std::function<void(Instruction&)>& change = {});
 
+/// Makes `in` read the instructions that `copies` gives for its operands and its predicate.
+void renumber(Instruction& in, const std::vector<int>& copies);
 /// Applies `change` to each size of `in` that can mention an axis.
 void map_sizes(Instruction& in, const std::function<Dim(Dim)>& change);
 

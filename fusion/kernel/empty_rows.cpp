@@ -30,10 +30,9 @@ Kernel guard_empty_rows(const Kernel& kernel, const Facts& facts) {
   for (Instruction in : kernel.code) {
     const auto at = static_cast<int>(copies.size());
     // Anything follows from the range of an axis of size 0, so a layout may yet drop any index.
-    const bool is_early = !needed[at] && (last == -1 || (in.axes & kernel.reduced_axes()) == 0);
+    const bool is_early = !needed[at] && (last == -1 || !kernel.varies_in_row(in));
     const bool checks = in.opcode == Opcode::check_index || in.opcode == Opcode::check_divisor;
-    for (int& operand : in.operands) operand = copies[operand];
-    if (in.predicate != none) in.predicate = copies[in.predicate];
+    renumber(in, copies);
     const auto may_stray = [&] { return last == -1 || !bounds_gap(kernel, at, facts).empty(); };
     if (is_early && (checks || (in.opcode == Opcode::load && may_stray())))
       in.predicate = builder.both(in.predicate, builder.test(last));

@@ -27,9 +27,7 @@ bool is_final_store(const Kernel& kernel, int at) {
     return false;
   if (kernel.reduced_axes() == 0) return true;
   const Schedule order = schedule(kernel);
-  const auto accumulates = [&](int other) {
-    return kernel.code[other].is_reduction() || kernel.code[other].opcode == Opcode::scan;
-  };
+  const auto accumulates = [&](int other) { return kernel.code[other].accumulates_in_row(); };
   return !order.passes.empty() && std::ranges::count(order.passes.back(), at) > 0 &&
          std::ranges::none_of(order.passes.back(), accumulates);
 }

@@ -24,6 +24,12 @@ bool Kernel::has(Opcode opcode) const {
   return std::ranges::find(code, opcode, &Instruction::opcode) != code.end();
 }
 
+int Kernel::bind_of(Dim index) const {
+  const auto found = std::ranges::find_if(
+      code, [&](const Instruction& in) { return in.opcode == Opcode::bind && in.size == index; });
+  return found != code.end() ? static_cast<int>(found - code.begin()) : none;
+}
+
 Schedule schedule(const Kernel& kernel) {
   const AxisSet reduced = kernel.reduced_axes();
   const auto varies = [&](int at) { return (kernel.code[at].axes & reduced) != 0; };

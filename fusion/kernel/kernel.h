@@ -103,6 +103,9 @@ struct Instruction {
   bool is_reduction() const {
     return opcode == Opcode::reduce || opcode == Opcode::sum_exp || opcode == Opcode::sum_squares;
   }
+  /// Whether it carries a value from one point of a row to the next.
+  bool accumulates_in_row() const { return is_reduction() || opcode == Opcode::scan; }
+  bool is_accumulator() const { return accumulates_in_row() || opcode == Opcode::total; }
 };
 
 struct Kernel {
@@ -124,6 +127,10 @@ struct Kernel {
   /// The product of the extents of some axes.
   Dim extent(AxisSet among) const;
   bool has(Opcode opcode) const;
+  /// Whether it differs between the points of a row.
+  bool varies_in_row(const Instruction& in) const { return (in.axes & reduced_axes()) != 0; }
+  /// The position of the `bind` of an index symbol, or `none` for an axis.
+  int bind_of(Dim index) const;
 
   std::string str() const;
   /// Equal for kernels that differ only in names, so that one's code can be launched as the other.

@@ -41,7 +41,7 @@ Kernel pick_from_rows(const Kernel& kernel, int only_buffer) {
   Kernel rewritten = rebuild(kernel, [&](Scalar value) -> Scalar {
     KernelBuilder& builder = *value.builder;
     const Instruction picked = builder[value.at];
-    if (picked.opcode != Opcode::load || (picked.axes & kernel.reduced_axes()) != 0) return value;
+    if (picked.opcode != Opcode::load || kernel.varies_in_row(picked)) return value;
     if (only_buffer != none && picked.buffer != only_buffer) return value;
     for (const int input : picked.inputs) {
       const Instruction bind = builder[input];

@@ -35,7 +35,6 @@ void assume(const Kernel& kernel, int at, bool truth, Scope& scope) {
 }  // namespace
 
 void verify(const Kernel& kernel) {
-  const AxisSet reduced = kernel.reduced_axes();
   for (int at = 0; at < kernel.code.size(); ++at) {
     const Instruction& in = kernel.code[at];
     const auto expect = [&](bool holds, std::string_view invariant) {
@@ -53,11 +52,11 @@ void verify(const Kernel& kernel) {
     if (in.is_sink()) {
       expect(kernel.code[in.operands[0]].dtype == in.dtype,
              "a stored value has its buffer's dtype");
-      expect(!in.per_row || (kernel.code[in.operands[0]].axes & reduced) == 0,
+      expect(!in.per_row || !kernel.varies_in_row(kernel.code[in.operands[0]]),
              "a row stores one value");
     }
-    if (in.is_reduction() || in.opcode == Opcode::scan || in.opcode == Opcode::total) {
-      expect(reduced != 0 && !is_half(in.dtype),
+    if (in.is_accumulator()) {
+      expect(kernel.reduced_axes() != 0 && !is_half(in.dtype),
              "an accumulator has reduced axes and full precision");
     }
   }
@@ -68,7 +67,7 @@ std::string bounds_gap(const Kernel& kernel, int at, const Facts& facts) {
   Scope scope = scope_of(kernel.axes);
   for (const Axis& axis : kernel.axes) {
     // What a row does once, it does even if the reduced axes are empty.
-    if (!axis.reduced || (in.axes & kernel.reduced_axes()) != 0)
+    if (!axis.reduced || kernel.varies_in_row(in))
       scope.conditions.push_back(at_least(axis.extent, 1));
   }
   assume(kernel, in.predicate, true, scope);
