@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "frontend/rounding.h"
+
 namespace frit::cpu {
 namespace {
 
@@ -78,7 +80,7 @@ Reg Frame::size(Dim size) {
 Pointer Frame::reserve(DType dtype, int64_t count) {
   const Pointer start = b.scratch(b.integer(reserved_), dtype);
   // The spare line keeps arrays of 4096 bytes from sharing cache sets.
-  reserved_ += (count * static_cast<int64_t>(size_of(dtype)) + 63) / 64 * 64 + 64;
+  reserved_ += round_up(count * static_cast<int64_t>(size_of(dtype)), 64) + 64;
   return start;
 }
 

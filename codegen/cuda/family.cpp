@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "codegen/cuda/sweeps.h"
+#include "frontend/rounding.h"
 
 namespace frit::cuda {
 namespace {
@@ -21,8 +22,6 @@ constexpr int sweep_instructions = 1536;
 // The most blocks of steps that one thread adds up in sequence.
 constexpr int longest_sum = 256;
 
-int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
 int64_t power_above(int64_t a) { return std::bit_ceil<uint64_t>(a); }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "codegen/cuda/body.h"
 #include "codegen/cuda/scalar.h"
+#include "frontend/rounding.h"
 
 namespace frit::cuda {
 
@@ -28,7 +29,7 @@ Source emit_transpose(const Nest& nest, const Variant& variant) {
   for (const Axis& each : kernel.axes) {
     const bool tiled = &each == &turned || &each == &scalar.last();
     names.push_back((tiled ? "tile_" : "") + each.index.str());
-    counts.push_back(tiled ? (each.extent + tile_size - 1) / tile_size : each.extent);
+    counts.push_back(tiled ? divide_up(each.extent, tile_size) : each.extent);
   }
   unit.split_number("Index(blockIdx.x)", names, counts);
 

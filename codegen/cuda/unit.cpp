@@ -8,6 +8,7 @@
 #include "codegen/cuda/scalar.h"
 #include "codegen/cuda/sizes.h"
 #include "frontend/fail.h"
+#include "frontend/rounding.h"
 
 namespace frit::cuda {
 namespace {
@@ -185,7 +186,7 @@ struct {} {{
 
 void Unit::reserve_scratch(int slots, int bytes) {
   scratch_slots_ = std::max(scratch_slots_, slots);
-  scratch_words_ = std::max(scratch_words_, (bytes + 3) / 4);
+  scratch_words_ = std::max(scratch_words_, divide_up(bytes, 4));
 }
 
 Source Unit::finish() {

@@ -7,6 +7,7 @@
 #include "codegen/cuda/family.h"
 #include "codegen/cuda/halves.h"
 #include "frontend/fail.h"
+#include "frontend/rounding.h"
 #include "fusion/kernel/layout.h"
 #include "fusion/kernel/picks.h"
 #include "fusion/kernel/rules.h"
@@ -100,7 +101,7 @@ struct Variants::Dense {
     SizeList::Values counts = tiled_extents.evaluate(sizes);
     for (int64_t* count : {&counts[turned], &counts.back()}) {
       if (*count < least_tiled_extent) return std::nullopt;
-      *count = (*count + tile_size - 1) / tile_size;
+      *count = divide_up(*count, tile_size);
     }
     Choice choice{.variant = transpose, .block = {tile_size, tile_rows, 1}};
     for (const int64_t count : counts) choice.groups *= count;
@@ -115,7 +116,7 @@ struct Variants::Dense {
 };
 
 // At 32 rows a part, the parts are a few percent of the traffic. At 1,024, sums stay accurate.
-Dim parts_for(Dim rows) { return min((rows + 31) / 32, max(rows / 1024, 2 * multiprocessors)); }
+Dim parts_for(Dim rows) { return min(divide_up(rows, 32), max(rows / 1024, 2 * multiprocessors)); }
 
 std::string Choice::name() const {
   if (!is_split()) return variant.name();

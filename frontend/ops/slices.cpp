@@ -2,6 +2,7 @@
 
 #include "frontend/op.h"
 #include "frontend/ops/rules.h"
+#include "frontend/rounding.h"
 
 namespace frit {
 namespace {
@@ -58,7 +59,7 @@ struct Slice {
     const Dim first = position(start, 0);
     const Dim span = facts.simplify(max(position(end, size) - first, 0));
     if (step >= huge) return window(x, axis, first, min(span, 1));
-    return window(x, axis, first, (span + (step - 1)) / step, step);
+    return window(x, axis, first, divide_up(span, step), step);
   }
 };
 
@@ -110,10 +111,10 @@ struct Chunk {
   std::vector<Value> expand(Module& module) const {
     if (chunks <= 0) fail("the number of chunks must be positive, got {}", chunks);
     const Dim total = module.facts().simplify(x.size(axis));
-    const Dim size = (total + (chunks - 1)) / chunks;
+    const Dim size = divide_up(total, chunks);
     // PyTorch leaves out empty pieces at the end, which only a static size can tell.
     const bool known = total.constant() && total != 0;
-    return even_pieces(x, axis, size, known ? *((total + size - 1) / size).constant() : chunks);
+    return even_pieces(x, axis, size, known ? *divide_up(total, size).constant() : chunks);
   }
 };
 

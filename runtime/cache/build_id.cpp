@@ -7,6 +7,8 @@
 #include <span>
 #include <string_view>
 
+#include "frontend/rounding.h"
+
 namespace frit {
 namespace {
 
@@ -14,7 +16,7 @@ using Segment = ElfW(Phdr);
 using Note = ElfW(Nhdr);
 
 std::string_view build_id_among(std::string_view notes, size_t alignment) {
-  const auto padded = [&](size_t bytes) { return (bytes + alignment - 1) / alignment * alignment; };
+  const auto padded = [&](size_t bytes) { return round_up(bytes, alignment); };
   while (notes.size() >= sizeof(Note)) {
     Note note;
     std::memcpy(&note, notes.data(), sizeof note);

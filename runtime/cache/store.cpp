@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "frontend/fail.h"
+#include "frontend/rounding.h"
 
 namespace frit::cache {
 namespace {
@@ -25,7 +26,7 @@ constexpr std::string_view suffix = ".kernel";
 // and the folder is listed only when it seems full. That also corrects the count.
 constexpr std::string_view tally_name = "kernel-blocks";
 
-uint64_t blocks_in(uint64_t bytes) { return (bytes + block_bytes - 1) / block_bytes; }
+uint64_t blocks_in(uint64_t bytes) { return divide_up(bytes, block_bytes); }
 
 std::string seal_of(std::string_view key, std::string_view contents) {
   return digest(std::array{key, contents});
