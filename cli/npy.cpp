@@ -9,6 +9,7 @@
 #include <fstream>
 #include <optional>
 
+#include "frontend/dtype.h"
 #include "frontend/fail.h"
 #include "frontend/polynomial.h"
 
@@ -169,9 +170,8 @@ Tensor read_elements(std::istream& file, DType dtype, const Tensor::Sizes& shape
   if (std::ranges::count(shape, 0) > 0) bytes = 0;
   const auto check_length = [&](int64_t present) {
     if (present == bytes) return;
-    fail("the file is {}: {}[{}] takes {} bytes, but {} follow the header",
-         present < bytes ? "truncated" : "too long", name_of(dtype), fmt::join(shape, ", "), bytes,
-         present);
+    fail("the file is {}: {} takes {} bytes, but {} follow the header",
+         present < bytes ? "truncated" : "too long", to_string(dtype, shape), bytes, present);
   };
   if (file_size) check_length(*file_size - file.tellg());
   Tensor tensor = Tensor::empty(dtype, shape);

@@ -1,5 +1,7 @@
 #include "frontend/dtype.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -133,6 +135,10 @@ std::string to_string(Number number) {
   std::string text = std::visit([](auto x) { return fmt::format("{}", x); }, number);
   const bool looks_whole = text.find_first_not_of("-0123456789") == std::string::npos;
   return std::holds_alternative<double>(number) && looks_whole ? text + ".0" : text;
+}
+
+std::string to_string(DType dtype, std::span<const int64_t> shape) {
+  return fmt::format("{}[{}]", name_of(dtype), fmt::join(shape, ", "));
 }
 
 Number read_number(const void* address, DType dtype) {

@@ -2,6 +2,7 @@
 
 // Properties of dtypes, and numbers as each dtype holds them.
 
+#include <span>
 #include <variant>
 
 #include "frit/type.h"
@@ -28,6 +29,8 @@ Number lowest(DType dtype);   ///< Minus infinity for floats.
 Number highest(DType dtype);  ///< Infinity for floats.
 /// The shortest text that reads back as the same number; a float always shows that it is one.
 std::string to_string(Number number);
+/// "f32[4, 8]".
+std::string to_string(DType dtype, std::span<const int64_t> shape);
 
 /// One element in host memory.
 Number read_number(const void* address, DType dtype);

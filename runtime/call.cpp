@@ -159,7 +159,7 @@ void Call::place_output(int id) {
     tensor = *given;
     if (tensor.dtype() != buffer.type.dtype || tensor.shape() != shape) {
       fail("output {}: the result is {}, but the buffer for it is {}", buffer.name,
-           Type{buffer.type.dtype, {shape.begin(), shape.end()}}.str(), tensor.str());
+           to_string(buffer.type.dtype, shape), tensor.str());
     }
   } else {
     tensor = Tensor::empty(buffer.type.dtype, std::move(shape), runnable_.device, options_.stream);

@@ -11,16 +11,12 @@
 namespace frit {
 namespace {
 
-std::string describe(DType dtype, const Tensor::Sizes& shape) {
-  return fmt::format("{}[{}]", name_of(dtype), fmt::join(shape, ", "));
-}
-
 void check_shape(DType dtype, const Tensor::Sizes& shape) {
   auto bytes = static_cast<int64_t>(size_of(dtype));
   for (const int64_t size : shape) {
-    if (size < 0) fail("the tensor {} has a negative size", describe(dtype, shape));
+    if (size < 0) fail("the tensor {} has a negative size", to_string(dtype, shape));
     if (__builtin_mul_overflow(bytes, size, &bytes)) {
-      fail("the tensor {} is too large: its bytes exceed 64 bits", describe(dtype, shape));
+      fail("the tensor {} is too large: its bytes exceed 64 bits", to_string(dtype, shape));
     }
   }
 }
@@ -78,7 +74,7 @@ Tensor Tensor::borrow(void* data, DType dtype, Sizes shape, Sizes strides, Devic
                       std::shared_ptr<void> owner) {
   check_shape(dtype, shape);
   if (!strides.empty() && strides.size() != shape.size()) {
-    fail("the tensor {} needs {} strides, got {}", describe(dtype, shape), shape.size(),
+    fail("the tensor {} needs {} strides, got {}", to_string(dtype, shape), shape.size(),
          strides.size());
   }
   Tensor tensor;
@@ -178,7 +174,7 @@ Tensor Tensor::to(Device device, Stream stream) const {
   return result;
 }
 
-std::string Tensor::str() const { return defined_ ? describe(dtype_, shape_) : "no tensor"; }
+std::string Tensor::str() const { return defined_ ? to_string(dtype_, shape_) : "no tensor"; }
 
 void synchronize(Device device, Stream stream) { backend_for(device).synchronize(stream); }
 void empty_pool(Device device) { backend_for(device).empty_pool(); }

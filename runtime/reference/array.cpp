@@ -1,7 +1,5 @@
 #include "runtime/reference/array.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
 #include "frontend/fail.h"
@@ -14,8 +12,7 @@ Array::Array(DType dtype, Sizes shape) : dtype_(dtype), shape_(std::move(shape))
   try {
     is_floating(dtype) ? reals_.resize(count) : integers_.resize(count);
   } catch (const std::exception&) {
-    fail("the reference interpreter has no memory for {}[{}]", name_of(dtype),
-         fmt::join(shape_, ", "));
+    fail("the reference interpreter has no memory for {}", to_string(dtype, shape_));
   }
 }
 

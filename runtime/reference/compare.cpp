@@ -39,8 +39,8 @@ Comparison compare(const Tensor& got, const Estimate& wanted) {
   if (!got.defined() || got.dtype() != value.dtype() || got.shape() != value.shape()) {
     return {.agrees = false,
             .wrong = value.count(),
-            .summary = fmt::format("expected {}[{}], got {}", name_of(value.dtype()),
-                                   fmt::join(value.shape(), ", "), got.str())};
+            .summary = fmt::format("expected {}, got {}", to_string(value.dtype(), value.shape()),
+                                   got.str())};
   }
   const Array actual(got);
   Comparison result;

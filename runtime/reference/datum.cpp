@@ -10,9 +10,7 @@
 namespace frit::reference {
 namespace {
 
-std::string describe(const Array& x) {
-  return fmt::format("{}[{}]", name_of(x.dtype()), fmt::join(x.shape(), ", "));
-}
+std::string describe(const Array& x) { return to_string(x.dtype(), x.shape()); }
 
 int64_t length_of(const Datum& array) {
   return array.elements.empty() ? 0 : array.elements.rbegin()->first + 1;
