@@ -6,7 +6,7 @@
 #include <set>
 
 #include "frontend/overloaded.h"
-#include "fusion/kernel/verify.h"
+#include "fusion/kernel/bounds.h"
 #include "fusion/peak.h"
 
 namespace frit {

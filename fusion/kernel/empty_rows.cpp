@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "fusion/kernel/bounds.h"
 #include "fusion/kernel/builder.h"
-#include "fusion/kernel/verify.h"
 
 namespace frit {
 namespace {

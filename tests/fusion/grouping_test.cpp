@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "fusion/describe.h"
-#include "fusion/kernel/verify.h"
+#include "fusion/kernel/bounds.h"
 #include "fusion/pipeline.h"
 #include "runtime/signature.h"
 

@@ -4,7 +4,7 @@
 #include <future>
 
 #include "frontend/primitives.h"
-#include "fusion/kernel/verify.h"
+#include "fusion/kernel/bounds.h"
 #include "runtime/executable.h"
 #include "runtime/reference/compare.h"
 #include "tests/fuzz/calls.h"
