@@ -1,6 +1,6 @@
 #include "frontend/rebuild.h"
 #include "frontend/control/regions.h"
-#include "frontend/saving.h"
+#include "frontend/node_set.h"
 
 namespace frit {
 

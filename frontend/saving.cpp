@@ -40,20 +40,6 @@ bool is_written_out(const Node& node) {
          as<Put>(node) != nullptr || node.def->on_host;
 }
 
-NodeSet nodes_of(const Module& module, std::span<const NamedValue> ports) {
-  NodeSet marks(module.size());
-  for (const NamedValue& port : ports) marks[id_of(port.value)] = true;
-  return marks;
-}
-
-NodeSet ancestors(const Module& module, NodeSet wanted, const NodeSet& stop) {
-  for (int id = module.size() - 1; id >= 0; --id) {
-    if (!wanted[id] || (!stop.empty() && stop[id])) continue;
-    for (const Value& operand : module.node(id).operands) wanted[id_of(operand)] = true;
-  }
-  return wanted;
-}
-
 // Node `id` is the edge from vertex 2*id to 2*id + 1, and cutting that edge saves it.
 NodeSet choose_saved(Module& joint, const SavingProblem& problem) {
   const int count = joint.size();
@@ -107,16 +93,6 @@ NodeSet choose_saved(Module& joint, const SavingProblem& problem) {
   const NodeSet needed = ancestors(joint, problem.backward, saved);
   for (size_t id = 0; id < count; ++id) saved[id] = saved[id] && needed[id];
   return saved;
-}
-
-void copy_nodes(const Module& from, const NodeSet& wanted, Module& to, std::vector<Value>& copies,
-                Module::Recheck recheck) {
-  for (int id = 0; id < from.size(); ++id) {
-    if (!wanted[id] || copies[id].defined()) continue;
-    std::vector<Value> operands;
-    for (const Value& operand : from.node(id).operands) operands.push_back(copies[id_of(operand)]);
-    copies[id] = to.copy(from.node(id), operands, recheck);
-  }
 }
 
 }  // namespace frit

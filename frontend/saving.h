@@ -3,16 +3,9 @@
 // Picks what a forward pass saves for its backward pass: a min-cut, for the least memory traffic.
 // The rest is computed again, but a matmul, reduction, scan, scatter or host op never is.
 
-#include "frontend/module.h"
+#include "frontend/node_set.h"
 
 namespace frit {
-
-/// One flag for each node of a module.
-using NodeSet = std::vector<bool>;
-
-NodeSet nodes_of(const Module& module, std::span<const NamedValue> ports);
-/// `wanted` and all that it depends on, not looking behind a node of `stop`.
-NodeSet ancestors(const Module& module, NodeSet wanted, const NodeSet& stop = {});
 
 /// Whether a node's value is always in memory: it is never computed inside its readers' kernels.
 bool is_written_out(const Node& node);
@@ -27,9 +20,5 @@ struct SavingProblem {
 
 /// The nodes that the backward pass takes as given. They may include shared inputs.
 NodeSet choose_saved(Module& joint, const SavingProblem& problem);
-
-/// Copies each wanted node that `copies` does not have yet.
-void copy_nodes(const Module& from, const NodeSet& wanted, Module& to, std::vector<Value>& copies,
-                Module::Recheck recheck);
 
 }  // namespace frit

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <fstream>
 
-#include "frontend/saving.h"
+#include "frontend/node_set.h"
 #include "frontend/text/printer.h"
 #include "fusion/describe.h"
 
