@@ -5,7 +5,6 @@
 #include <ranges>
 #include <unordered_set>
 
-#include "frontend/atom_walk.h"
 #include "frontend/isl_prover.h"
 #include "frontend/ranges.h"
 #include "frontend/witness.h"

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "frontend/atom_walk.h"
 #include "frontend/primitives.h"
 
 namespace frit {

@@ -217,6 +217,17 @@ bool mentions(Dim d, Dim leaf) {
   return found;
 }
 
+void note_symbols(Dim size, std::vector<Dim>& symbols) {
+  for_each_atom(size, [&](const Atom* atom) {
+    if (atom->kind == Atom::Kind::quotient) {
+      note_symbols(atom->a, symbols);
+      note_symbols(atom->b, symbols);
+    }
+    if (atom->kind == Atom::Kind::symbol && std::ranges::count(symbols, to_dim(atom)) == 0)
+      symbols.push_back(to_dim(atom));
+  });
+}
+
 std::optional<Linear> split_linear(Dim d, const Atom* atom) {
   std::vector<Term> slope;
   std::vector<Term> rest;

@@ -1,8 +1,8 @@
 #pragma once
 
-// The inside of a Dim. Atoms and term lists are interned for the life of the process, so equal
-// sizes compare by pointer. Their order depends only on their contents, never on what was built
-// first, which keeps generated code reproducible.
+// The inside of a Dim. Atoms and term lists are interned (see intern.h), so equal sizes compare by
+// pointer. Their order depends only on their contents, never on what was built first, which keeps
+// generated code reproducible.
 
 #include <cstdint>
 #include <functional>
@@ -89,7 +89,21 @@ Dim substitute(Dim d, Dim leaf, Dim replacement);
 
 /// Visits each atom of `d`, outer ones first. Quotients are not entered.
 void for_each_atom(Dim d, const std::function<void(const Atom*)>& visit);
+/// Like `for_each_atom`, but enters an atom only if `visit` gives true. Where many sizes share
+/// their parts, as the steps of a chain of broadcasts do, that lets each part be seen once.
+template <class Visit>
+void walk_atoms(Dim d, const Visit& visit) {
+  for (const Term& term : terms_of(d)) {
+    for (const Atom* atom : term.factors) {
+      if (!visit(atom) || atom->is_leaf()) continue;
+      walk_atoms(atom->a, visit);
+      walk_atoms(atom->b, visit);
+    }
+  }
+}
 bool mentions(Dim d, Dim leaf);
+/// Appends each symbol of `size` that `symbols` lacks, including those inside quotients.
+void note_symbols(Dim size, std::vector<Dim>& symbols);
 
 /// `slope * atom + rest`, where neither part has `atom` as a factor.
 struct Linear {

@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include "frontend/symbols.h"
 
 namespace frit {
 namespace {

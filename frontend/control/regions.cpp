@@ -1,7 +1,6 @@
 #include "frontend/control/regions.h"
 
 #include <algorithm>
-#include "frontend/symbols.h"
 
 namespace frit {
 namespace {

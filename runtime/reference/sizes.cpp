@@ -57,17 +57,12 @@ SizeValues::SizeValues(const Graph& graph, const std::vector<Tensor>& inputs) {
 }
 
 std::vector<std::string> SizeValues::unknowns(Dim size) const {
+  std::vector<Dim> symbols;
+  note_symbols(size, symbols);
   std::vector<std::string> names;
-  const std::function<void(const Atom*)> note = [&](const Atom* atom) {
-    if (atom->kind == Atom::Kind::quotient) {
-      for_each_atom(atom->a, note);
-      for_each_atom(atom->b, note);
-    } else if (atom->is_leaf() && !values_.contains(atom->name) &&
-               std::ranges::count(names, atom->name) == 0) {
-      names.push_back(atom->name);
-    }
-  };
-  for_each_atom(size, note);
+  for (const Dim symbol : symbols) {
+    if (!values_.contains(symbol.str())) names.push_back(symbol.str());
+  }
   return names;
 }
 
