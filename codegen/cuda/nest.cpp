@@ -106,26 +106,4 @@ void Nest::choose_lead() {
   }
 }
 
-Transposition transposition_of(const Nest& nest) {
-  constexpr size_t most_tiles = 4;
-  const Kernel& kernel = nest.kernel;
-  Transposition best;
-  if (nest.cooperates() || nest.has_totals() ||
-      std::ranges::any_of(kernel.code, &Instruction::per_row)) {
-    return best;
-  }
-  for (size_t axis = 0; axis + 1 < kernel.axes.size(); ++axis) {
-    Transposition candidate{static_cast<int>(axis), {}};
-    for (size_t at = 0; at < kernel.code.size() && candidate.loads.size() < most_tiles; ++at) {
-      const Instruction& in = kernel.code[at];
-      if (in.opcode == Opcode::load && in.inputs.empty() && (in.axes & nest.last_axis()) != 0 &&
-          !nest.is_contiguous(in) && slope_in(in.size, kernel.axes[axis].index) == Dim(1)) {
-        candidate.loads.push_back(static_cast<int>(at));
-      }
-    }
-    if (candidate.loads.size() > best.loads.size()) best = candidate;
-  }
-  return best;
-}
-
 }  // namespace frit::cuda

@@ -58,11 +58,4 @@ struct Nest {
   void choose_lead();
 };
 
-/// The loads that a pointwise kernel would better make along another axis than its last.
-struct Transposition {
-  int axis = none;
-  std::vector<int> loads;
-};
-Transposition transposition_of(const Nest& nest);
-
 }  // namespace frit::cuda

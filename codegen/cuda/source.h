@@ -28,9 +28,6 @@ struct Variant {
   friend bool operator==(const Variant&, const Variant&) = default;
 };
 
-constexpr int tile_size = 32;
-constexpr int tile_rows = 8;
-
 /// An `Index` is 64 bits wide in the general variant and 32 in the others.
 struct Argument {
   enum class Kind : uint8_t {
@@ -62,7 +59,5 @@ struct Source {
 
 /// For all schedules but `transpose`. A block is (across, members, teams), in whole warps.
 Source emit_teams(const Nest& nest, const Variant& variant);
-/// A block is (tile_size, tile_rows), and the grid has one for each tile.
-Source emit_transpose(const Nest& nest, const Variant& variant);
 
 }  // namespace frit::cuda

@@ -31,18 +31,6 @@ std::string bracketed(const std::string& text) {
 
 }  // namespace
 
-std::string Variant::name() const {
-  if (memory == Memory::general) return "general";
-  const char* suffix = memory == Memory::aligned ? "aligned" : "ragged";
-  switch (schedule) {
-    case Schedule::pointwise: return fmt::format("pointwise{}_{}", vectors, suffix);
-    case Schedule::resident: return fmt::format("resident{}_{}", vectors, suffix);
-    case Schedule::streamed: return fmt::format("streamed_{}", suffix);
-    case Schedule::transpose: return "transpose";
-  }
-  broken("unknown schedule");
-}
-
 Unit::Unit(const Nest& nest, const Variant& variant) : nest(nest), variant(variant) {
   for (int number = 0; number < nest.kernel.buffers.size(); ++number) {
     const Parameter& parameter = nest.kernel.buffers[number];

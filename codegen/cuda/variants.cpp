@@ -6,6 +6,7 @@
 
 #include "codegen/cuda/family.h"
 #include "codegen/cuda/halves.h"
+#include "codegen/cuda/transpose.h"
 #include "frontend/fail.h"
 #include "frontend/rounding.h"
 #include "fusion/kernel/layout.h"
@@ -117,6 +118,18 @@ struct Variants::Dense {
 
 // At 32 rows a part, the parts are a few percent of the traffic. At 1,024, sums stay accurate.
 Dim parts_for(Dim rows) { return min(divide_up(rows, 32), max(rows / 1024, 2 * multiprocessors)); }
+
+std::string Variant::name() const {
+  if (memory == Memory::general) return "general";
+  const char* suffix = memory == Memory::aligned ? "aligned" : "ragged";
+  switch (schedule) {
+    case Schedule::pointwise: return fmt::format("pointwise{}_{}", vectors, suffix);
+    case Schedule::resident: return fmt::format("resident{}_{}", vectors, suffix);
+    case Schedule::streamed: return fmt::format("streamed_{}", suffix);
+    case Schedule::transpose: return "transpose";
+  }
+  broken("unknown schedule");
+}
 
 std::string Choice::name() const {
   if (!is_split()) return variant.name();
