@@ -232,11 +232,7 @@ Value Module::add_input(const std::string& name, const Type& type) {
            size.str());
     }
   }
-  check_name(name, "input", inputs_);
-  Module* const inside = std::exchange(open_region_, nullptr);
-  Value input = add_bound_input(name, type);
-  open_region_ = inside;
-  return input;
+  return add_bound_input(name, type);
 }
 
 Value Module::add_bound_input(const std::string& name, const Type& type) {
@@ -246,7 +242,16 @@ Value Module::add_bound_input(const std::string& name, const Type& type) {
       if (atom->kind == Atom::Kind::symbol) symbols_.insert(to_dim(atom));
     });
   }
-  Value result = add_primitive(*this, Input{name, type.dtype, type.shape, type.nesting});
+  // The input is this module's, even if ops are going to a region inside it.
+  Module* const inside = std::exchange(open_region_, nullptr);
+  Value result;
+  try {
+    result = add_primitive(*this, Input{name, type.dtype, type.shape, type.nesting});
+  } catch (...) {
+    open_region_ = inside;
+    throw;
+  }
+  open_region_ = inside;
   inputs_.push_back({name, borrow(result)});
   return result;
 }

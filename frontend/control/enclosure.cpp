@@ -35,10 +35,7 @@ void Module::bind_on_entry(Dim symbol) {
 
 Value Module::add_parameter(const std::string& name, const Type& type, const Value& operand) {
   const Value outer = parent_->import(operand);
-  // The input is this region's, even if ops are going to one inside it.
-  Module* const inside = std::exchange(open_region_, nullptr);
   Value inner = add_bound_input(name, type);
-  open_region_ = inside;
   operands_.push_back(outer);
   return inner;
 }

@@ -4,6 +4,7 @@
 
 #include <ctime>
 
+#include "frit/control.h"
 #include "frontend/rebuild.h"
 
 namespace frit {
@@ -44,6 +45,18 @@ TEST(Module, ForgetsAFailedOp) {
           "concat: cannot join f32[n, 3, 2] and f32[m, 4, 2] along axis 2: they differ in axis 1"));
   EXPECT_TRUE(Module::of(g).requirements().empty());
   EXPECT_FALSE(Module::of(g).facts().same(Dim("n"), Dim("m")));
+}
+
+TEST(Module, RefusesAnInputWhileARegionIsOpen) {
+  Graph g;
+  const Value flag = g.input("flag", boolean, {});
+  const auto declares = [&](const Values& /*none*/) {
+    return Values{g.input("x", f32, Shape(65, 1))};
+  };
+  EXPECT_THAT([&] { cond(flag, declares, declares); },
+              ThrowsMessage<Error>("input: a tensor may have at most 64 axes, got 65"));
+  g.output("y", ~flag);
+  EXPECT_EQ(g.inputs().size(), 1);
 }
 
 // If isl is asked about every link of the chain, this takes many seconds.
