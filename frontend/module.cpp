@@ -137,11 +137,10 @@ Argument Module::apply_in_origin(const OpDef& def, std::vector<Argument> argumen
         // A size written as `broadcast(a, b)` depends on which of them is 1, like any other.
         walk_atoms(*size, [&](const Atom* atom) {
           if (lowered_ || atom->kind != Atom::Kind::broadcast) return !lowered_;
-          const auto is_known = [&](const Requirement& stated) {
-            return stated.condition == broadcastable(atom->a, atom->b) ||
-                   stated.condition == broadcastable(atom->b, atom->a);
+          const auto is_this = [&](const BroadcastPair& pair) {
+            return pair == BroadcastPair{atom->a, atom->b} || pair == BroadcastPair{atom->b, atom->a};
           };
-          if (std::ranges::any_of(requirements_, is_known)) return false;
+          if (std::ranges::any_of(pairs_, is_this)) return false;
           broadcast(Shape{atom->a}, Shape{atom->b});
           return true;
         });
