@@ -15,11 +15,20 @@ constexpr int sector_bytes = 32;
 // An operand is small if it is under this fraction of the largest, and large from a half.
 constexpr int small_share = 8;
 
+std::shared_ptr<const Kernel> kernel_named(const Plan& plan, const std::string& name) {
+  for (const Plan::KernelInfo& info : plan.kernels) {
+    if (info.kernel->name == name) return info.kernel;
+  }
+  for (const std::shared_ptr<const Planned>& region : plan.regions) {
+    if (auto kernel = kernel_named(region->plan, name)) return kernel;
+  }
+  return nullptr;
+}
+
 void add_resources(CudaCounters& counters, const Plan& plan, const StepTime& step) {
-  const auto info = std::ranges::find(
-      plan.kernels, step.name, [](const Plan::KernelInfo& each) { return each.kernel->name; });
-  ensure(info != plan.kernels.end(), "a profiled kernel is in the plan");
-  const cuda::Variants variants(info->kernel);
+  const std::shared_ptr<const Kernel> kernel = kernel_named(plan, step.name);
+  ensure(kernel != nullptr, "a profiled kernel is in the plan");
+  const cuda::Variants variants(kernel);
   for (const cuda::Variant& variant : variants.list()) {
     const cuda::Choice split{.variant = variant, .chunks = 2};
     if (variant.name() != step.variant && split.name() != step.variant) continue;

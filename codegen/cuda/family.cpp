@@ -92,6 +92,11 @@ std::optional<int64_t> Family::most_steps(const Variant& variant) const {
   return variant.vectors * (variant.vectors < 4 ? warp : usual_threads) / nest.most_across();
 }
 
+const Variant& Family::variant_for(int64_t steps) const {
+  return *std::ranges::find_if(
+      variants, [&](const Variant& variant) { return steps <= most_steps(variant).value_or(steps); });
+}
+
 int64_t Family::members_for(int64_t steps, int vectors, int across) const {
   const int64_t needed = divide_up(steps, vectors);
   return needed <= warp / across ? power_above(needed) : round_up(needed, warp / across);
@@ -155,9 +160,7 @@ std::optional<Choice> Family::choose(std::span<const int64_t> sizes) const {
   const SizeList::Values values = extents_.evaluate(sizes);
   if (values[4] == 0) return std::nullopt;
   const Extents extents{values[0], values[1], values[2], values[3]};
-  const Variant& variant = *std::ranges::find_if(variants, [&](const Variant& candidate) {
-    return extents.steps <= most_steps(candidate).value_or(extents.steps);
-  });
+  const Variant& variant = variant_for(extents.steps);
   int across = static_cast<int>(std::min<int64_t>(power_above(extents.line), nest.most_across()));
   if (variant.schedule == Kind::pointwise) return pointwise(variant, extents, across);
   if (variant.schedule == Kind::streamed) return streamed(variant, extents, across);

@@ -19,6 +19,7 @@ struct Family {
 
   /// The first variant that holds a row at these sizes, and its grid. Nothing if there is no row.
   std::optional<Choice> choose(std::span<const int64_t> sizes) const;
+  const Variant& variant_for(int64_t steps) const;
   /// The most steps in a row that `variant` takes, or nothing if it takes all that are left.
   std::optional<int64_t> most_steps(const Variant& variant) const;
 

@@ -180,7 +180,11 @@ std::vector<Variant> Variants::list() const {
   if (forms.turned != none) all.push_back(transpose);
   for (const Family* each : {&forms.aligned, &forms.ragged, &general()}) {
     if (each == &forms.ragged && forms.aligned.nest.width == 1) continue;
-    all.insert(all.end(), each->variants.begin(), each->variants.end());
+    if (const std::optional<int64_t> steps = each->nest.steps().constant()) {
+      all.push_back(each->variant_for(*steps));
+    } else {
+      all.insert(all.end(), each->variants.begin(), each->variants.end());
+    }
   }
   return all;
 }

@@ -44,6 +44,7 @@ class Variants {
                                      std::span<const uintptr_t> addresses) const;
   std::optional<Choice> choose_general(std::span<const int64_t> sizes) const;
 
+  /// Those that a launch may choose, in the order of preference.
   std::vector<Variant> list() const;
   /// When the variant is chosen, in words. The first in `list` whose condition holds is.
   std::string condition(const Variant& variant) const;
