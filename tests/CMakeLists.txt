@@ -1,5 +1,8 @@
 find_package(GTest REQUIRED)
 
+# The tests spend their time in the library, so optimising them would cost more than it saves.
+add_compile_options(-O0)
+
 file(GLOB sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${sources})
 target_link_libraries(test_support PUBLIC frit_internals standin_client GTest::gmock)

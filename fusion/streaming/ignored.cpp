@@ -82,9 +82,9 @@ class Zeros {
 
   bool follows(const Value& v, const RowForm& form, int depth) {
     const std::vector<Value>& operands = node_of(v).operands;
-    std::vector<bool> zero;
+    std::vector<bool> zero(operands.size());
     for (size_t port = 0; port < operands.size(); ++port)
-      zero.push_back(form.operands[port] && is_zero(operands[port], *form.operands[port], depth));
+      zero[port] = form.operands[port] && is_zero(operands[port], *form.operands[port], depth);
     if (std::ranges::count(zero, true) == 0) return false;
 
     const auto* map = as<Map>(v);

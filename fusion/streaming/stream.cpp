@@ -62,6 +62,7 @@ class Streamer {
  private:
   static std::vector<Value> operands_in(const std::vector<Value>& copies, const Node& node) {
     std::vector<Value> operands;
+    operands.reserve(node.operands.size());
     for (const Value& operand : node.operands) operands.push_back(copies[id_of(operand)]);
     return operands;
   }

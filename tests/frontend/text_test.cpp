@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include <filesystem>
@@ -411,7 +412,7 @@ TEST(Text, AnyOpOnAnyArgumentsIsReadOrRefused) {
       SCOPED_TRACE(call);
       Graph graph;
       const std::string error =
-          error_of([&] { graph = program(inputs + "output y = " + call + ")"); });
+          error_of([&] { graph = program(fmt::format("{}output y = {})", inputs, call)); });
       if (error != "no error") {
         EXPECT_THAT(error, StartsWith("t.frit:7:"));
       }
