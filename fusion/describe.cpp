@@ -137,10 +137,10 @@ std::string describe_plan(const Plan& plan) {
             s.donor != none ? ", over " + name(s.donor) + " if nothing else holds it" : "");
       },
       [&](const step::Adopt& s) {
-        return fmt::format(
-            "{} {} for {}",
-            s.possible ? "if nothing else holds it, skip two steps and take" : "cannot take",
-            name(s.from), name(s.to));
+        if (!s.possible) return fmt::format("cannot take {} for {}", name(s.from), name(s.to));
+        return fmt::format("if {}, skip two steps and take {} for {}",
+                           s.parts ? "there is one part" : "nothing else holds it", name(s.from),
+                           name(s.to));
       },
       [&](const step::Host& s) {
         return fmt::format("{} {}: {} from {}{}",

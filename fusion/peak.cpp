@@ -13,7 +13,9 @@ class Ledger {
   Dim run() {
     for (const Step& any : plan_.steps) {
       std::visit(Overloaded{[&](const step::Allocate& s) { allocate(s.buffer, s.donor); },
-                            [&](const step::Adopt& s) { adopted_ = s.possible ? s.from : none; },
+                            [&](const step::Adopt& s) {
+                              adopted_ = s.possible && !s.parts ? s.from : none;
+                            },
                             [&](const step::Free& s) { release(s.buffer); },
                             [&](const step::Host& s) { host(s); }, [](const auto&) {}},
                  any);

@@ -1,8 +1,8 @@
 #include "fusion/plan.h"
 
 #include <algorithm>
-
 #include <ranges>
+
 #include "frontend/overloaded.h"
 #include "fusion/kernel/in_place.h"
 #include "fusion/kernel/rules.h"
@@ -41,6 +41,14 @@ void finish_signature(Kernel& kernel, std::vector<int>& buffers) {
   for (const Axis& axis : kernel.axes) note(axis.extent);
   for (Instruction& in : kernel.code) map_sizes(in, note);
   note(kernel.parts);
+}
+
+// Whether a merge leaves each column where a part has it, in the same dtype.
+bool copies_a_lone_part(const Kernel& merge) {
+  const Instruction& load = *std::ranges::find(merge.code, Opcode::load, &Instruction::opcode);
+  const Instruction& store = merge.code.back();
+  return load.dtype == store.dtype &&
+         load.size - store.size == merge.axes[0].index * merge.extent(merge.kept_axes());
 }
 
 std::span<Handover> handovers_of(Step& any) {
@@ -200,7 +208,12 @@ class Planner {
     if (roots_.copies_base(first) && roots_.buffers[root.buffer].writers.front() == first)
       add(step::Adopt{root.reads.at(0), root.buffer});
     add_launch(std::move(lowered), group);
-    for (GroupKernel& merge : merges) add_launch(std::move(merge), group);
+    for (GroupKernel& merge : merges) {
+      if (copies_a_lone_part(merge.kernel) && !allocated_[merge.buffers[1]])
+        add(step::Adopt{merge.buffers[0], merge.buffers[1],
+                        plan_.sizes.add(merge.kernel.axes[0].extent)});
+      add_launch(std::move(merge), group);
+    }
   }
 
   void add_launch(GroupKernel lowered, int group) {

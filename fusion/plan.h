@@ -43,6 +43,8 @@ struct Allocate {
 /// `from`, takes its memory and skips those two steps.
 struct Adopt {
   int from, to;
+  /// Set if that launch merges so many parts, and so is a copy only when there is one.
+  std::optional<Register> parts{};
   bool possible = false;  ///< Whether that launch is the last use of `from`.
 };
 

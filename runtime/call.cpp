@@ -110,7 +110,8 @@ void Call::perform(const step::Allocate& step) {
 }
 
 void Call::perform(const step::Adopt& step) {
-  if (step.possible && take_memory(step.from, step.to)) next_step_ += 2;
+  const bool copies = !step.parts || registers_[*step.parts] == 1;
+  if (step.possible && copies && take_memory(step.from, step.to)) next_step_ += 2;
 }
 
 bool Call::take_memory(int giver, int taker) {
@@ -123,7 +124,7 @@ bool Call::take_memory(int giver, int taker) {
       given_for(buffer) != nullptr)
     return false;
   std::shared_ptr<void> memory =
-      from.datum != nullptr ? from.tensor->owner() : std::move(from.memory);
+      from.datum != nullptr ? from.tensor->owner() : std::exchange(from.memory, nullptr);
   if (from.datum != nullptr)
     context_.count(from.bytes - std::exchange(from.datum->counted_bytes, 0));
   if (buffer.role == Buffer::Role::output) {
