@@ -138,7 +138,8 @@ Argument Module::apply_in_origin(const OpDef& def, std::vector<Argument> argumen
         walk_atoms(*size, [&](const Atom* atom) {
           if (lowered_ || atom->kind != Atom::Kind::broadcast) return !lowered_;
           const auto is_this = [&](const BroadcastPair& pair) {
-            return pair == BroadcastPair{atom->a, atom->b} || pair == BroadcastPair{atom->b, atom->a};
+            return pair == BroadcastPair{atom->a, atom->b} ||
+                   pair == BroadcastPair{atom->b, atom->a};
           };
           if (std::ranges::any_of(pairs_, is_this)) return false;
           broadcast(Shape{atom->a}, Shape{atom->b});

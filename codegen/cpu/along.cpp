@@ -143,12 +143,58 @@ class AlongPass {
            combine(combiner, b_.get(into), cast(fold_lanes(combiner, x, into.lanes), into.dtype)));
   }
 
+  // The value of a test's size in one column, if nothing else bears on it.
+  std::optional<int64_t> fixed_test(int at, int64_t column) const {
+    if (code_[at].opcode != Opcode::test) return {};
+    const Dim index = frame_.kernel.axes[axis_].index;
+    const std::optional<Dim> slope = slope_in(code_[at].size, index);
+    return slope ? (code_[at].size + *slope * (column - index)).constant() : std::nullopt;
+  }
+
+  // For a short line of a fixed length, the bounds of the runs of whole vectors in which no fixed
+  // test changes, as in the pieces of a concat. Empty unless there are a few.
+  std::vector<int64_t> pieces() const {
+    constexpr size_t most_pieces = 4;
+    const int64_t length = frame_.kernel.axes[axis_].extent.constant().value_or(0);
+    if (!is_short_ || length % lanes_ != 0 || length > longest_short_row ||
+        frame_.kernel.has(Opcode::scan))
+      return {};
+    std::vector<int64_t> bounds = {0};
+    for (int64_t column = 1; column < length; ++column) {
+      const auto changes = [&](int at) {
+        return (fixed_test(at, column) >= 0) != (fixed_test(at, column - 1) >= 0);
+      };
+      if (std::ranges::none_of(body_, changes)) continue;
+      if (column % lanes_ != 0 || bounds.size() == most_pieces) return {};
+      bounds.push_back(column);
+    }
+    bounds.push_back(length);
+    return bounds.size() > 2 ? bounds : std::vector<int64_t>();
+  }
+
+  // Each piece is a loop of its own, with no masks.
+  void emit_pieces(Points& line, const std::vector<int64_t>& bounds) {
+    const std::vector<int> whole = body_;
+    std::erase_if(body_, [&](int at) { return fixed_test(at, 0).has_value(); });
+    for (size_t piece = 0; piece + 1 < bounds.size(); ++piece) {
+      for (const int at : whole) {
+        if (const auto size = fixed_test(at, bounds[piece]))
+          line.set(at, b_.constant(boolean, int64_t{*size >= 0}));
+      }
+      const int64_t length = bounds[piece + 1] - bounds[piece];
+      emit_whole_vectors(line, b_.integer(bounds[piece]), b_.integer(bounds[piece + 1]),
+                         length % (2 * lanes_) == 0 ? 2 * lanes_ : lanes_, totals_);
+    }
+  }
+
   // The loop over the last reduced axis.
   void emit_line(Points& line) {
     const bool whole_axis = axis_ != frame_.loops.first_reduced;
     const Reg from = whole_axis ? b_.integer(0) : tile_.from;
     const Reg to = whole_axis ? frame_.extent(axis_) : tile_.to;
     body_ = tile_.hoist(line, pass_, axis_);
+    if (const std::vector<int64_t> bounds = pieces(); !bounds.empty())
+      return emit_pieces(line, bounds);
     const auto edge_vector = [&](Reg column, Reg last) {
       Points points = edge(line, column, last);
       emit_vector(points, edges_);

@@ -174,24 +174,26 @@ std::vector<int> Tile::hoist(Points& points, const Pass& pass, int axis) {
   return rest;
 }
 
+// Offsets follow from the steps of the load, so that the loop need not compute a second address.
+void Tile::request(int at, Points& origin, const std::vector<Reg>& steps, int64_t bytes) {
+  Builder& b = frame.b;
+  const Instruction& load = frame.kernel.code[at];
+  Reg offset = b.integer(0);
+  for (size_t axis = 0; axis < steps.size(); ++axis) {
+    const std::optional<Dim> slope = slope_in(load.size, frame.kernel.axes[axis].index);
+    if (steps[axis] && slope) offset = offset + steps[axis] * origin.evaluate(*slope, false);
+  }
+  const Pointer first = b.advance(origin.address(load), offset);
+  const auto element = static_cast<int64_t>(size_of(load.dtype));
+  for (int64_t byte = 0; byte < origin.lanes() * element; byte += 64)
+    b.prefetch(b.advance(first, b.integer((bytes + byte) / element)), 2);
+}
+
 void Tile::keep_and_prefetch(Points& points, const Pass& pass) {
   Builder& b = frame.b;
   const Loops& loops = frame.loops;
   for (const int at : pass.keeps) keep(points, at, b.splat(points.get(at), points.lanes()));
 
-  // Offsets follow from the steps of the load, so that the loop need not compute a second address.
-  const auto request = [&](int at, Points& origin, const std::vector<Reg>& steps, int64_t bytes) {
-    const Instruction& load = frame.kernel.code[at];
-    Reg offset = b.integer(0);
-    for (size_t axis = 0; axis < steps.size(); ++axis) {
-      const std::optional<Dim> slope = slope_in(load.size, frame.kernel.axes[axis].index);
-      if (steps[axis] && slope) offset = offset + steps[axis] * origin.evaluate(*slope, false);
-    }
-    const Pointer first = b.advance(origin.address(load), offset);
-    const auto element = static_cast<int64_t>(size_of(load.dtype));
-    for (int64_t byte = 0; byte < points.lanes() * element; byte += 64)
-      b.prefetch(b.advance(first, b.integer((bytes + byte) / element)), 2);
-  };
   Points origin = points;
   if (pass.halves_prefetches) {
     Reg& column = origin.index[loops.last_reduced];

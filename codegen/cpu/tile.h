@@ -53,6 +53,8 @@ class Tile {
   std::vector<int> hoist(Points& points, const Pass& pass, int axis);
   /// How many points the main loop of a pass takes at once.
   int width_of(const Pass& pass) const;
+  /// Prefetches what a load reads so many steps along each axis, and then bytes, from `origin`.
+  void request(int at, Points& origin, const std::vector<Reg>& steps, int64_t bytes);
   /// Emits what a pass does at `points` beyond its own instructions.
   void keep_and_prefetch(Points& points, const Pass& pass);
   /// What a point adds to a reduction.

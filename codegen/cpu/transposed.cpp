@@ -17,6 +17,7 @@ void emit_transposed_loads(Tile& tile) {
           // Past the segment's end, its last column is read again and lands in padding.
           points.index[loops.last_reduced] = minimum(first_column + lane, tile.to - 1);
           points.run(at);
+          tile.request(at, points, tile.to_next, 0);
           columns.push_back(points.get(at));
         }
         Points place = points;

@@ -79,7 +79,8 @@ bool columns_are_apart(const Kernel& kernel, const Axis& column) {
 
 std::vector<int> transposed_loads(const Loops& loops) {
   std::vector<int> loads;
-  if (loops.accumulates || loops.across || loops.collides || loops.is_general()) return loads;
+  const bool holds_rows = loops.keeps_values() && loops.first_reduced == loops.last_reduced;
+  if (!holds_rows || loops.across || loops.collides || loops.is_general()) return loads;
   const Kernel& kernel = loops.kernel;
   for (int at = 0; at < kernel.code.size(); ++at) {
     const Instruction& in = kernel.code[at];

@@ -29,6 +29,7 @@ std::string_view name_of(Variant variant);
 
 /// A contiguous axis shorter than this is tiny.
 constexpr int shortest_line = 8;
+constexpr int64_t longest_short_row = 128;
 /// The most points in a tile whose stores can be staged.
 constexpr int64_t most_staged = 4096;
 
@@ -53,7 +54,7 @@ struct Loops {
   /// through the tiles of one segment.
   bool strips;
 
-  /// In a pointwise kernel, the loads that go through scratch in square blocks.
+  /// The loads that are contiguous across a tile, and go through scratch in square blocks.
   std::vector<int> transposed;
   /// The stores of the passes, if each fills one run of memory for a tile. That run can be gathered
   /// in scratch, and so written in whole cache lines whatever the length of a row.

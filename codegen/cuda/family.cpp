@@ -93,8 +93,9 @@ std::optional<int64_t> Family::most_steps(const Variant& variant) const {
 }
 
 const Variant& Family::variant_for(int64_t steps) const {
-  return *std::ranges::find_if(
-      variants, [&](const Variant& variant) { return steps <= most_steps(variant).value_or(steps); });
+  return *std::ranges::find_if(variants, [&](const Variant& variant) {
+    return steps <= most_steps(variant).value_or(steps);
+  });
 }
 
 int64_t Family::members_for(int64_t steps, int vectors, int across) const {

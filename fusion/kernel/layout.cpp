@@ -95,10 +95,12 @@ Kernel split_axes(Kernel kernel) {
 }
 
 // The bytes that are contiguous along an axis. A scattered store costs more than a gathered load.
-double contiguity(const Kernel& kernel, const Axis& axis) {
+// Only accesses that move along all the `later` axes count.
+double contiguity(const Kernel& kernel, const Axis& axis, std::span<const Axis> later) {
   double bytes = 0;
   for (const Instruction& in : kernel.code) {
-    if (!in.is_access()) continue;
+    const auto is_still = [&](const Axis& other) { return !mentions(in.size, other.index); };
+    if (!in.is_access() || std::ranges::any_of(later, is_still)) continue;
     const std::optional<Dim> slope = slope_in(in.size, axis.index);
     if (slope == Dim(1) || slope == Dim(-1))
       bytes += footprint(kernel, in) * (in.is_sink() ? 1.5 : 1);
@@ -113,9 +115,10 @@ Kernel order_axes(const Kernel& kernel, Layout layout) {
     // In a pointwise kernel the runner-up goes next to it, so that a transpose can be tiled.
     const int places = kernel.reduced_axes() == 0 && axes.size() > 1 ? 2 : 1;
     for (auto end = axes.end(); axes.end() - end < places; --end) {
+      const std::span<const Axis> later(end, axes.end());
       auto best = end - 1;
       for (auto axis = axes.begin(); axis != end; ++axis) {
-        if (contiguity(kernel, *axis) > contiguity(kernel, *best)) best = axis;
+        if (contiguity(kernel, *axis, later) > contiguity(kernel, *best, later)) best = axis;
       }
       std::rotate(best, best + 1, end);
     }

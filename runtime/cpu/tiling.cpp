@@ -13,8 +13,8 @@ constexpr int64_t longest_tiny_row = shortest_line - 1;
 constexpr int64_t shortest_tiny_line = 16;
 constexpr int64_t longest_narrow_row = 31;
 constexpr int64_t transposed_segment = 256;
+constexpr int64_t transposed_tile = 1 << 15;
 constexpr int64_t strided_segment = 64;
-constexpr int64_t longest_short_row = 128;
 constexpr int64_t longest_resident_row = 1 << 19;
 constexpr int64_t pointwise_segment = 4096;
 constexpr int64_t tiny_tile = 1024;
@@ -71,6 +71,8 @@ bool is_worth_splitting(const Loops& loops, const Extents& extents, int64_t rows
            extents.columns >= 2 * shortest_segment;
   const int64_t tiles = extents.bands * ceil_div(extents.band, rows);
   if (tile < least_split_tile) return false;
+  // Reading memory twice in long runs is quicker than reading it once in short ones.
+  if (loops.across && revisits(loops) && rows < std::min(extents.band, cached_run)) return true;
   return revisits(loops) ? tiles < few_items || tile > longest_resident_row : tiles < many_items;
 }
 
@@ -84,8 +86,8 @@ int64_t split_segment(const Loops& loops, const Extents& extents, int64_t rows) 
   // again for every segment.
   const int64_t lines =
       revisits(loops) ? 128 : std::clamp<int64_t>(extents.length / many_items, 32, 128);
-  return std::max(
-      {points / step, ceil_div(extents.length, most_segments), loops.across ? lines : 1});
+  return std::max({points / step, ceil_div(extents.length, most_segments),
+                   loops.across ? ceil_div(lines, step / rows) : 1});
 }
 
 }  // namespace
@@ -144,10 +146,15 @@ std::string condition_of(const Loops& dense, Variant variant) {
       if (dense.kernel.parts != 0)
         return fmt::format("{} >= {} and {} < {}", columns, 2 * shortest_segment,
                            dense.kernel.parts.str(), few_parts);
+      if (!revisits(dense)) {
+        return fmt::format("a tile has at least {} elements, and there are fewer than {} tiles",
+                           least_split_tile, many_items);
+      }
       return fmt::format(
-          "a tile has at least {} elements, and there are fewer than {} tiles{}", least_split_tile,
-          revisits(dense) ? few_items : many_items,
-          revisits(dense) ? fmt::format(" or it has more than {}", longest_resident_row) : "");
+          "a tile has at least {} elements, and there are fewer than {} tiles or it has more than "
+          "{}{}",
+          least_split_tile, few_items, longest_resident_row,
+          dense.across ? fmt::format(" or it cuts rows to fewer than {}", cached_run) : "");
     case Variant::general: return "some buffer is not row-major";
     case Variant::general_split:
       return "some buffer is not row-major, and the sizes are those of split";
@@ -170,7 +177,9 @@ Tiling choose_tiling(const Loops& loops, const Extents& extents, int lanes, bool
     tiling.segment_length = std::max<int64_t>(round_up(ceil_div(columns, thread_count()), 32), 64);
   }
   if (!loops.transposed.empty() || (transposing && pointwise && !loops.collides)) {
-    tiling.tile_rows = loops.most_rows(lanes);
+    // A kernel that accumulates holds whole rows in scratch.
+    const int64_t fitting = loops.accumulates ? transposed_tile / columns / 16 * 16 : INT64_MAX;
+    tiling.tile_rows = std::clamp<int64_t>(fitting, 16, loops.most_rows(lanes));
     if (pointwise)
       tiling.segment_length = std::min(columns, transposing ? strided_segment : transposed_segment);
   }

@@ -28,10 +28,11 @@ constexpr int64_t least_peeled_line = 512;
 // In elements: how far ahead memory is requested, and the longest row that is requested whole.
 constexpr int64_t prefetch_reach = 1024;
 
-// Outputs this large would only push everything else out of the cache.
-int64_t least_streamed_bytes() {
+// The most that a kernel can expect to keep in the last cache. A large processor reports the sum of
+// its caches, of which a core reaches one.
+int64_t cache_bytes() {
   static const int64_t bytes =
-      std::clamp<int64_t>(sysconf(_SC_LEVEL3_CACHE_SIZE) / 4 * 3, 4 << 20, 32 << 20);
+      std::clamp<int64_t>(sysconf(_SC_LEVEL3_CACHE_SIZE), 8 << 20, 32 << 20) / 4 * 3;
   return bytes;
 }
 
@@ -53,16 +54,21 @@ class Measured {
   Measured(const Kernel& kernel, Variant variant)
       : loops(kernel, variant), program(loops.kernel.sizes) {
     const Kernel& k = loops.kernel;
+    Dim read = 0;
     Dim written = 0;
-    for (const Parameter& buffer : k.buffers)
-      written = written + (buffer.written ? product(buffer.shape) * size_of(buffer.dtype) : 0);
+    for (const Parameter& buffer : k.buffers) {
+      Dim& bytes = buffer.written ? written : read;
+      if (buffer.written || !buffer.in_place)
+        bytes = bytes + product(buffer.shape) * size_of(buffer.dtype);
+    }
     const std::array sizes = {k.extent(k.kept_axes() & ~(AxisSet{1} << loops.tile_axis)),
                               k.axes[loops.tile_axis].extent,
                               k.extent(k.reduced_axes()),
                               k.axes[loops.first_reduced].extent,
                               k.axes[loops.last_reduced].extent,
                               k.parts,
-                              written};
+                              written,
+                              read};
     std::ranges::transform(sizes, registers_.begin(), [&](Dim size) { return program.add(size); });
     for (const Instruction& in : k.code)
       work_per_point += in.opcode == Opcode::map && is_expensive(in.op) ? 8 : 1;
@@ -81,14 +87,19 @@ class Measured {
     return {r[registers_[0]], r[registers_[1]], r[registers_[2]],
             r[registers_[3]], r[registers_[4]], r[registers_[5]]};
   }
-  int64_t written_bytes(const int64_t* r) const { return r[registers_[6]]; }
+
+  // Whether the outputs would have left the cache before the next kernel reads them.
+  bool overflows_cache(const int64_t* r) const {
+    const int64_t written = r[registers_[6]];
+    return written >= cache_bytes() / 4 && r[registers_[7]] >= cache_bytes() - written;
+  }
 
   Loops loops;
   SizeProgram program;
   int64_t work_per_point = 0;
 
  private:
-  std::array<int, 7> registers_{};
+  std::array<int, 8> registers_{};
 };
 
 struct Compiled : Measured {
@@ -139,7 +150,7 @@ class Run {
     control(Control::segment_length) = tiling_.segment_length;
     control(Control::kept_offset) = compiled.emitted.scratch_bytes;
     control(Control::kept_count) = (kept_row * tiling_.tile_rows + 63) / 64 * 64;
-    choose_traffic(compiled.written_bytes(registers) >= least_streamed_bytes());
+    choose_traffic(compiled.overflows_cache(registers));
     int64_t* next = arguments_.data() + first_buffer;
     for (const BufferArgument& buffer : launch.buffers)
       *next++ = reinterpret_cast<int64_t>(buffer.data);
