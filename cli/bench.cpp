@@ -1,11 +1,10 @@
 #include <algorithm>
 #include <chrono>
 #include <map>
-#include <ranges>
+#include <set>
 
 #include "cli/commands.h"
 #include "cli/random_inputs.h"
-#include "frontend/control/regions.h"
 #include "frontend/fail.h"
 #include "runtime/cpu/threads.h"
 
@@ -80,10 +79,11 @@ class CopyTimer {
   std::map<int64_t, double> times_;
 };
 
-bool has_regions(const Graph& graph) {
-  const Module& module = Module::of(graph);
-  return std::ranges::any_of(std::views::iota(0, module.size()),
-                             [&](int id) { return !regions_of(module.node(id)).empty(); });
+bool repeats_a_kernel(const std::vector<StepTime>& steps) {
+  std::set<std::string_view> seen;
+  return std::ranges::any_of(steps, [&](const StepTime& step) {
+    return !step.variant.empty() && !seen.insert(step.name).second;
+  });
 }
 
 // A loop runs its steps many times, and each gets one row.
@@ -105,13 +105,13 @@ std::vector<StepTime> totals_of(const std::vector<StepTime>& steps) {
 
 // Each step of a call, at its median time.
 std::vector<StepTime> profile(const Program& program, const std::vector<Tensor>& inputs,
-                              double seconds, bool has_regions) {
+                              double seconds) {
   std::vector<StepTime> steps;
   std::vector<std::vector<double>> times;
   sample(seconds, [&] {
     steps.clear();
     program.run(inputs, {.profile = &steps});
-    if (has_regions) steps = totals_of(steps);
+    if (repeats_a_kernel(steps)) steps = totals_of(steps);
     times.resize(steps.size());
     for (size_t i = 0; i < steps.size(); ++i) times[i].push_back(steps[i].seconds);
   });
@@ -162,7 +162,7 @@ void bench(const Request& request) {
     fmt::print("{:>12} {:>10} {:>8} {:>8}\n", "time (us)", "MB", "GB/s", "of copy");
     CopyTimer copy_seconds(options.device, request.seconds / 4);
     print_row(call, copy_seconds(call.bytes));
-    for (const StepTime& step : profile(program, inputs, request.seconds, has_regions(graph)))
+    for (const StepTime& step : profile(program, inputs, request.seconds))
       print_row(step, copy_seconds(step.bytes));
     std::fflush(stdout);
   }
