@@ -270,6 +270,10 @@ class AlongPass {
   }
 
   void emit_vector(Points& points, const Accumulators& into) {
+    points.by_quotients(body_, [&](Points& known) { emit_body(known, into); });
+  }
+
+  void emit_body(Points& points, const Accumulators& into) {
     size_t next = 0;
     for (const int at : body_) {
       const Instruction& in = code_[at];

@@ -1,4 +1,4 @@
-// Sizes and arithmetic. Loads and stores are in accesses.cpp.
+// Sizes and arithmetic. Loads and stores are in accesses.cpp, and steps in steps.cpp.
 
 #include "codegen/cpu/points.h"
 
@@ -62,21 +62,16 @@ Reg Points::bound(const Atom& symbol) {
   return bind != none ? get(bind) : Reg{};
 }
 
-std::optional<Dim> Points::step_of(Dim size) {
-  bool irregular = false;
-  for_each_atom(size, [&](const Atom* atom) {
-    irregular |= atom->kind == Atom::Kind::index && bound(*atom).lanes > 1;
-  });
-  if (irregular) return {};
-  return axis_ != none ? slope_in(size, frame_->kernel.axes[axis_].index) : Dim(0);
-}
-
 Reg Points::evaluate(const Atom& atom, bool by_lane) {
   if (atom.kind == Atom::Kind::index) {
     const std::vector<Axis>& axes = frame_->kernel.axes;
     const auto axis = std::ranges::find(axes, to_dim(&atom), &Axis::index) - axes.begin();
     if (axis == axes.size()) return bound(atom);
     return by_lane && axis == axis_ ? index[axis] + frame_->b.iota(i64, lanes_) : index[axis];
+  }
+  if (by_lane && std::ranges::count(steady_, &atom) > 0) {
+    const Reg first = evaluate(atom, false);
+    return atom.kind == Atom::Kind::mod ? first + frame_->b.iota(i64, lanes_) : first;
   }
   const Reg a = evaluate(atom.a, by_lane);
   const Reg b = evaluate(atom.b, by_lane);

@@ -40,8 +40,13 @@ class Points {
   /// The step from lane to lane of a size, if that is fixed.
   std::optional<Dim> step_of(Dim size);
   Reg evaluate(Dim size, bool by_lane);
+  /// Calls `emit` for these instructions. Where they divide the index, as after a reshape, it is
+  /// also called for the vectors whose lanes share each quotient, and so need no gather.
+  void by_quotients(std::span<const int> body, const std::function<void(Points&)>& emit);
 
  private:
+  std::optional<int> step_of(const Atom& atom);
+  bool depends_on_data(Dim size) const;
   Reg evaluate(const Atom& atom, bool by_lane);
   std::vector<Reg> addends(Dim size, bool by_lane);
   Reg bound(const Atom& symbol);
@@ -67,6 +72,7 @@ class Points {
   Reg mask_;
   Reg count_;  ///< With a mask: how many lanes are in use, or more than there are.
   Reg fresh_;  ///< The lanes that no other vector has covered.
+  std::vector<const Atom*> steady_;  ///< The divisions whose quotient is the same in all lanes.
 };
 
 }  // namespace frit::cpu

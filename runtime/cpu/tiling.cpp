@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "frontend/fail.h"
+#include "frontend/rounding.h"
 #include "runtime/cpu/threads.h"
 
 namespace frit::cpu {
@@ -36,9 +37,6 @@ constexpr int64_t few_items = 8;
 constexpr int64_t few_parts = 4;
 constexpr int64_t most_segments = 256;
 
-int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
-
 bool revisits(const Loops& loops) { return loops.order.passes.size() > 1; }
 
 int64_t across_rows(const Loops& loops, const Extents& extents) {
@@ -69,7 +67,7 @@ bool is_worth_splitting(const Loops& loops, const Extents& extents, int64_t rows
   if (extents.parts > 0)
     return extents.parts < few_parts && extents.length == extents.columns &&
            extents.columns >= 2 * shortest_segment;
-  const int64_t tiles = extents.bands * ceil_div(extents.band, rows);
+  const int64_t tiles = extents.bands * divide_up(extents.band, rows);
   if (tile < least_split_tile) return false;
   // Reading memory twice in long runs is quicker than reading it once in short ones.
   if (loops.across && revisits(loops) && rows < std::min(extents.band, cached_run)) return true;
@@ -86,8 +84,8 @@ int64_t split_segment(const Loops& loops, const Extents& extents, int64_t rows) 
   // again for every segment.
   const int64_t lines =
       revisits(loops) ? 128 : std::clamp<int64_t>(extents.length / many_items, 32, 128);
-  return std::max({points / step, ceil_div(extents.length, most_segments),
-                   loops.across ? ceil_div(lines, step / rows) : 1});
+  return std::max({points / step, divide_up(extents.length, most_segments),
+                   loops.across ? divide_up(lines, step / rows) : 1});
 }
 
 }  // namespace
@@ -169,12 +167,12 @@ Tiling choose_tiling(const Loops& loops, const Extents& extents, int lanes, bool
   tiling.tile_rows = loops.across ? across_rows(loops, extents) : along_rows(loops, columns, lanes);
   if (extents.parts > 0)
     tiling.tile_rows = std::min(
-        tiling.tile_rows, round_up(ceil_div(extents.band, extents.parts), loops.across ? 16 : 1));
+        tiling.tile_rows, round_up(divide_up(extents.band, extents.parts), loops.across ? 16 : 1));
   if (pointwise && columns > pointwise_segment && !loops.collides)
     tiling.segment_length = pointwise_segment;
   if (loops.serial && loops.strips) {
     // Each element takes its terms in the order of the rows, however the columns are dealt out.
-    tiling.segment_length = std::max<int64_t>(round_up(ceil_div(columns, thread_count()), 32), 64);
+    tiling.segment_length = std::max<int64_t>(round_up(divide_up(columns, thread_count()), 32), 64);
   }
   if (!loops.transposed.empty() || (transposing && pointwise && !loops.collides)) {
     // A kernel that accumulates holds whole rows in scratch.
@@ -198,9 +196,9 @@ Tiling choose_tiling(const Loops& loops, const Extents& extents, int lanes, bool
       while ((extents.length - 1) % tiling.segment_length + 1 < shortest_line)
         tiling.segment_length += 32;
     }
-    tiling.segments = ceil_div(extents.length, tiling.segment_length);
+    tiling.segments = divide_up(extents.length, tiling.segment_length);
   }
-  tiling.tiles_per_band = ceil_div(extents.band, tiling.tile_rows);
+  tiling.tiles_per_band = divide_up(extents.band, tiling.tile_rows);
   tiling.items = extents.bands * tiling.tiles_per_band * tiling.segments;
   return tiling;
 }

@@ -149,6 +149,37 @@ output y = transpose(turned * scale + x, 0, 1))",
         {{3, 5, 7}, {2, 70, 19}, {5, 3, 40}, {3, 2, 131}});
 }
 
+TEST(Variants, ConcatsOfFixedPieces) {
+  for (const int length : {16, 24, 64, 128}) {
+    sweep(fmt::format(R"(input x: bf16[a, b, {}]
+turned = concat([-slice(x, -1, start=8), slice(x, -1, end=8)], axis=-1)
+output y = softmax(turned + x)
+output z = turned * x)",
+                      length),
+          {{3, 5, length}, {1, 70, length}});
+  }
+}
+
+TEST(Variants, RowsThatAreReadAcrossMemory) {
+  sweep(R"(input x: f32[m, n]
+y = softmax(transpose(x, 0, 1))
+output y
+output columns = sum(y * y, 0))",
+        {{40, 300}, {1031, 5}, {17, 33}, {129, 70}, {2100, 19}});
+}
+
+TEST(Variants, LongColumnsAreSplit) {
+  sweep("input x: f32[m, n]\noutput y = (x - mean(x, 0)) / var(x, 0)", {{1100, 260}}, {"split"});
+}
+
+TEST(Variants, ReshapesThatCrossRows) {
+  sweep(R"(input x: f32[a, b, c]
+crossed = reshape(flip(x, 0), [c, a, b])
+output y = crossed * 2
+output z = softmax(crossed))",
+        {{3, 40, 19}, {2, 131, 8}, {5, 9, 64}, {4, 200, 1}, {2, 0, 9}});
+}
+
 TEST(Variants, RoundingToBf16KeepsEveryNan) {
   const Program program = compile(parse(R"(frit 1
 input x: f32[n]
