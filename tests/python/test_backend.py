@@ -202,6 +202,16 @@ def test_a_very_wide_product():
     agree(lambda x, w: (x @ w.t()).tanh(), (leaf(3, 4), torch.randn(9001, 4)), rtol=1e-4, atol=1e-3)
 
 
+def test_a_batch_of_products_by_one_matrix():
+    def f(x, w):
+        return torch.bmm(x[:1], w[None]), torch.bmm(x[:, 1:], w.expand(len(x), -1, -1))
+
+    assert agree(f, (leaf(3, 6, 4), leaf(4, 5)), (leaf(7, 3, 2), leaf(2, 9))).graphs == 2
+    args = leaf(3, 6, 4), leaf(4, 5)
+    for ours, theirs in zip(torch.compile(f, backend="frit")(*args), f(*args), strict=True):
+        assert_close(ours.relu_(), theirs.relu_())
+
+
 def test_ties_and_nan_in_reductions():
     def f(x, y):
         return x.argmax(1), x.min(0).indices, y.amax(1)

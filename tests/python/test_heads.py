@@ -72,6 +72,17 @@ def by_hand(x, w, bias, label):
     return -torch.where(label >= 0, scores.squeeze(-1), 0).sum() / 100
 
 
+def padded_in_place(x, w, bias, label):
+    logits = torch.einsum("bsh,vh->bsv", x, w) + bias
+    logits[..., -3:] = -1e9
+    return flat_loss(logits, label.clamp(max=CLASSES - 4)).view(1)
+
+
+def frozen_after_a_slice(x, w, bias, label):
+    logits = x[:, :-1] @ w.detach().T + bias
+    return flat_loss(logits, label[:, 1:]) + w.square().mean()
+
+
 def results(function, args, scale=1.0):
     loss = function(*args)
     return loss, torch.autograd.grad(loss * scale, args[:3])
@@ -95,7 +106,19 @@ def peak_bytes(report):
 
 
 @pytest.mark.parametrize(
-    "head", [plain, smoothed, weighted, shifted_and_capped, z_loss, tied, distilled, by_hand]
+    "head",
+    [
+        plain,
+        smoothed,
+        weighted,
+        shifted_and_capped,
+        z_loss,
+        tied,
+        distilled,
+        by_hand,
+        padded_in_place,
+        frozen_after_a_slice,
+    ],
 )
 def test_a_head_matches_eager_and_never_holds_its_logits(head):
     function, report = compiled(head)

@@ -20,6 +20,7 @@ from frit._torch.linearity import is_linear
 from frit._torch.lowering.products import IN_HEAD, PRODUCTS
 from frit._torch.lowering.table import Role, aten
 from frit._torch.region import DTYPES, role_of
+from frit._torch.schedule import SIZE_QUERIES
 from frit._torch.sizes import expr_of
 
 SCALES = "frit_scales_a_gradient"
@@ -137,8 +138,18 @@ def move_gradients_forward(joint: fx.Graph) -> list[fx.Node]:
                 copy = joint.node_copy(node, lambda x: unscaled.get(x, x))
         copy.meta["partitioner_tag"] = "is_forward"
         unscaled[node] = copy
+    for node in path - exits.keys():
+        # The backward graph would compute a wide gradient again only to read its size.
+        for size in [user for user in node.users if user.target in SIZE_QUERIES]:
+            size.replace_input_with(node, unscaled[node])
+            size.meta["partitioner_tag"] = "is_forward"
     for node, cotangent in exits.items():
-        node.target, node.args, node.kwargs = aten.mul.Tensor, (unscaled[node], cotangent), {}
+        scale = cotangent
+        if (value := cotangent.meta["val"]).ndim > 0:
+            with joint.inserting_before(node):
+                scale = joint.call_function(aten.view.default, (cotangent, []))
+            scale.meta["val"] = value.view(())
+        node.target, node.args, node.kwargs = aten.mul.Tensor, (unscaled[node], scale), {}
         node.meta = {"val": node.meta["val"], SCALES: True}
         unscaled[node].meta["recompute"] = CheckpointPolicy.MUST_SAVE
     return [unscaled[node] for node in exits]
@@ -152,7 +163,7 @@ def can_move(node: fx.Node, path: set[fx.Node], head: Head) -> bool:
     if not isinstance(value, Tensor) or value.dtype == torch.float16:
         return False
     if node.op == "placeholder":
-        return value.ndim == 0
+        return all(isinstance(size, int) and size == 1 for size in value.shape)
     return (is_lowered(node) or node in head.readers) and is_linear(node, path)
 
 

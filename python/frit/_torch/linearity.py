@@ -19,15 +19,17 @@ TERMS = {
     aten.constant_pad_nd: ((0, 2),),
     aten.where: ((1, 2),),
 }
-ZEROS = (aten.zeros, aten.zeros_like, aten.new_zeros)
-FILLS = {aten.scalar_tensor: 0, aten.full: 1, aten.full_like: 1, aten.new_full: 2}
+ZEROS = (aten.zeros, aten.zeros_like, aten.new_zeros, aten.zero)
+# What these hold is undefined, and so may as well be 0.
+BLANKS = (aten.empty_like, aten.new_empty, aten.new_empty_strided)
+FILLS = {aten.scalar_tensor: 0, aten.full: 1, aten.full_like: 1, aten.fill: 1, aten.new_full: 2}
 
 
 def is_zero(argument: Any) -> bool:
     if not isinstance(argument, fx.Node):
         return isinstance(argument, int | float) and argument == 0
     op = getattr(argument.target, "overloadpacket", None)
-    return op in ZEROS or (op in FILLS and is_zero(argument.args[FILLS[op]]))
+    return op in ZEROS + BLANKS or (op in FILLS and is_zero(argument.args[FILLS[op]]))
 
 
 def is_linear(node: fx.Node, scaled: Container[fx.Node]) -> bool:
@@ -39,6 +41,9 @@ def is_linear(node: fx.Node, scaled: Container[fx.Node]) -> bool:
         return False
     if not node.meta["val"].is_floating_point():
         return False
+    if op is aten.copy:
+        source: Any = node.args[1]
+        return source in scaled or is_zero(source)
     takes_gradient = op.__name__.endswith(("_backward", "_backward_data"))
     groups = ((0,),) if takes_gradient or role_of(node) is Role.VIEW else TERMS.get(op, ())
     tensors = [x for x in node.all_input_nodes if hasattr(x.meta.get("val"), "dtype")]

@@ -95,7 +95,19 @@ def addmm(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) 
     return a.mm(b) + bias if a.is_cpu and exact and beta == alpha == 1 else NotImplemented
 
 
-DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {aten.addmm.default: addmm}
+def bmm(a: Tensor, b: Tensor) -> Any:
+    """einsum, and frozen weights after a slice, spell a product by one matrix as a batch."""
+    if statically_known_true(b.shape[0] == 1):
+        product = a.squeeze(0).mm(b.squeeze(0))
+    elif all(map(statically_known_true, (b.shape[0] > 1, b.stride(0) == 0, a.stride(2) == 1))):
+        product = a.flatten(0, 1).mm(b[0])
+    else:
+        return NotImplemented
+    # Autograd would not let the caller change a view in place.
+    return aten._unsafe_view(product, (*a.shape[:2], b.shape[2]))
+
+
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {aten.addmm.default: addmm, aten.bmm.default: bmm}
 
 
 def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:

@@ -15,11 +15,11 @@ from torch import fx
 from frit._core import Error, InternalError
 from frit._torch.coverage import Coverage
 from frit._torch.lowering.products import IN_HEAD
-from frit._torch.lowering.table import Role
+from frit._torch.lowering.table import Role, aten
 from frit._torch.region import Region, operands, role_of
 from frit._torch.sizes import SizeNodes
 
-SIZE_QUERIES = (torch.ops.aten.sym_size.int, torch.ops.aten.sym_numel.default)
+SIZE_QUERIES = (aten.sym_size.int, aten.sym_numel.default, aten.sym_stride.int)
 
 Compiler = Callable[[Region], Callable[..., Any]]
 
@@ -82,6 +82,11 @@ class Schedule:
                 and self.free.issuperset(self.sources[node])
             ):
                 self.free.add(node)
+        # What is used only for its shape is never computed, and so keeps nothing in memory.
+        for node in reversed(self.sources):
+            if not (self.readers[node] or self.is_urgent(node)):
+                for source in self.readers.keys() & self.sources[node]:
+                    self.readers[source] = [x for x in self.readers[source] if x is not node]
 
     def is_size_query(self, node: fx.Node) -> bool:
         value = node.meta.get("val")
