@@ -19,7 +19,7 @@ PREAMBLE = '''"""The ops. Generated from the op registry by generate_ops.py."""
 
 from typing import Any
 
-from frit._trace import Dim, Value, apply
+from frit._values import Dim, Value, apply
 '''
 
 

@@ -20,8 +20,8 @@ from frit._gradients import vjp as vjp
 from frit._jit import jit as jit
 from frit._ops import *  # noqa: F403
 from frit._pool import empty_pool as empty_pool
-from frit._trace import Dim as Dim
-from frit._trace import Value as Value
+from frit._values import Dim as Dim
+from frit._values import Value as Value
 
 __version__ = _core.version
 

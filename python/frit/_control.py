@@ -8,7 +8,9 @@ from typing import Any
 from frit import _core
 from frit import _ops as ops
 from frit._core import DType, Error, flatten, unflatten
-from frit._trace import Size, Traced, Value, active, apply, arranged, as_value, caller
+from frit._trace import active, caller
+from frit._trees import arranged
+from frit._values import Size, Traced, Value, apply, as_value
 
 
 class TensorArray(Traced):

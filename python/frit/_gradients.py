@@ -4,10 +4,28 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from frit import _core
 from frit import _ops as ops
 from frit._core import Error, Inputs, flatten, unflatten
+from frit._dtypes import FLOATING
 from frit._jit import Jitted
-from frit._trace import FLOATING, Value, arranged, as_value, gradients, tracing, watch
+from frit._trace import active, tracing
+from frit._trees import arranged
+from frit._values import Value, apply, as_value, unwrap, wrap
+
+
+def gradients(
+    results: Sequence[Value], sources: Sequence[Value], cotangents: Sequence[Value]
+) -> list[Value]:
+    return list(wrap(_core.gradients(unwrap(results), unwrap(sources), unwrap(cotangents))))
+
+
+def watch(x: Value) -> Value:
+    """`x` as a source of its own: a gradient by it counts only what is computed from it."""
+    trace = active("a gradient")
+    trace.watches += 1
+    result: Value = apply("watch", x, trace.watches)
+    return result
 
 
 def watched(tree: Any) -> tuple[list[Value], tuple[Any, ...]]:

@@ -8,7 +8,9 @@ import numpy as np
 
 from frit import _ops as ops
 from frit._core import DType, Error
-from frit._trace import FLOATING, Dim, Size, Value, active, apply, as_value, same, unwrap
+from frit._dtypes import FLOATING
+from frit._trace import active
+from frit._values import Dim, Size, Value, apply, as_value, same, unwrap
 
 
 def subscript(x: Value, index: Any) -> Value:

@@ -16,8 +16,10 @@ import numpy as np
 from frit import _core
 from frit._core import DType, Error, Inputs, flatten, unflatten
 from frit._devices import compile_graph, from_dlpack_of
+from frit._dtypes import FLOATING
 from frit._shapes import describe_leaves, input_shape, parameter_names
-from frit._trace import FLOATING, Trace, as_value, tracing
+from frit._trace import Trace, tracing
+from frit._values import as_value, new_input
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Compiled:
         described = describe_leaves(parameter_names(jitted._function), jitted._shapes, args, kwargs)
         with Trace() as trace:
             values = [
-                trace.input(
+                new_input(
                     name, dtype, input_shape(name, declared, shape), weak=type(leaf) in (int, float)
                 )
                 for leaf, (name, declared), (dtype, shape) in zip(

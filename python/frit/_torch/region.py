@@ -11,11 +11,13 @@ from torch.utils._python_dispatch import _disable_current_modes
 from frit import _core
 from frit import _ops as ops
 from frit._core import DType, Error
+from frit._dtypes import DTYPE_NAMED
 from frit._torch import lowering  # noqa: F401
 from frit._torch.lowering.products import IN_HEAD, PRODUCTS
 from frit._torch.lowering.table import LOWERINGS, Lowering, Role, Type, need
 from frit._torch.sizes import Expr, expr_of, fixed_sizes, order_of, to_size
-from frit._trace import DTYPE_NAMED, Dim, Size, Trace, Value, same, unwrap
+from frit._trace import Trace
+from frit._values import Dim, Size, Value, new_input, same, unwrap
 
 DTYPES = {getattr(torch, name): dtype for name, dtype in DTYPE_NAMED.items()}
 
@@ -117,7 +119,7 @@ class Region:
     def add_input(self, argument: Any, dtype: DType, shape: Any, axes: Iterable[int] = ()) -> Value:
         self.arguments.append(argument)
         self.input_axes.append(unless_identity(axes))
-        return self.trace.input(f"x{len(self.arguments) - 1}", dtype, shape)
+        return new_input(f"x{len(self.arguments) - 1}", dtype, shape)
 
     def input(self, node: fx.Node) -> Value:
         value = node.meta.get("val")

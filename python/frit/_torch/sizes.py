@@ -12,7 +12,7 @@ from torch.utils._sympy import functions
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
-from frit._trace import Size, size_arithmetic
+from frit._values import Size, size_arithmetic
 
 Expr = Any
 

@@ -4,8 +4,9 @@ from typing import Any
 
 from frit import _ops as ops
 from frit._core import DType
+from frit._dtypes import FLOATING
 from frit._torch.lowering.table import Role, Type, aten, lowers, need, prims
-from frit._trace import FLOATING, Value
+from frit._values import Value
 
 
 def filled(out: Type, value: Any, pin_memory: bool | None = None, **options: Any) -> Value:

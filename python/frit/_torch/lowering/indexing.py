@@ -5,9 +5,10 @@ from typing import Any
 
 from frit import _ops as ops
 from frit._core import DType
+from frit._dtypes import FLOATING
 from frit._indexing import coordinates, gathered, leading_mask, require_mask_fits
 from frit._torch.lowering.table import Role, Type, aten, lowers, need, pullback, widen
-from frit._trace import FLOATING, Value, apply, same
+from frit._values import Value, apply, same
 
 Indices = Sequence[Value | None]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from frit import _ops as ops
 from frit._torch.lowering.table import Role, Type, aten, lowers, need, pullback, real, widen
-from frit._trace import Size, Value, apply
+from frit._values import Size, Value, apply
 
 REDUCTIONS = ("none", "mean", "sum")
 

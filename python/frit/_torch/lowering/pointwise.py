@@ -8,6 +8,7 @@ import torch
 
 from frit import _ops as ops
 from frit._core import DType
+from frit._dtypes import DTYPE_NAMED, FLOATING
 from frit._torch.lowering.table import (
     Type,
     aten,
@@ -18,7 +19,7 @@ from frit._torch.lowering.table import (
     pullback,
     real,
 )
-from frit._trace import DTYPE_NAMED, FLOATING, Value, same
+from frit._values import Value, same
 
 LARGEST = {
     dtype: torch.finfo(getattr(torch, name)).max

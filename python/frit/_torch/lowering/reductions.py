@@ -6,7 +6,7 @@ from typing import Any
 
 from frit import _ops as ops
 from frit._torch.lowering.table import Role, Type, aten, lowers, need, real, widen
-from frit._trace import Value
+from frit._values import Value
 
 
 def reduction(function: Callable[..., Value], *targets: Any) -> None:

@@ -15,7 +15,9 @@ from torch._ops import OpOverload
 
 from frit import _ops as ops
 from frit._core import DType, Error
-from frit._trace import FLOATING, Size, Value, gradients, watch
+from frit._dtypes import FLOATING
+from frit._gradients import gradients, watch
+from frit._values import Size, Value
 
 aten: Any = torch.ops.aten
 prims: Any = torch.ops.prims

@@ -6,7 +6,7 @@ from typing import Any
 from frit import _ops as ops
 from frit._indexing import selected
 from frit._torch.lowering.table import Role, Type, aten, lowers, need, pullback
-from frit._trace import Size, Value, apply, same, size_arithmetic
+from frit._values import Size, Value, apply, same, size_arithmetic
 
 
 def window(x: Value, axis: int, start: Size, length: Size, step: int = 1) -> Value:
