@@ -22,7 +22,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tqdm import tqdm
 
 from frit._explain import Report
-from frit._torch import rewrites
+from frit._torch import losses, rewrites
 from frit._torch.backend import Compiler
 from frit._torch.lowering.table import LOWERINGS
 
@@ -96,7 +96,7 @@ def check(op, sample, dtype, dynamic):
         )
         # The backend makes this one replacement in Dynamo's graph. Only tracing subclasses tensors.
         if op.name == "nn.functional.cross_entropy" and type(first) is not torch.Tensor:
-            return rewrites.cross_entropy(first, *args, **kwargs)
+            return losses.cross_entropy(first, *args, **kwargs)
         return op.op(first, *args, **kwargs)
 
     def function(*given):

@@ -17,9 +17,10 @@ from torch._dynamo.backends.common import aot_autograd
 from frit import _core
 from frit._devices import compile_graph
 from frit._explain import Report
-from frit._torch import heads, rewrites
+from frit._torch import aten_calls, heads, losses, rewrites
 from frit._torch.cotangents import Backward
 from frit._torch.coverage import Coverage, computes
+from frit._torch.graphs import Boxed, boxed, copy_of
 from frit._torch.region import Region
 from frit._torch.saved import protect_saved
 from frit._torch.schedule import schedule
@@ -49,7 +50,7 @@ class Compiler:
         self.report = report
 
     def __call__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-        rewrites.replace_losses(module)
+        losses.replace_losses(module)
         backward = Backward(self.compile_boxed)
         forward = aot_autograd(
             fw_compiler=self.compile_forward,
@@ -60,11 +61,11 @@ class Compiler:
         )(module, inputs)
         return backward.attach(forward)
 
-    def compile_forward(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+    def compile_forward(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Boxed:
         protect_saved(module)
         return self.compile_boxed(module, inputs)
 
-    def compile_boxed(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+    def compile_boxed(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Boxed:
         start = time.perf_counter()
         learn_fixed_sizes(module.graph)
         graph, attributes = self.compile(module)
@@ -72,17 +73,12 @@ class Compiler:
         forward = fx.GraphModule(attributes, graph).forward
         self.report.graphs += 1
         self.report.seconds += time.perf_counter() - start
-
-        def run(arguments: list[Any]) -> Any:
-            return forward(arguments)
-
-        run._boxed_call = True  # type: ignore[attr-defined]
-        return run
+        # A bound method takes no attributes.
+        return boxed(lambda arguments: forward(arguments))
 
     def compile(self, module: fx.GraphModule) -> tuple[fx.Graph, dict[str, Any]]:
         """The new graph, and the constants and subgraphs that it names."""
-        source = fx.Graph()
-        source.output(source.graph_copy(module.graph, {}))
+        source = copy_of(module.graph)
         rewrites.split_dropout(source)
         rewrites.scatter_whole_rows(source)
         heads.mark_heads(source)
@@ -106,8 +102,8 @@ class Compiler:
             return step
 
         graph = schedule(source, coverage, step_for)
-        rewrites.pool_products(graph)
-        rewrites.call_methods(graph)
+        aten_calls.pool_products(graph)
+        aten_calls.call_methods(graph)
         self.report._programs += [used[node.target] for node in graph.nodes if node.target in used]
         for node in source.nodes:
             if not computes(node) or is_control_flow(node):

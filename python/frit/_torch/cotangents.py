@@ -14,14 +14,9 @@ from torch import fx
 from torch._dynamo import compiled_autograd
 
 from frit._torch import rewrites
+from frit._torch.graphs import Boxed, add_call, boxed, copy_of, inputs_of
+from frit._torch.lowering.table import aten
 from frit._torch.sizes import SizeNodes, expr_of, order_of, solvable, symbols_in
-
-aten: Any = torch.ops.aten
-Boxed = Callable[[list[Any]], Any]
-
-
-def inputs_of(graph: fx.Graph) -> list[fx.Node]:
-    return [node for node in graph.nodes if node.op == "placeholder"]
 
 
 def cotangent_places(graph: fx.Graph) -> list[int]:
@@ -48,8 +43,7 @@ def can_omit(graph: fx.Graph) -> bool:
 
 def with_zeros(module: fx.GraphModule, omitted: Sequence[int]) -> fx.GraphModule:
     """A copy that ignores the inputs at `omitted`, and makes zeros where it needs them."""
-    graph = fx.Graph()
-    graph.output(graph.graph_copy(module.graph, {}))
+    graph = copy_of(module.graph)
     inputs, places = inputs_of(graph), cotangent_places(graph)
     sizes = SizeNodes(graph)
 
@@ -66,10 +60,8 @@ def with_zeros(module: fx.GraphModule, omitted: Sequence[int]) -> fx.GraphModule
             value = node.meta.pop("val")
             layout = [size_node(size) for size in value.shape], order_of(value)
             options = {"dtype": value.dtype, "device": value.device}
-            blank = graph.call_function(aten.empty_permuted.default, layout, options)
-            zeros = graph.call_function(aten.zeros_like.default, (blank,))
-            blank.meta["val"] = zeros.meta["val"] = value
-            node.replace_all_uses_with(zeros)
+            blank = add_call(graph, value, aten.empty_permuted.default, *layout, **options)
+            node.replace_all_uses_with(add_call(graph, value, aten.zeros_like.default, blank))
     return fx.GraphModule(module, graph)
 
 
@@ -100,8 +92,7 @@ class Backward:
 
         if torch._functorch.config.force_non_lazy_backward_lowering:
             variant()
-        run._boxed_call = True  # type: ignore[attr-defined]
-        return run
+        return boxed(run)
 
     def owns(self, node: Any) -> bool:
         """Whether a node of autograd runs this backward pass, on plain tensors."""

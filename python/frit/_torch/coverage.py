@@ -2,28 +2,24 @@
 
 import operator
 import re
-from typing import Any
 
 import torch
 from torch import fx
 
 from frit._core import Error, InternalError
-from frit._torch.lowering.table import Role, need
+from frit._torch.graphs import tensors_in
+from frit._torch.lowering.table import Role, aten, need
 from frit._torch.region import Region, operands, role_of
-from frit._torch.sizes import Expr, expr_of, order_of, solvable, symbols_in
+from frit._torch.sizes import Expr, is_dense, solvable, symbols_in
 
-SCATTERS_OF_VIEWS = (torch.ops.aten.slice_scatter.default, torch.ops.aten.select_scatter.default)
+SIZED_BY_DATA = (aten.index.Tensor, aten.masked_select.default, aten.nonzero.default)
+SCATTERS_OF_VIEWS = (aten.slice_scatter.default, aten.select_scatter.default)
 LIBRARY_CALLS = (
     (r"aten\._?(add|badd)?b?mm\.|aten\.(add)?mv\.|aten\.dot\.", "a matmul"),
     (r"aten\.\w*convolution", "a convolution"),
     (r"aten\.\w*attention", "fused attention"),
     (r"aten\.\w*pool", "pooling"),
 )
-
-
-def tensors_in(value: Any) -> list[torch.Tensor]:
-    items = value if isinstance(value, tuple | list) else [value]
-    return [item for item in items if isinstance(item, torch.Tensor)]
 
 
 def computes(node: fx.Node) -> bool:
@@ -40,7 +36,7 @@ def computes(node: fx.Node) -> bool:
 
 def is_assigned_part(node: fx.Node) -> bool:
     """Whether a node is the new value of a slice, whose strides it has though none sees them."""
-    return node.target is torch.ops.aten.copy.default and all(
+    return node.target is aten.copy.default and all(
         user.target in SCATTERS_OF_VIEWS and user.args[0] is not node for user in node.users
     )
 
@@ -95,8 +91,7 @@ class Coverage:
         with region.trace:
             region.lower(node)
         for tensor in [] if view or is_assigned_part(node) else results:
-            dense = order_of(tensor) is not None and expr_of(tensor.storage_offset()) == 0
-            need(dense, "its result is not dense in memory")
+            need(is_dense(tensor), "its result is not dense in memory")
         self.symbols[node] = needed | (symbols_in(value) - fresh)
         if fresh:
             self.sizing.add(node)
@@ -104,10 +99,3 @@ class Coverage:
     def refuse(self, node: fx.Node, reason: str) -> None:
         self.lowered.discard(node)
         self.reasons[node] = reason
-
-
-SIZED_BY_DATA = (
-    torch.ops.aten.index.Tensor,
-    torch.ops.aten.masked_select.default,
-    torch.ops.aten.nonzero.default,
-)

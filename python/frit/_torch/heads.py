@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, fx
 from torch.utils.checkpoint import CheckpointPolicy
 
-from frit._torch.coverage import tensors_in
+from frit._torch.graphs import add_call, tensors_in
 from frit._torch.linearity import is_linear
 from frit._torch.lowering.products import IN_HEAD, PRODUCTS
 from frit._torch.lowering.table import Role, aten
@@ -131,8 +131,7 @@ def move_gradients_forward(joint: fx.Graph) -> list[fx.Node]:
             value = node.meta["val"]
             with joint.inserting_before(after_inputs):
                 options = {"dtype": value.dtype, "device": value.device}
-                copy = joint.call_function(aten.full.default, (list(value.shape), 1), options)
-            copy.meta["val"] = value
+                copy = add_call(joint, value, aten.full.default, list(value.shape), 1, **options)
         else:
             with joint.inserting_before(node):
                 copy = joint.node_copy(node, lambda x: unscaled.get(x, x))
@@ -147,8 +146,7 @@ def move_gradients_forward(joint: fx.Graph) -> list[fx.Node]:
         scale = cotangent
         if (value := cotangent.meta["val"]).ndim > 0:
             with joint.inserting_before(node):
-                scale = joint.call_function(aten.view.default, (cotangent, []))
-            scale.meta["val"] = value.view(())
+                scale = add_call(joint, value.view(()), aten.view.default, cotangent, [])
         node.target, node.args, node.kwargs = aten.mul.Tensor, (unscaled[node], scale), {}
         node.meta = {"val": node.meta["val"], SCALES: True}
         unscaled[node].meta["recompute"] = CheckpointPolicy.MUST_SAVE

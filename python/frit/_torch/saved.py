@@ -8,7 +8,8 @@ from torch._guards import TracingContext
 from torch._prims_common import clone_preserve_strides
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from frit._torch.sizes import expr_of, order_of
+from frit._torch.graphs import add_call, inputs_of
+from frit._torch.sizes import is_dense
 
 
 def storage_of(node: Any) -> StorageWeakRef | None:
@@ -30,7 +31,7 @@ def protect_saved(module: fx.GraphModule) -> None:
     # The partitioner may save an input that the call then changes, where eager saves a copy of it
     # or something computed from it.
     graph = module.graph
-    inputs = [node for node in graph.nodes if node.op == "placeholder"][len(metadata.tokens) :]
+    inputs = inputs_of(graph)[len(metadata.tokens) :]
     pairs = zip(inputs, metadata.input_info, strict=False)
     changed = {storage_of(node) for node, info in pairs if info.mutates_data} - {None}
     output = graph.output_node()
@@ -39,9 +40,7 @@ def protect_saved(module: fx.GraphModule) -> None:
     for at in range(metadata.num_forward, len(results)):
         if storage_of(node := results[at]) in changed:
             value = node.meta["val"]
-            dense = order_of(value) is not None and expr_of(value.storage_offset()) == 0
-            copy = torch.ops.aten.clone.default if dense else clone_preserve_strides
+            copy = torch.ops.aten.clone.default if is_dense(value) else clone_preserve_strides
             with graph.inserting_before(output):
-                results[at] = graph.call_function(copy, (node,))
-            results[at].meta["val"] = value
+                results[at] = add_call(graph, value, copy, node)
     output.args = (tuple(results),)

@@ -14,6 +14,7 @@ from torch import fx
 
 from frit._core import Error, InternalError
 from frit._torch.coverage import Coverage
+from frit._torch.graphs import add_call
 from frit._torch.lowering.products import IN_HEAD
 from frit._torch.lowering.table import Role, aten
 from frit._torch.region import Region, operands, role_of
@@ -217,9 +218,9 @@ class Schedule:
         ]
         results = self.graph.call_function(step, tuple(arguments))
         for at, node in enumerate(outputs):
-            self.stored[node] = self.graph.call_function(operator.getitem, (results, at))
-            self.stored[node].meta["val"] = node.meta["val"]
-            self.sizes.learn(self.stored[node], node.meta["val"])
+            value = node.meta["val"]
+            self.stored[node] = add_call(self.graph, value, operator.getitem, results, at)
+            self.sizes.learn(self.stored[node], value)
 
     def drop_unused_sizes(self) -> None:
         for node in reversed(self.graph.nodes):

@@ -104,6 +104,11 @@ def order_of(tensor: torch.Tensor) -> tuple[int, ...] | None:
     return memory_order(tuple(map(expr_of, tensor.shape)), tuple(map(expr_of, tensor.stride())))
 
 
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether a tensor has the layout of a new one, in some order of its axes."""
+    return order_of(tensor) is not None and expr_of(tensor.storage_offset()) == 0
+
+
 def solvable(value: Any, known: Any) -> Iterator[tuple[int | None, Expr, int, Expr]]:
     """Each size of `value` that is `slope * symbol + rest`, where only the symbol is not known."""
     for axis, expr in sizes_in(value):
