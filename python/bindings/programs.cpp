@@ -5,8 +5,10 @@
 #include <nanobind/stl/vector.h>
 
 #include <csignal>
+#include <unordered_set>
 
 #include "python/bindings/arrays.h"
+#include "runtime/copy.h"
 #include "runtime/executable.h"
 
 namespace frit::python {
@@ -127,6 +129,19 @@ struct Inputs {
   }
 };
 
+// Identical gradients share their memory, but callers scale and accumulate each one in place.
+std::vector<Tensor> unshared(const Outputs& gradients, Stream stream) {
+  std::vector<Tensor> tensors(gradients.begin(), gradients.end());
+  std::unordered_set<const void*> seen;
+  for (Tensor& tensor : tensors) {
+    if (tensor.numel() == 0 || seen.insert(tensor.data()).second) continue;
+    Tensor copy = Tensor::empty(tensor.dtype(), tensor.shape(), tensor.device(), stream);
+    copy_strided(copy, tensor, stream);
+    tensor = std::move(copy);
+  }
+  return tensors;
+}
+
 // What a backward call needs from its forward call, besides the saved tensors.
 struct Pass {
   SpecializationPtr specialization;
@@ -200,16 +215,18 @@ struct Compiled {
   // `inputs` are what `forward` saved, followed by this many cotangents.
   nb::list backward(const Pass& pass, Inputs& inputs, size_t cotangents, nb::handle from_dlpack,
                     bool interruptible) const {
-    const Outputs gradients = call(inputs, interruptible, [&](const RunOptions& options) {
+    const auto gradients = call(inputs, interruptible, [&](const RunOptions& options) {
       std::vector<DatumPtr> saved = pass.arrays;
       size_t next = 0;
       for (DatumPtr& value : saved) {
         if (value == nullptr) value = std::make_shared<Datum>(inputs.tensors.at(next++));
       }
-      return executable->backward(*pass.specialization, pass.symbols, saved,
-                                  std::span(inputs.tensors).last(cotangents), options);
+      const Outputs found =
+          executable->backward(*pass.specialization, pass.symbols, saved,
+                               std::span(inputs.tensors).last(cotangents), options);
+      return unshared(found, options.stream);
     });
-    return inputs.share({gradients.begin(), gradients.end()}, from_dlpack);
+    return inputs.share(gradients, from_dlpack);
   }
 };
 

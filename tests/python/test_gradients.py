@@ -93,6 +93,19 @@ def test_a_jitted_function_takes_part_in_autograd(dtype, tolerance):
         assert not f(x, 2.0)[0].requires_grad
 
 
+def test_identical_gradients_have_memory_of_their_own():
+    def f(a, b):
+        return frit.sin(a + b).sum()
+
+    a, b = torch.zeros(3, requires_grad=True), torch.zeros(3, requires_grad=True)
+    for _ in range(2):
+        frit.jit(f)(a, b).backward()
+    assert_close([a.grad, b.grad], [torch.full((3,), 2.0)] * 2)
+    x = np.zeros(3)
+    assert not np.shares_memory(*frit.vjp(f, x, x)[1](1.0))
+    assert not np.shares_memory(*frit.grad(f, (0, 1))(x, x))
+
+
 def test_autograd_sees_a_saved_input_change():
     x = torch.ones(3, requires_grad=True).clone()
     y = frit.jit(frit.sin)(x)
