@@ -115,10 +115,13 @@ struct Inputs {
     return borrow_array(array, own);
   }
 
-  // As in PyTorch, scalars on the CPU may join tensors on another device.
+  // Scalars may join tensors on another device, as in PyTorch, and NumPy's arrays, as in JAX.
   void gather(Stream stream) {
-    for (Tensor& tensor : tensors) {
-      if (tensor.rank() == 0 && tensor.device() != device) tensor = tensor.to(device, stream);
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      if (tensors[i].device() == device) continue;
+      if (tensors[i].rank() == 0 ||
+          nb::isinstance(leaves[i], nb::module_::import_("numpy").attr("ndarray")))
+        tensors[i] = tensors[i].to(device, stream);
     }
   }
 

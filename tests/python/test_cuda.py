@@ -77,6 +77,7 @@ def main():
         assert_allclose(loss, (x * x).sum() / 2, rtol=1e-6)
         assert_allclose(dx, x)
     assert step.stats.graph_compiles == 1
+    assert_allclose(frit.jit(lambda x: x[[2, 0]])(GpuArray(x)), x[[2, 0]])
 
 
 def test_arrays_on_a_gpu_are_computed_there():
