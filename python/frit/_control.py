@@ -10,7 +10,7 @@ from frit import _ops as ops
 from frit._core import DType, Error, flatten, unflatten
 from frit._trace import active, caller
 from frit._trees import arranged
-from frit._values import Size, Traced, Value, apply, as_value
+from frit._values import Size, Traced, Value, apply, as_value, strong
 
 
 class TensorArray(Traced):
@@ -88,10 +88,6 @@ class TensorArray(Traced):
 
     def __repr__(self) -> str:
         return str(self._handle)
-
-
-def strong(item: Any) -> Any:
-    return Value(item._handle) if isinstance(item, Value) else item
 
 
 class Retrace(Exception):

@@ -10,7 +10,7 @@ from frit import _ops as ops
 from frit._core import DType, Error
 from frit._dtypes import FLOATING
 from frit._trace import active
-from frit._values import Dim, Size, Value, apply, as_value, same, unwrap
+from frit._values import Dim, Size, Value, apply, as_value, same, strong, unwrap
 
 
 def subscript(x: Value, index: Any) -> Value:
@@ -55,7 +55,7 @@ def normalized(item: Any) -> Any:
     if isinstance(item, list | tuple | range):
         traced = any(isinstance(part, Value | Dim) for part in item)
         item = (
-            ops.stack([as_value(part) for part in item])
+            ops.stack([strong(as_value(part)) for part in item])
             if traced
             else np.array(item, None if item else np.int64)
         )

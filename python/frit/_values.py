@@ -11,6 +11,7 @@ import numpy as np
 from frit import _core
 from frit._core import DType, Error
 from frit._dtypes import DTYPE_NAMED
+from frit._numbers import apply_to_numbers
 from frit._trace import active, caller
 
 
@@ -48,25 +49,15 @@ def wrap(result: Any, weak: bool = False) -> Any:
 def apply(op: str, *arguments: Any) -> Any:
     """Adds the registry's `op` to the current trace."""
     trace = active(f"frit.{op}")
-    graph = trace.graph
     if trace.locate:
-        graph.locate(caller())
-    given = unwrap(arguments)
-    numbers = [at for at, item in enumerate(arguments) if isinstance(item, Value) and item._weak]
-
-    # A Python number is traced at full width, and must not widen the tensors that it meets.
-    others = [
-        x.dtype for at, x in enumerate(given) if isinstance(x, _core.Value) and at not in numbers
-    ]
-    if others and DType.f64 not in others:
-        for at in numbers:
-            if given[at].dtype == DType.f64:
-                given[at] = graph.apply("cast", [given[at], DType.f32])
+        trace.graph.locate(caller())
+    numbers = [x._handle for x in _core.flatten(arguments)[0] if isinstance(x, Value) and x._weak]
+    if not numbers:
+        return wrap(trace.graph.apply(op, unwrap(arguments)))
     try:
-        return wrap(graph.apply(op, given), weak=bool(numbers) and not others and op != "cast")
+        return wrap(*apply_to_numbers(trace.graph, op, unwrap(arguments), numbers))
     except Error as error:
-        traced = any(isinstance(x, Value) and x._weak for x in _core.flatten(arguments)[0])
-        if not traced or "got the tensor" not in str(error):
+        if "got the tensor" not in str(error):
             raise
         raise Error(
             f"{error}. Python numbers are traced; if this one must be known while compiling, "
@@ -88,6 +79,11 @@ def as_value(item: Any) -> Value:
     if not hasattr(item, "__dlpack__") and not hasattr(item, "__array__"):
         raise Error(f"expected a tensor or a number, got {item!r}")
     return Value(active("an op").capture(item))
+
+
+def strong(item: Any) -> Any:
+    """A traced Python number as a tensor like any other, of its full width."""
+    return Value(item._handle) if isinstance(item, Value) else item
 
 
 def same(a: Size, b: Size) -> bool:

@@ -81,6 +81,23 @@ def test_python_numbers_are_traced_and_do_not_widen():
     assert_array_equal(f(x, np.float32(2), np.int64(1))[0], x * 2)
 
 
+def test_python_numbers_do_not_widen_a_scalar_or_a_list():
+    f = frit.jit(lambda x, n: (x.max() * n, frit.stack([x[0], n]), x + frit.full(x.shape, n)))
+    for dtype, n in [("float16", 0.5), ("int32", 3)]:
+        x = np.array([1, 2], dtype)
+        expected = x.max() * n, np.array([1, n], x.dtype), x + n
+        for ours, theirs in zip(f(x, n), expected, strict=True):
+            assert_array_equal(ours, theirs, strict=True)
+
+
+def test_python_numbers_keep_their_digits():
+    x = np.ones(2)
+    for found in frit.jit(lambda x, n: (x * (1 / n), x * (n * 0.1) / 0.9))(x, 3):
+        assert_allclose(found, x / 3, rtol=1e-15)
+    wide = frit.jit(lambda x, rate: x * frit.full(x.shape, rate, frit.f64))
+    assert_array_equal(wide(np.ones(2, np.float32), 0.1), x * 0.1, strict=True)
+
+
 def test_static_arguments():
     x = normal(2, 3)
     with pytest.raises(frit.Error, match="static_argnums"):
