@@ -17,6 +17,7 @@ from frit import _core
 from frit._core import DType, Error, Inputs, flatten, unflatten
 from frit._devices import compile_graph, from_dlpack_of
 from frit._dtypes import FLOATING
+from frit._once import Once
 from frit._shapes import describe_leaves, input_shape, parameter_names
 from frit._trace import Trace, tracing
 from frit._values import as_value, new_input
@@ -90,19 +91,18 @@ class Compiled:
             from frit._torch.autograd import JittedFunction
 
             self.autograd: Any = JittedFunction
-        self.programs: dict[tuple[int, ...] | None, _core.Program] = {}
-        self.lock = threading.Lock()
+        self.programs: Once[tuple[int, ...] | None, _core.Program] = Once()
 
     def program(self, sources: tuple[int, ...] | None) -> _core.Program:
         """The plain program, or the pair that differentiates by the inputs at `sources`."""
-        if sources not in self.programs:
-            with self.lock:
-                if sources not in self.programs:
-                    names = None if sources is None else [self.names[at] for at in sources]
-                    self.programs[sources] = compile_graph(
-                        self.graph, names, self.cuda_index, max_iterations=self.max_iterations
-                    )
-        return self.programs[sources]
+
+        def build() -> _core.Program:
+            names = None if sources is None else [self.names[at] for at in sources]
+            return compile_graph(
+                self.graph, names, self.cuda_index, max_iterations=self.max_iterations
+            )
+
+        return self.programs.get(sources) or self.programs.make(sources, build)
 
     def interruptible(self) -> bool:
         return self.has_loop and threading.current_thread() is threading.main_thread()
@@ -154,8 +154,7 @@ class Jitted:
         for at, name in enumerate(names):
             if at in self._static or name in self._static:
                 self._static |= {at, name}
-        self._compiled: dict[Any, Compiled] = {}
-        self._lock = threading.RLock()
+        self._compiled: Once[Any, Compiled] = Once()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if tracing.current is not None:
@@ -180,10 +179,8 @@ class Jitted:
                 f"hashable: {error}"
             ) from None
         if compiled is None:
-            with self._lock:
-                if key not in self._compiled:
-                    self._compiled[key] = Compiled(self, args, kwargs, inputs)
-                compiled = self._compiled[key]
+            trace = functools.partial(Compiled, self, args, kwargs, inputs)
+            compiled = self._compiled.make(key, trace)
         return compiled, leaves, inputs
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -205,7 +202,8 @@ class Jitted:
         return Jitted, (self._function, self._shapes, numbers, names, self._max_iterations)
 
     def _programs(self) -> list[_core.Program]:
-        return [p for compiled in self._compiled.values() for p in compiled.programs.values()]
+        # Copied, since another thread may be adding to them.
+        return [p for each in list(self._compiled.values()) for p in list(each.programs.values())]
 
     @property
     def stats(self) -> Stats:

@@ -1,7 +1,10 @@
-"""The kernel cache across processes, and the pool."""
+"""The kernel cache across processes, the pool, and forks."""
 
+import multiprocessing
 import os
 import subprocess
+import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -51,3 +54,26 @@ def test_empty_pool():
     frit.empty_pool("cuda:1")
     with pytest.raises(frit.Error, match="there is no device 'gpu': use 'cpu', 'cuda'"):
         frit.empty_pool("gpu")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_forked_while_another_thread_traces():
+    parent, entered, forked = os.getpid(), threading.Event(), threading.Event()
+
+    @frit.jit
+    def f(x):
+        if os.getpid() == parent:
+            entered.set()
+            forked.wait()
+        return -x
+
+    thread = threading.Thread(target=f, args=(1,))
+    thread.start()
+    entered.wait()
+    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(int(f(-7))))
+    child.start()
+    forked.set()
+    thread.join()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 7
