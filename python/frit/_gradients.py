@@ -79,7 +79,7 @@ def value_and_grad(
         found = unflatten(structure, gradients([loss], sources, [ops.ones_like(loss)]))
         return result, found[0] if isinstance(argnums, int) else found
 
-    return Jitted(both)
+    return Jitted(both, fun._options if isinstance(fun, Jitted) else None)
 
 
 def grad(
@@ -93,7 +93,7 @@ def grad(
         result, found = both(*args, **kwargs)
         return (found, result[1]) if has_aux else found
 
-    return Jitted(gradient)
+    return Jitted(gradient, both._options)
 
 
 def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -135,27 +135,20 @@ def traced_vjp(fun: Callable[..., Any], primals: Any, has_aux: bool) -> tuple[An
 def compiled_vjp(fun: Callable[..., Any], primals: Any, has_aux: bool) -> tuple[Any, Backward]:
     jitted = fun if isinstance(fun, Jitted) else Jitted(fun)
     compiled, leaves, _ = jitted._prepare(primals, {})
-    program = compiled.program(tuple(range(len(leaves))))
-    outputs, saved, forward = program.forward(
-        Inputs(leaves + compiled.captured), compiled.from_dlpack, compiled.interruptible()
-    )
+    every, structure = flatten(primals)
+    if len(every) != len(leaves):
+        raise Error("vjp differentiates by every argument, so none can be static")
+    inputs = Inputs(leaves + compiled.captured)
+    outputs, saved, kept = compiled.forward(tuple(range(len(leaves))), inputs)
 
     def backward(cotangents: list[Any]) -> Any:
         # What is auxiliary comes last, and counts for nothing.
         given = cotangents + [zeros_like(aux) for aux in outputs[len(cotangents) :]]
         given = [
             scalar_like(y, dy) if type(dy) in (int, float) else dy
-            for y, dy, floating in zip(outputs, given, compiled.floating, strict=True)
-            if floating
+            for y, dy in zip(outputs, given, strict=True)
         ]
-        found = program.backward(
-            forward,
-            Inputs(saved + given),
-            len(given),
-            compiled.from_dlpack,
-            compiled.interruptible(),
-        )
-        return unflatten(flatten(primals)[1], found)
+        return unflatten(structure, compiled.backward(kept, saved, given))
 
     return unflatten(compiled.structure, outputs), backward
 

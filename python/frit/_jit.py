@@ -18,7 +18,7 @@ from frit._core import DType, Error, Inputs, flatten, unflatten
 from frit._devices import compile_graph, from_dlpack_of
 from frit._dtypes import FLOATING
 from frit._once import Once
-from frit._shapes import describe_leaves, input_shape, parameter_names
+from frit._parameters import describe_leaves, input_shape, parameter_names, static_parameters
 from frit._trace import Trace, tracing
 from frit._values import as_value, new_input
 
@@ -45,12 +45,21 @@ class Static:
     kind: type
 
 
+@dataclass(frozen=True)
+class Options:
+    shapes: Sequence[Any] = ()
+    static: frozenset[int | str] = frozenset()
+    """The places and the names of the static arguments."""
+    max_iterations: int | None = None
+
+
 class Compiled:
     """One trace of a function, and the programs made of it."""
 
     def __init__(self, jitted: Jitted, args: Any, kwargs: dict[str, Any], inputs: Inputs) -> None:
         leaves, structure = flatten((args, kwargs))
-        described = describe_leaves(parameter_names(jitted._function), jitted._shapes, args, kwargs)
+        options = jitted._options
+        described = describe_leaves(parameter_names(jitted._function), options.shapes, args, kwargs)
         with Trace() as trace:
             values = [
                 new_input(
@@ -74,7 +83,7 @@ class Compiled:
 
         self.graph = trace.graph
         self.has_loop = trace.has_loop
-        self.max_iterations = jitted._max_iterations
+        self.max_iterations = options.max_iterations
         self.captured = [array for array, _ in trace.captured.values()]
         self.names = [name for name, _ in described]
         self.names += [f"_captured{at}" for at in range(len(self.captured))]
@@ -107,6 +116,21 @@ class Compiled:
     def interruptible(self) -> bool:
         return self.has_loop and threading.current_thread() is threading.main_thread()
 
+    def forward(self, sources: tuple[int, ...], inputs: Inputs) -> tuple[list[Any], list[Any], Any]:
+        """The outputs, the saved arrays, and what else `backward` needs of this call."""
+        program = self.program(sources)
+        outputs, saved, call = program.forward(inputs, self.from_dlpack, self.interruptible())
+        return outputs, saved, (program, call)
+
+    def backward(self, kept: Any, saved: list[Any], cotangents: Sequence[Any]) -> list[Any]:
+        """Takes a cotangent for each output, and ignores those of integers."""
+        program, call = kept
+        given = [dy for dy, floating in zip(cotangents, self.floating, strict=True) if floating]
+        found: list[Any] = program.backward(
+            call, Inputs(saved + given), len(given), self.from_dlpack, self.interruptible()
+        )
+        return found
+
     def refuse_tangents(self, leaves: list[Any]) -> None:
         assert self.torch is not None
         unpack = self.torch.autograd.forward_ad.unpack_dual
@@ -124,6 +148,7 @@ class Compiled:
             if sources and any(self.floating):
                 outputs = self.autograd.apply(self, tuple(sources), inputs, *leaves)
                 return unflatten(self.structure, list(outputs))
+        # This path is timed in microseconds, so it spares the calls that it can.
         program = self.programs.get(None) or self.program(None)
         outputs = program.run(inputs, self.from_dlpack, self.has_loop and self.interruptible())
         return unflatten(self.structure, outputs)
@@ -132,28 +157,12 @@ class Compiled:
 class Jitted:
     """A function that `jit` compiles."""
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        shapes: Sequence[Any] = (),
-        static_argnums: Sequence[int] = (),
-        static_argnames: Sequence[str] = (),
-        max_iterations: int | None = None,
-    ) -> None:
+    def __init__(self, function: Callable[..., Any], options: Options | None = None) -> None:
         if not callable(function):
             raise TypeError(f"expected a function, got {function!r}")
-        if isinstance(shapes, str):
-            raise TypeError(f"shapes has an entry for each argument: write [{shapes!r}]")
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        self._shapes = shapes
-        self._max_iterations = max_iterations
-        names = parameter_names(function)
-        places = {at + len(names) if at < 0 else at for at in static_argnums}
-        self._static: set[int | str] = {*places, *static_argnames}
-        for at, name in enumerate(names):
-            if at in self._static or name in self._static:
-                self._static |= {at, name}
+        self._options = options or Options()
         self._compiled: Once[Any, Compiled] = Once()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -165,7 +174,7 @@ class Jitted:
     def _prepare(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Compiled, list[Any], Inputs]:
-        if static := self._static:
+        if static := self._options.static:
             args = tuple(Static(x, type(x)) if at in static else x for at, x in enumerate(args))
             kwargs = {key: Static(x, type(x)) if key in static else x for key, x in kwargs.items()}
         leaves, structure = flatten((args, kwargs))
@@ -197,9 +206,7 @@ class Jitted:
         name = getattr(self, "__qualname__", "")
         if getattr(sys.modules.get(self.__module__), name, None) is self:
             return name
-        numbers = [at for at in self._static if isinstance(at, int)]
-        names = [at for at in self._static if isinstance(at, str)]
-        return Jitted, (self._function, self._shapes, numbers, names, self._max_iterations)
+        return Jitted, (self._function, self._options)
 
     def _programs(self) -> list[_core.Program]:
         # Copied, since another thread may be adding to them.
@@ -269,8 +276,13 @@ def jit(
             value traces again. Anything but an array, an int or a float is always static.
         max_iterations: The most that one run of a `while_loop` may make; one more is an error.
     """
-    numbers = (static_argnums,) if isinstance(static_argnums, int) else static_argnums
+    if isinstance(shapes, str):
+        raise TypeError(f"shapes has an entry for each argument: write [{shapes!r}]")
+    places = (static_argnums,) if isinstance(static_argnums, int) else static_argnums
     names = (static_argnames,) if isinstance(static_argnames, str) else static_argnames
-    if function is None:
-        return lambda function: Jitted(function, shapes, numbers, names, max_iterations)
-    return Jitted(function, shapes, numbers, names, max_iterations)
+
+    def decorate(function: Callable[..., Any]) -> Jitted:
+        static = static_parameters(function, places, names)
+        return Jitted(function, Options(shapes, static, max_iterations))
+
+    return decorate if function is None else decorate(function)

@@ -66,6 +66,19 @@ def test_vjp_inside_and_outside_a_trace():
         assert_allclose(run(x, y, dy), (np.exp(x) * y * dy, np.exp(x) * dy))
 
 
+def test_a_gradient_keeps_the_options_of_a_jitted_function():
+    @frit.jit(shapes=["2"], static_argnums=1, max_iterations=3)
+    def f(x, power):
+        grown = frit.while_loop(lambda v: v[0] < 4, lambda v: v * 2, x)
+        return sum(item ** int(power) for item in grown)
+
+    assert_allclose(frit.grad(f)(np.ones(2), 2), [32, 32])
+    with pytest.raises(frit.Error, match="3"):
+        frit.grad(f)(np.full(2, 0.01), 2)
+    with pytest.raises(frit.Error, match="none can be static"):
+        frit.vjp(f, np.ones(2), 2)
+
+
 def test_errors():
     x = np.ones(3, np.float32)
     with pytest.raises(frit.Error, match=r"floating scalar, got f32\[x_0\]"):

@@ -109,6 +109,10 @@ def test_static_arguments():
         frit.jit(frit.reshape)(x, (3, 2))
     with pytest.raises(TypeError, match="hashable"):
         f(x, [0])
+    with pytest.raises(frit.Error, match=r"has .axes., but the parameters are \[.x., .axis.\]"):
+        frit.jit(frit.softmax, static_argnames="axes")
+    with pytest.raises(frit.Error, match="static_argnums has 2"):
+        frit.jit(frit.softmax, static_argnums=2)
 
 
 def test_declared_shapes():

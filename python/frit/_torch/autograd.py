@@ -13,9 +13,7 @@ class JittedFunction(torch.autograd.Function):
     def forward(
         ctx: Any, compiled: Compiled, sources: tuple[int, ...], inputs: Inputs, *leaves: Any
     ) -> tuple[Any, ...]:
-        outputs, saved, ctx.kept = compiled.program(sources).forward(
-            inputs, compiled.from_dlpack, compiled.interruptible()
-        )
+        outputs, saved, ctx.kept = compiled.forward(sources, inputs)
         ctx.compiled, ctx.sources = compiled, sources
         ctx.save_for_backward(*(x if isinstance(x, torch.Tensor) else None for x in saved))
         ctx.others = [None if isinstance(x, torch.Tensor) else x for x in saved]
@@ -29,13 +27,6 @@ class JittedFunction(torch.autograd.Function):
             )
         compiled: Compiled = ctx.compiled
         saved = [b if a is None else a for a, b in zip(ctx.saved_tensors, ctx.others, strict=True)]
-        given = [dy for dy, floating in zip(cotangents, compiled.floating, strict=True) if floating]
-        found = compiled.program(ctx.sources).backward(
-            ctx.kept,
-            Inputs(saved + given),
-            len(given),
-            compiled.from_dlpack,
-            compiled.interruptible(),
-        )
+        found = compiled.backward(ctx.kept, saved, cotangents)
         by_leaf = dict(zip(ctx.sources, found, strict=True))
         return None, None, None, *map(by_leaf.get, range(len(compiled.names)))

@@ -1,4 +1,4 @@
-"""Names and shapes for the inputs of a traced function."""
+"""The parameters of a traced function: their names and shapes, and which are static."""
 
 import ast
 import inspect
@@ -36,13 +36,37 @@ def parse_shape(text: str) -> list[Size | None]:
         ) from None
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except (TypeError, ValueError):
+        return inspect.signature(lambda *args, **kwargs: None)
+
+
 def parameter_names(function: Callable[..., Any]) -> list[str]:
     """The parameters that `function` takes by position, as far as Python can tell."""
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        return []
+    parameters = signature_of(function).parameters.values()
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def static_parameters(
+    function: Callable[..., Any], places: Sequence[int], names: Sequence[str]
+) -> frozenset[int | str]:
+    """Each by both its place and its name, since a call may give it either way."""
+    parameters, positional = signature_of(function).parameters, parameter_names(function)
+    kinds = {parameter.kind for parameter in parameters.values()}
+    for name in names:
+        if name not in parameters and inspect.Parameter.VAR_KEYWORD not in kinds:
+            raise Error(f"static_argnames has {name!r}, but the parameters are {list(parameters)}")
+    count = len(positional)
+    for at in places:
+        if not (at >= 0 if inspect.Parameter.VAR_POSITIONAL in kinds else -count <= at < count):
+            raise Error(f"static_argnums has {at}, but the parameters are {list(parameters)}")
+    static: set[int | str] = {*(at + count if at < 0 else at for at in places), *names}
+    for at, name in enumerate(positional):
+        if at in static or name in static:
+            static |= {at, name}
+    return frozenset(static)
 
 
 def describe_leaves(
