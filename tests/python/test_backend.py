@@ -198,6 +198,14 @@ def test_an_unused_result_costs_no_zeros():
     assert "aten::zeros" not in {event.name for event in profile.events()}
 
 
+@pytest.mark.parametrize("compiler", [lambda f: torch.compile(f, backend="frit"), frit.jit])
+def test_a_cotangent_may_be_lazily_zero_or_negated(compiler):
+    x, compiled = leaf(5), compiler(lambda x: x.sin())
+    assert_close(torch.autograd.grad(compiled(x).sgn().sum(), x)[0], torch.zeros(5))
+    negated = torch._neg_view(torch.ones(5))
+    assert_close(torch.autograd.grad(compiled(x), x, negated)[0], -x.cos())
+
+
 def test_a_very_wide_product():
     agree(lambda x, w: (x @ w.t()).tanh(), (leaf(3, 4), torch.randn(9001, 4)), rtol=1e-4, atol=1e-3)
 

@@ -6,6 +6,7 @@ import torch
 
 from frit._core import Inputs
 from frit._jit import Compiled
+from frit._torch.lazy import materialized
 
 
 class JittedFunction(torch.autograd.Function):
@@ -27,6 +28,6 @@ class JittedFunction(torch.autograd.Function):
             )
         compiled: Compiled = ctx.compiled
         saved = [b if a is None else a for a, b in zip(ctx.saved_tensors, ctx.others, strict=True)]
-        found = compiled.backward(ctx.kept, saved, cotangents)
+        found = compiled.backward(ctx.kept, saved, [materialized(dy) for dy in cotangents])
         by_leaf = dict(zip(ctx.sources, found, strict=True))
         return None, None, None, *map(by_leaf.get, range(len(compiled.names)))

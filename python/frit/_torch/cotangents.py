@@ -15,6 +15,7 @@ from torch._dynamo import compiled_autograd
 
 from frit._torch import rewrites
 from frit._torch.graphs import Boxed, add_call, boxed, copy_of, inputs_of
+from frit._torch.lazy import materialized
 from frit._torch.lowering.table import aten
 from frit._torch.sizes import SizeNodes, expr_of, order_of, solvable, symbols_in
 
@@ -79,18 +80,19 @@ class Backward:
         return forward, backward
 
     def compile(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Boxed:
-        if self.module is None:
-            return self.compile_boxed(module, inputs)
         places = cotangent_places(module.graph)
+        optional = [] if self.module is None else places
 
         @functools.cache
         def variant(*omitted: int) -> Boxed:
             return self.compile_boxed(with_zeros(module, omitted) if omitted else module, ())
 
         def run(arguments: list[Any]) -> Any:
-            return variant(*(at for at in places if arguments[at] is None))(arguments)
+            for at in places:
+                arguments[at] = materialized(arguments[at])
+            return variant(*(at for at in optional if arguments[at] is None))(arguments)
 
-        if torch._functorch.config.force_non_lazy_backward_lowering:
+        if not optional or torch._functorch.config.force_non_lazy_backward_lowering:
             variant()
         return boxed(run)
 

@@ -13,6 +13,7 @@ from frit import _ops as ops
 from frit._core import DType, Error
 from frit._dtypes import DTYPE_NAMED
 from frit._torch import lowering  # noqa: F401
+from frit._torch.lazy import is_lazy
 from frit._torch.lowering.products import IN_HEAD, PRODUCTS
 from frit._torch.lowering.table import LOWERINGS, Lowering, Role, Type, need
 from frit._torch.sizes import Expr, expr_of, fixed_sizes, order_of, to_size
@@ -44,7 +45,7 @@ def operands(node: fx.Node) -> list[fx.Node]:
 def dtype_of(tensor: torch.Tensor) -> DType:
     need(tensor.dtype in DTYPES, f"frit has no {tensor.dtype}")
     need(tensor.layout == torch.strided and not tensor.is_nested, "a tensor is sparse or nested")
-    need(not tensor.is_neg() and not tensor._is_zerotensor(), "a tensor is lazily negated or zero")
+    need(not is_lazy(tensor), "a tensor is lazily negated or zero")
     return DTYPES[tensor.dtype]
 
 
