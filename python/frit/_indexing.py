@@ -10,7 +10,7 @@ from frit import _ops as ops
 from frit._core import DType, Error
 from frit._dtypes import FLOATING
 from frit._trace import active
-from frit._values import Dim, Size, Value, apply, as_value, same, strong, unwrap
+from frit._values import Dim, Size, Value, apply, as_value, same, size_arithmetic, strong, unwrap
 
 
 def subscript(x: Value, index: Any) -> Value:
@@ -40,7 +40,7 @@ def subscript(x: Value, index: Any) -> Value:
             axis += axes_covered(item)
             continue
         else:
-            x = selected(x, axis, item)
+            x = selected(x, axis, from_start(item, x.shape[axis]))
             continue
         indices.append(None)
         axis += 1
@@ -71,9 +71,13 @@ def axes_covered(item: Any) -> int:
     return item.ndim if isinstance(item, Value) and item.dtype == DType.boolean else 1
 
 
+def from_start(at: Size, size: Size) -> Size:
+    """A negative position counts from the end. One that is out of range stays so."""
+    minus_one_if_negative = size_arithmetic("max", size_arithmetic("min", at, 0), -1)
+    return at - size * minus_one_if_negative
+
+
 def selected(x: Value, axis: int, at: Size) -> Value:
-    if isinstance(at, int) and at < 0:
-        at = x.shape[axis] + at
     return ops.squeeze(apply("window", x, axis, at, 1), axis)
 
 

@@ -172,6 +172,7 @@ INDEXES = """
 i; :, i; i, i; i, :, i; 0, :, i; :, 1, i; i[:, None], i; [0, -1]; i, None, i; i, ..., 1:
 range(2); :, (0, 2); [i[0], 0]
 m; m, 1:; m[:, 0]; :, m[0]; x > 0; m, 2; :x.shape[0] // 2; x.shape[0] - 1
+-x.shape[0]; x.shape[2] - 5
 """
 
 
@@ -194,6 +195,7 @@ def test_indexing(index):
         (lambda x: np.asarray(x), "NumPy cannot compute"),
         (lambda x: x.reshape(-1, 7), r"test_jit\.py:\d+: reshape: .*\[3, 4\]"),
         (lambda x: x[5], r"f32\[3, 4\]"),
+        (lambda x: x[-x.shape[1]], r"f32\[3, 4\]"),
         (lambda x: x[frit.arange(5)], "index [34]"),
         (lambda x: x[{0}], r"expected a tensor or a number, got \{0\}"),
         (lambda x: x.cast(frit.bf16), "bf16, which NumPy lacks"),
