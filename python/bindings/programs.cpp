@@ -287,6 +287,13 @@ void bind_programs(nb::module_& module) {
   nb::class_<Inputs>(module, "Inputs")
       .def(nb::init<nb::list>())
       .def_ro("first", &Inputs::first)
+      .def_prop_ro("library",
+                   [](const Inputs& inputs) {
+                     // Subclasses of an array type share its exchange table.
+                     return inputs.exchange != nullptr
+                                ? nb::cast(reinterpret_cast<uintptr_t>(inputs.exchange))
+                                : nb::borrow(inputs.first.type());
+                   })
       .def_prop_ro("signature",
                    [](const Inputs& inputs) {
                      return nb::bytes(inputs.signature.data(), inputs.signature.size());

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import importlib.util
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -48,9 +49,8 @@ def from_dlpack_of(array: Any) -> Callable[[Any], Any]:
     if hasattr(array, "__array_namespace__"):
         library = array.__array_namespace__()
     else:
-        library = array is not None and importlib.import_module(
-            type(array).__module__.partition(".")[0]
-        )
+        packages = (sys.modules.get(x.__module__.partition(".")[0]) for x in type(array).__mro__)
+        library = next((x for x in packages if hasattr(x, "from_dlpack")), np)
     if getattr(library, "__name__", None) == "jax.numpy":
         from frit._jax import to_jax
 

@@ -179,7 +179,7 @@ class Jitted:
             kwargs = {key: Static(x, type(x)) if key in static else x for key, x in kwargs.items()}
         leaves, structure = flatten((args, kwargs))
         inputs = Inputs(leaves)
-        key = structure, inputs.signature, type(inputs.first)
+        key = structure, inputs.signature, inputs.library
         try:
             compiled = self._compiled.get(key)
         except TypeError as error:

@@ -146,6 +146,16 @@ def test_strided_and_read_only_inputs_and_writable_results():
     assert y.flags.writeable and not np.shares_memory(x, y)
 
 
+def test_subclasses_of_a_tensor_share_its_trace():
+    class Tagged(torch.Tensor):
+        pass
+
+    f, x = frit.jit(frit.neg), torch.ones(2, dtype=torch.bfloat16)
+    for given in x.as_subclass(Tagged), torch.nn.Parameter(x, requires_grad=False), x:
+        torch.testing.assert_close(f(given), -x)
+    assert f.stats.graph_compiles == 1
+
+
 def test_memory_that_is_not_aligned():
     x = normal(4, 6)
     shifted = torch.frombuffer(bytearray(b"?" + x.tobytes()), dtype=torch.float32, offset=1)
