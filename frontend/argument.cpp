@@ -93,7 +93,7 @@ Argument pack(Combiner x) { return {std::string(name_of(x))}; }
 Argument pack(ScalarOp x) { return {std::string(name_of(x))}; }
 
 Argument pack(const Operand& x) {
-  return std::visit([](const auto& held) { return pack(held); }, x.held());
+  return std::visit([](const auto& held) { return pack(held); }, Module::held_by(x));
 }
 
 Argument pack(const Number& x) {

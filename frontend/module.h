@@ -73,6 +73,7 @@ class Module : public std::enable_shared_from_this<Module> {
   static Module& of(const Graph& graph) { return *graph.module_; }
   static Module& of(const Value& value);
   static int id_of(const Value& value) { return value.id_; }
+  static const auto& held_by(const Operand& operand) { return operand.held_; }
   Graph graph() { return Graph(shared_from_this()); }
 
   // Nodes.

@@ -24,7 +24,7 @@ Dim as_index(const Operand& index) {
           [](const Value& x) { return to_size(x); }, [](Dim size) { return size; },
           [](int64_t number) { return Dim(number); },
           [&](auto) -> Dim { fail("an index must be an integer, got {}", describe(pack(index))); }},
-      index.held());
+      Module::held_by(index));
 }
 
 Type elements_of(const Value& array) {

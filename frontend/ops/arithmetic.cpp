@@ -8,7 +8,7 @@
 namespace frit {
 namespace {
 
-bool is_number(const Operand& x) { return !std::holds_alternative<Value>(x.held()); }
+bool is_number(const Operand& x) { return !std::holds_alternative<Value>(Module::held_by(x)); }
 
 Value unary(ScalarOp op, Value x) {
   const bool rounds = op >= ScalarOp::floor && op <= ScalarOp::trunc;
@@ -65,8 +65,9 @@ struct Pow {
     const DType dtype = result_type({a, b});
     const Value x = to_value(module, a, compute_dtype(dtype));
     std::optional<double> exponent;
-    if (const auto* whole = std::get_if<int64_t>(&b.held())) exponent = static_cast<double>(*whole);
-    if (const auto* real = std::get_if<double>(&b.held())) exponent = *real;
+    if (const auto* whole = std::get_if<int64_t>(&Module::held_by(b)))
+      exponent = static_cast<double>(*whole);
+    if (const auto* real = std::get_if<double>(&Module::held_by(b))) exponent = *real;
 
     // PyTorch takes the same short cuts.
     if (exponent == 1) return cast(x, dtype);

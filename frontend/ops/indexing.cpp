@@ -55,7 +55,7 @@ struct Writes {
       : base(with_an_axis(x)) {
     const Value index = with_an_axis(given_index);
     indices = redirected(base, axis, index);
-    const auto* tensor = std::get_if<Value>(&source.held());
+    const auto* tensor = std::get_if<Value>(&Module::held_by(source));
     if (tensor == nullptr) {
       values = to_value(module_of(x), source, x.dtype());
       return;
@@ -130,7 +130,7 @@ struct IndexPut {
 
   Value expand(Module& module) const {
     if (indices.empty()) fail("needs at least one index");
-    if (const auto* tensor = std::get_if<Value>(&values.held()))
+    if (const auto* tensor = std::get_if<Value>(&Module::held_by(values)))
       check_same_dtype("tensor", *tensor, x);
     const Value given = to_value(module, values, x.dtype());
     const Value& first = indices[0];

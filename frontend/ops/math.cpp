@@ -116,8 +116,8 @@ struct Div {
 
   Value expand(Module& module) const {
     // Two numbers have no graph for the ops below to join.
-    const bool numbers =
-        !std::holds_alternative<Value>(a.held()) && !std::holds_alternative<Value>(b.held());
+    const bool numbers = !std::holds_alternative<Value>(Module::held_by(a)) &&
+                         !std::holds_alternative<Value>(Module::held_by(b));
     const Operand dividend = numbers ? to_value(module, a, result_type({a})) : a;
     if (!rounding_mode) return true_divide(dividend, b);
     check_choice("rounding_mode", *rounding_mode, {"floor", "trunc"});
@@ -154,8 +154,8 @@ struct Clamp {
     const Value v = rounded(x);
     const Value lo = rounded(low.value_or(to_double(lowest(f64))));
     const Value hi = rounded(high.value_or(to_double(highest(f64))));
-    const Value* low_tensor = low ? std::get_if<Value>(&low->held()) : nullptr;
-    const Value* high_tensor = high ? std::get_if<Value>(&high->held()) : nullptr;
+    const Value* low_tensor = low ? std::get_if<Value>(&Module::held_by(*low)) : nullptr;
+    const Value* high_tensor = high ? std::get_if<Value>(&Module::held_by(*high)) : nullptr;
     if (low_tensor == nullptr && high_tensor == nullptr) {
       return {{x, where(low && high ? (v > lo) & (v < hi) : low ? v > lo : v < hi, dy, 0)}};
     }

@@ -122,7 +122,7 @@ DType result_type(const std::vector<Operand>& operands) {
                    [](bool) { return std::pair(2, boolean); },
                    [](int64_t) { return std::pair(2, i64); }, [](Dim) { return std::pair(2, i64); },
                    [](double) { return std::pair(2, f32); }},
-        operand.held());
+        Module::held_by(operand));
     tiers.at(tier) = promote_types(tiers.at(tier).value_or(dtype), dtype);
   }
   std::optional<DType> result;
@@ -137,7 +137,7 @@ Value to_value(Module& module, const Operand& operand, DType dtype) {
                                [&](Dim size) { return cast(from_size(module, size), dtype); },
                                [&](bool x) { return constant(module, int64_t{x}, dtype); },
                                [&](auto x) { return constant(module, x, dtype); }},
-                    operand.held());
+                    Module::held_by(operand));
 }
 
 }  // namespace frit

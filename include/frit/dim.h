@@ -18,6 +18,7 @@ class Dim {
   Dim() = default;
   template <std::integral Integer>
   Dim(Integer value) : offset_(static_cast<int64_t>(value)) {}
+  Dim(char) = delete;  // `{'n'}` would be the size 110.
   /// The symbol with this name. Names are identifiers; equal names are the same symbol.
   Dim(const char* name) : Dim(symbol(name)) {}
   static Dim symbol(std::string_view name);

@@ -40,8 +40,6 @@ class Value {
 /// dtype of the tensor beside it unless it is of a higher kind (bool, integer, floating).
 class Operand {
  public:
-  using Variant = std::variant<Value, bool, int64_t, double, Dim>;
-
   Operand() = default;
   Operand(Value value) : held_(std::move(value)) {}
   Operand(Dim size) : held_(size) {}
@@ -51,10 +49,9 @@ class Operand {
   template <std::floating_point Float>
   Operand(Float number) : held_(static_cast<double>(number)) {}
 
-  const Variant& held() const { return held_; }
-
  private:
-  Variant held_;
+  friend class Module;
+  std::variant<Value, bool, int64_t, double, Dim> held_;
 };
 
 /// A named input or output.

@@ -17,12 +17,14 @@ using enum DType;
 std::string_view name_of(DType dtype);
 std::optional<DType> dtype_named(std::string_view name);
 size_t size_of(DType dtype);
-constexpr bool is_floating(DType dtype) { return dtype >= f16; }
+constexpr bool is_floating(DType dtype) {
+  return dtype == f16 || dtype == bf16 || dtype == f32 || dtype == f64;
+}
 
 struct Type {
   DType dtype = f32;
   Shape shape;
-  /// 0 for a tensor, and 1 for an array of such tensors, in which a size of -1 may vary.
+  /// 0 for a tensor, and 1 more for each level of arrays around it, in which a size of -1 may vary.
   int nesting = 0;
 
   /// As in the text form: "f32[b, s, 8]".

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <random>
 
+#include "frit/program.h"
 #include "frontend/rebuild.h"
 #include "frontend/text/printer.h"
 
@@ -47,6 +48,15 @@ Graph lowered(const Graph& graph) {
 std::string size_of_expression(const std::string& expression) {
   const Graph graph = program("input a: f32[n, m]\ninput x: f32[" + expression + "]");
   return graph.inputs()[1].type.shape[0].str();
+}
+
+TEST(Text, ReadsABoundThatTheApiStates) {
+  Graph built;
+  built.output("y", -built.input("x", f32, {"n"}));
+  built.require_at_least("n", 2);
+  const Program program = compile(parse(built.str()));
+  EXPECT_EQ(program.run({Tensor::from(std::vector{1.0, 2.0}, f32, {2})})[0].values()[1], -2);
+  EXPECT_THROW(program.run({Tensor::empty(f32, {1})}), Error);
 }
 
 TEST(Text, ReadsWhatTheApiBuilds) {
