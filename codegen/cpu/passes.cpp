@@ -43,7 +43,7 @@ class PassPlanner {
   }
 
  private:
-  bool varies(int at) const { return (code_[at].axes & loops_.kernel.reduced_axes()) != 0; }
+  bool varies(int at) const { return loops_.kernel.varies_in_row(code_[at]); }
 
   // A stride that is unknown is most often 1.
   bool is_contiguous(int at) const {

@@ -57,7 +57,7 @@ void Tile::keep(const Points& points, int at, Reg value) {
 }
 
 Reg Tile::fetch(const Points& points, int at, Reg row, int lanes) {
-  if ((frame.kernel.code[at].axes & frame.kernel.reduced_axes()) != 0)
+  if (frame.kernel.varies_in_row(frame.kernel.code[at]))
     return reinterpret(frame.b.load(kept_at(points, at), points.lanes()),
                        frame.kernel.code[at].dtype);
   ensure(row_arrays_.contains(at), "a row's value is computed before it is read");
@@ -224,8 +224,7 @@ Reg Tile::term(Points& points, int reduction) {
     const Reg all_absent = equal(partner, frame.b.constant(in.dtype, lowest(in.dtype)));
     return exp_nonpositive(x - select(all_absent, frame.b.constant(in.dtype, 0.0), partner));
   }
-  const Reg deviation =
-      x - apply(ScalarOp::div, in.dtype, std::array{partner, points_between(from, to, in.dtype)});
+  const Reg deviation = x - partner / points_between(from, to, in.dtype);
   return deviation * deviation;
 }
 

@@ -144,8 +144,7 @@ Loops::Loops(const Kernel& logical, Variant variant)
 bool Loops::is_stream(const Instruction& in) const {
   AxisSet axes = in.axes;
   for (size_t i = 0; i < kernel.axes.size(); ++i) axes |= AxisSet{kernel.axes[i].extent == 1} << i;
-  return in.opcode == Opcode::load && (in.axes & kernel.reduced_axes()) != 0 &&
-         axes == kernel.all_axes();
+  return in.opcode == Opcode::load && kernel.varies_in_row(in) && axes == kernel.all_axes();
 }
 
 }  // namespace frit::cpu

@@ -4,6 +4,7 @@
 
 #include "frontend/control/regions.h"
 #include "frontend/ops/rules.h"
+#include "frontend/rounding.h"
 #include "fusion/streaming/block.h"
 #include "fusion/streaming/ignored.h"
 
@@ -93,10 +94,10 @@ class Streamer {
   // memory and none is too small to be efficient.
   using Selector = std::function<Selection(Module& body, Dim step)>;
 
-  Dim blocks() const { return (rows_ + block_ - 1) / block_; }
+  Dim blocks() const { return divide_up(rows_, block_); }
 
   Selector consecutive_rows() {
-    return [this, each = (rows_ + blocks() - 1) / blocks()](Module& body, Dim step) {
+    return [this, each = divide_up(rows_, blocks())](Module& body, Dim step) {
       const Dim start = step * each;
       const Dim length = min(each, rows_ - start);
       Selection run{length, iota(body, length) + start, start};

@@ -8,6 +8,7 @@
 #include <new>
 
 #include "frontend/fail.h"
+#include "frontend/rounding.h"
 
 namespace frit::cpu {
 namespace {
@@ -20,10 +21,7 @@ constexpr size_t huge_page = size_t{2} << 20;
 constexpr std::chrono::seconds usual_patience{60};
 
 // Eight classes for each power of two, so that sizes that keep changing still meet old blocks.
-size_t size_class(size_t bytes) {
-  const size_t step = std::bit_floor(bytes) / 8;
-  return (bytes + step - 1) / step * step;
-}
+size_t size_class(size_t bytes) { return round_up(bytes, std::bit_floor(bytes) / 8); }
 
 void* map_pages(size_t bytes) {
   const size_t slack = bytes >= huge_page ? huge_page : 0;

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <vector>
 
+#include "frontend/rounding.h"
 #include "runtime/cpu/threads.h"
 
 namespace frit::cpu {
@@ -108,7 +109,7 @@ bool is_long_sum(const MatrixProduct& p) {
 
 void multiply_long_sum(const MatrixProduct& p) {
   const int64_t sums = p.m * p.n;
-  const int64_t runs = (p.k + longest_sum - 1) / longest_sum;
+  const int64_t runs = divide_up(p.k, longest_sum);
   const int64_t parts = std::min(runs, most_parts);
   std::vector<float> partials(parts * sums);
   const auto add_parts = [&](int64_t begin, int64_t end) {
@@ -123,7 +124,8 @@ void multiply_long_sum(const MatrixProduct& p) {
       }
     }
   };
-  p.k* sums > least_parallel_terms ? parallel_for(parts, add_parts) : add_parts(0, parts);
+  const bool is_large = p.k * sums > least_parallel_terms;
+  is_large ? parallel_for(parts, add_parts) : add_parts(0, parts);
   for (int64_t part = 1; part < parts; ++part) {
     for (int64_t at = 0; at < sums; ++at) partials[at] += partials[part * sums + at];
   }

@@ -10,6 +10,7 @@
 #include "codegen/cpu/machine_code.h"
 #include "frontend/fail.h"
 #include "frontend/mutex.h"
+#include "frontend/rounding.h"
 #include "fusion/size_program.h"
 #include "runtime/cpu/jit.h"
 #include "runtime/cpu/pool.h"
@@ -149,7 +150,7 @@ class Run {
     control(Control::segments) = tiling_.segments;
     control(Control::segment_length) = tiling_.segment_length;
     control(Control::kept_offset) = compiled.emitted.scratch_bytes;
-    control(Control::kept_count) = (kept_row * tiling_.tile_rows + 63) / 64 * 64;
+    control(Control::kept_count) = round_up(kept_row * tiling_.tile_rows, 64);
     choose_traffic(compiled.overflows_cache(registers));
     int64_t* next = arguments_.data() + first_buffer;
     for (const BufferArgument& buffer : launch.buffers)
@@ -165,7 +166,7 @@ class Run {
     const bool phased = loops.has_phases() && (tiling_.segments > 1 || loops.is_split());
     std::shared_ptr<void> workspace;
     if (phased) {
-      const int64_t rows = (tiling_.tile_rows + lanes_ - 1) / lanes_ * lanes_;
+      const int64_t rows = round_up(tiling_.tile_rows, lanes_);
       workspace = allocate(emitted.workspace_bytes * tiling_.items * rows);
     }
     control(Control::workspace) = reinterpret_cast<int64_t>(workspace.get());
@@ -207,7 +208,7 @@ class Run {
     control(Control::staged) = static_cast<int64_t>(staged);
     control(Control::peels) = static_cast<int64_t>(peels);
     control(Control::cached) = static_cast<int64_t>(!streams || staged || (ragged && !peels));
-    control(Control::lines_ahead) = (prefetch_reach - 1) / tiling_.tile_rows + 1;
+    control(Control::lines_ahead) = divide_up(prefetch_reach, tiling_.tile_rows);
     control(Control::prefetch_shift) = static_cast<int64_t>(extents_.line > prefetch_reach);
   }
 

@@ -103,6 +103,13 @@ def test_bench_gives_a_kernel_in_a_loop_one_row():
     assert rows(40).count("\n") < rows(2).count("\n") + 5
 
 
+def test_bench_gives_a_kernel_of_a_streamed_head_one_row():
+    printed = frit(
+        "bench", EXAMPLES / "predictor.frit", "--size=b=512", "--size=s=128", "--seconds=0"
+    )
+    assert printed.count("matmul") == 1
+
+
 def test_cpp_example_compiles_once():
     printed = subprocess.check_output([BUILD / "examples/predictor"], text=True)
     assert "dx f32[30, 200, 8]" in printed
