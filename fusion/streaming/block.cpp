@@ -39,6 +39,13 @@ Value down(const Value& vector, int rank) {
   return viewed(vector, with_first(vector.size(0), Shape(rank - 1, 1)));
 }
 
+// Whether `v` is a view through which whole vectors can still be gathered.
+bool keeps_lines(const Value& v) {
+  const auto* op = as<Reshape>(v);
+  if (op == nullptr) return is_view(v);
+  return v.rank() > 0 && op->x.rank() > 0 && module_of(v).facts().same(v.size(-1), op->x.size(-1));
+}
+
 Combiner combiner_of(const Value& total) {
   return as<Reduce>(total) != nullptr ? as<Reduce>(total)->combiner : Combiner::sum;
 }
@@ -101,7 +108,7 @@ Value Block::whole(const Value& v, bool gathers) {
   if (!repeats || chain_.late[id]) return module_.import(outside_(v));
   std::vector<Value> operands;
   for (const Value& operand : node_of(v).operands)
-    operands.push_back(whole(operand, gathers && is_view(v)));
+    operands.push_back(whole(operand, gathers && keeps_lines(v)));
   return module_.copy(node_of(v), operands, Module::Recheck::always);
 }
 
