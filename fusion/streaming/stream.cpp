@@ -230,7 +230,7 @@ bool stream_one(Streamed& result, size_t first_late, const CompileOptions& optio
 }  // namespace
 
 BlockLimits BlockLimits::of(Device device) {
-  return device == Device::cpu() ? BlockLimits{256, 1024, 1 << 18}
+  return device == Device::cpu() ? BlockLimits{256, 512, 1 << 18}
                                  : BlockLimits{1024, 4096, 1 << 24};
 }
 
