@@ -183,7 +183,7 @@ class AlongPass {
       }
       const int64_t length = bounds[piece + 1] - bounds[piece];
       emit_whole_vectors(line, b_.integer(bounds[piece]), b_.integer(bounds[piece + 1]),
-                         length % (2 * lanes_) == 0 ? 2 * lanes_ : lanes_, totals_);
+                         length / lanes_ % 2 == 0 ? 2 * lanes_ : lanes_, totals_);
     }
   }
 
