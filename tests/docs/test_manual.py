@@ -158,7 +158,9 @@ def test_cpp_in_an_outside_project(installed):
     )
 
     options = [f"-DCMAKE_PREFIX_PATH={installed}", f"-DSOURCE={Path.cwd()}/manual.cpp"]
-    subprocess.run(["cmake", "-S", "tests/install/consumer", "-B", "app", *options], check=True)
+    subprocess.run(
+        ["cmake", "-S", "tests/install/consumer", "-B", "app", "-GNinja", *options], check=True
+    )
     subprocess.run(["cmake", "--build", "app"], check=True)
     program = "app/app"
     printed = output_of([program]).split("\f")[:-1]
