@@ -5,6 +5,7 @@
 #include <ranges>
 #include <unordered_set>
 
+#include "frontend/interruption.h"
 #include "frontend/isl_prover.h"
 #include "frontend/ranges.h"
 #include "frontend/witness.h"
@@ -168,6 +169,7 @@ std::vector<Condition> Facts::relevant_to(const Condition& goal, const Scope& sc
 }
 
 bool Facts::proves(const Condition& goal, const Scope& scope) const {
+  stop_if_abandoned();
   if (goal.relation == Relation::at_least && plainly_nonnegative(goal.a - goal.b)) return true;
   const Scope inner = narrowed(scope, goal.a, goal.b);
   const Condition asked{goal.relation, simplify(goal.a, inner), simplify(goal.b, inner)};

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "frontend/interruption.h"
+
 namespace frit {
 
 void FlowNetwork::add_edge(int from, int to, double capacity) {
@@ -31,6 +33,7 @@ std::vector<int> FlowNetwork::distances_to(int sink) const {
 
 bool FlowNetwork::augment(int source, int sink, const std::vector<int>& distances,
                           std::vector<size_t>& next) {
+  stop_if_abandoned();
   std::vector<int> path;
   for (int at = source; at != sink; at = path.empty() ? source : edges_[path.back()].to) {
     if (next[at] == edges_from_[at].size()) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "frontend/interruption.h"
 #include "frontend/primitives.h"
 
 namespace frit {
@@ -138,6 +139,7 @@ Argument Module::apply(const OpDef& def, std::vector<Argument> arguments) {
 
 Argument Module::apply_in_origin(const OpDef& def, std::vector<Argument> arguments,
                                  const Type* known) {
+  stop_if_abandoned();
   borrow_all(arguments);
   Shape binds = declare_binds(def, arguments);
   // Sizes that bind a symbol, or are checked against a tensor, must stay as they were declared.

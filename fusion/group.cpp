@@ -6,6 +6,7 @@
 #include <queue>
 #include <set>
 
+#include "frontend/interruption.h"
 #include "fusion/cost.h"
 #include "fusion/order.h"
 
@@ -103,6 +104,7 @@ class Grouper {
  private:
   // A merge makes a group with a new id, so a refusal stands for as long as both ids do.
   bool offer(int a, int b) {
+    stop_if_abandoned();
     if (a == b || refusals_.contains(std::minmax(a, b))) return false;
     std::variant<Group, Refusal> outcome = merged(a, b);
     if (const auto* refusal = std::get_if<Refusal>(&outcome)) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "frontend/interruption.h"
 #include "runtime/host_work.h"
 #include "runtime/matmul.h"
 #include "runtime/overlap.h"
@@ -12,6 +13,7 @@ namespace frit {
 
 void CallContext::check_cancelled() const {
   if (options.cancel != nullptr && options.cancel->load()) fail("the call was cancelled");
+  Watcher::ask();
 }
 
 void CallContext::count(int64_t bytes) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "frontend/interruption.h"
 #include "frontend/rebuild.h"
 #include "runtime/call.h"
 #include "runtime/copy.h"
@@ -145,11 +146,15 @@ SpecializationPtr Executable::specialization_for(std::span<const Tensor> inputs,
   // The usual one is never dropped, so threads need not contend for its count.
   if (pattern.empty() && usual_ != nullptr) return {SpecializationPtr(), usual_.get()};
   if (SpecializationPtr known = recall(pattern)) return known;
-  const std::scoped_lock lock(graph_mutex_);
-  if (SpecializationPtr known = recall(pattern)) return known;
-  SpecializationPtr made = specialize(pattern);
-  ensure(made != nullptr, "a call that passes every check has a possible pattern");
-  remember(pattern, made);
+  SpecializationPtr made;
+  Watcher::ask_during([&] {
+    const std::scoped_lock lock(graph_mutex_);
+    made = recall(pattern);
+    if (made != nullptr) return;
+    made = specialize(pattern);
+    ensure(made != nullptr, "a call that passes every check has a possible pattern");
+    remember(pattern, made);
+  });
   return made;
 }
 

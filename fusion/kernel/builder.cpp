@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "frontend/fail.h"
+#include "frontend/interruption.h"
 
 namespace frit {
 namespace {
@@ -49,6 +50,7 @@ Kernel copy(const Kernel& kernel, Kernel frame, const std::function<void(Instruc
 KernelBuilder::KernelBuilder(Kernel frame) : kernel_(std::move(frame)) { kernel_.code.clear(); }
 
 int KernelBuilder::add(Instruction in) {
+  stop_if_abandoned();
   const auto is_true = [&](int at) {
     return (*this)[at].opcode == Opcode::constant && bits_of((*this)[at].number) != 0;
   };

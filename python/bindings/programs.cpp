@@ -4,7 +4,6 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <csignal>
 #include <unordered_set>
 
 #include "python/bindings/arrays.h"
@@ -14,54 +13,6 @@
 
 namespace frit::python {
 namespace {
-
-// While one lives, Ctrl-C sets `flag` on its way to Python's own handler.
-class Interrupt {
- public:
-  static inline std::atomic<bool> flag = false;
-
-  Interrupt() {
-    flag = false;
-    sigaction(SIGINT, nullptr, &previous);
-    watching_ = (previous.sa_flags & SA_SIGINFO) == 0 && previous.sa_handler != SIG_DFL &&
-                previous.sa_handler != SIG_IGN;
-    if (!watching_) return;
-    struct sigaction ours = previous;
-    ours.sa_handler = [](int signal) {
-      previous.sa_handler(signal);
-      flag = true;
-    };
-    sigaction(SIGINT, &ours, nullptr);
-  }
-  ~Interrupt() {
-    if (watching_) sigaction(SIGINT, &previous, nullptr);
-  }
-  Interrupt(const Interrupt&) = delete;
-  Interrupt& operator=(const Interrupt&) = delete;
-
- private:
-  static inline struct sigaction previous{};
-  bool watching_;
-};
-
-// Only the main thread may be `interruptible`.
-template <class Work>
-auto without_gil(RunOptions options, bool interruptible, const Work& work) {
-  if (interruptible) options.cancel = &Interrupt::flag;
-  for (;;) {
-    try {
-      std::optional<Interrupt> interrupt;
-      if (interruptible) interrupt.emplace();
-      const ReleasedGil released;
-      return work(options);
-    } catch (const Error&) {
-      const bool interrupted = interruptible && Interrupt::flag;
-      if (PyErr_CheckSignals() != 0) throw nb::python_error();
-      // A handler that raises nothing wants the call to go on. It has no effects, so it restarts.
-      if (!interrupted) throw;
-    }
-  }
-}
 
 template <class T>
 Tensor scalar(T number) {
@@ -166,32 +117,34 @@ struct Compiled {
         max_iterations(limit.value_or(INT64_MAX)) {
     static const auto table = std::make_shared<KernelTable>();
     const ReleasedGil released;
-    const DelayFork compiling;
-    executable = std::make_shared<Executable>(
-        graph, std::move(sources), CompileOptions{.device = device, .fuse = fuse}, table);
+    Watcher::ask_during([&] {
+      const DelayFork compiling;
+      executable = std::make_shared<Executable>(
+          graph, std::move(sources), CompileOptions{.device = device, .fuse = fuse}, table);
+    });
   }
 
   template <class Work>
-  auto call(Inputs& inputs, bool interruptible, const Work& work) const {
+  auto call(Inputs& inputs, const Work& work) const {
     const Guest guest(device, inputs.exchange);
     inputs.gather(guest.stream);
-    return without_gil({.stream = guest.stream, .max_iterations = max_iterations}, interruptible,
-                       work);
+    const ReleasedGil released;
+    return work({.stream = guest.stream, .max_iterations = max_iterations});
   }
 
-  Executable::Forward launch(Inputs& inputs, bool interruptible) const {
-    return call(inputs, interruptible, [&](const RunOptions& options) {
+  Executable::Forward launch(Inputs& inputs) const {
+    return call(inputs, [&](const RunOptions& options) {
       return executable->forward(inputs.tensors, options);
     });
   }
 
-  nb::list run(Inputs& inputs, nb::handle from_dlpack, bool interruptible) const {
-    return inputs.share(launch(inputs, interruptible).tensors, from_dlpack);
+  nb::list run(Inputs& inputs, nb::handle from_dlpack) const {
+    return inputs.share(launch(inputs).tensors, from_dlpack);
   }
 
   // Saved tensors go to Python, where PyTorch can watch, move or drop them.
-  nb::tuple forward(Inputs& inputs, nb::handle from_dlpack, bool interruptible) const {
-    auto [specialization, symbols, tensors, arrays] = launch(inputs, interruptible);
+  nb::tuple forward(Inputs& inputs, nb::handle from_dlpack) const {
+    auto [specialization, symbols, tensors, arrays] = launch(inputs);
     const size_t count = executable->output_names()->size();
     const nb::list outputs = inputs.share(std::span(tensors).first(count), from_dlpack);
     Pass pass{specialization, std::move(symbols), {}, {}};
@@ -216,9 +169,9 @@ struct Compiled {
   }
 
   // `inputs` are what `forward` saved, followed by this many cotangents.
-  nb::list backward(const Pass& pass, Inputs& inputs, size_t cotangents, nb::handle from_dlpack,
-                    bool interruptible) const {
-    const auto gradients = call(inputs, interruptible, [&](const RunOptions& options) {
+  nb::list backward(const Pass& pass, Inputs& inputs, size_t cotangents,
+                    nb::handle from_dlpack) const {
+    const auto gradients = call(inputs, [&](const RunOptions& options) {
       std::vector<DatumPtr> saved = pass.arrays;
       size_t next = 0;
       for (DatumPtr& value : saved) {
@@ -269,10 +222,10 @@ struct Step {
       inputs.push_back(tensor.rank() == 0 ? tensor.to(compiled.device, guest.stream)
                                           : std::move(tensor));
     }
-    std::vector<Tensor> tensors =
-        without_gil({.stream = guest.stream}, false, [&](const RunOptions& options) {
-          return compiled.executable->forward(inputs, options).tensors;
-        });
+    std::vector<Tensor> tensors = [&] {
+      const ReleasedGil released;
+      return compiled.executable->forward(inputs, {.stream = guest.stream}).tensors;
+    }();
     nb::list results;
     for (size_t i = 0; i < tensors.size(); ++i)
       results.append(
@@ -319,7 +272,11 @@ void bind_programs(nb::module_& module) {
       .def("run", &Compiled::run)
       .def("forward", &Compiled::forward)
       .def("backward", &Compiled::backward)
-      .def("dump", [](const Compiled& self, const std::string& to) { self.executable->dump(to); })
+      .def("dump",
+           [](const Compiled& self, const std::string& to) {
+             const ReleasedGil released;
+             Watcher::ask_during([&] { self.executable->dump(to); });
+           })
       .def("report", [](const Compiled& self) { return self.executable->report(); })
       .def("stats", [](const Compiled& self) {
         const Stats stats = self.executable->stats();

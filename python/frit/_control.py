@@ -179,7 +179,7 @@ def while_loop(
     The body keeps the state's structure, dtypes and ranks. It may change sizes. Both functions may
     be traced more than once.
     """
-    active("frit.while_loop").has_loop = True
+    active("frit.while_loop")
     state = Ports("while_loop: the loop starts with {!r}, but its body gives {!r}")
     return state.build(
         "frit.while_loop",

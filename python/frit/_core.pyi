@@ -58,20 +58,12 @@ class Program:
         fuse: bool,
         max_iterations: int | None,
     ) -> None: ...
-    def run(
-        self, inputs: Inputs, from_dlpack: Callable[[Any], Any], interruptible: bool, /
-    ) -> list[Any]: ...
+    def run(self, inputs: Inputs, from_dlpack: Callable[[Any], Any], /) -> list[Any]: ...
     def forward(
-        self, inputs: Inputs, from_dlpack: Callable[[Any], Any], interruptible: bool, /
+        self, inputs: Inputs, from_dlpack: Callable[[Any], Any], /
     ) -> tuple[list[Any], list[Any], Pass]: ...
     def backward(
-        self,
-        forward: Pass,
-        inputs: Inputs,
-        cotangents: int,
-        from_dlpack: Callable[[Any], Any],
-        interruptible: bool,
-        /,
+        self, forward: Pass, inputs: Inputs, cotangents: int, from_dlpack: Callable[[Any], Any], /
     ) -> list[Any]: ...
     def dump(self, folder: str, /) -> None: ...
     def report(self) -> str: ...

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import sys
-import threading
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -97,7 +96,6 @@ class Compiled:
                 trace.graph.output(f"out{at}", output._handle)
 
         self.graph = trace.graph
-        self.has_loop = trace.has_loop
         self.max_iterations = options.max_iterations
         self.captured = [array for array, _ in trace.captured.values()]
         self.names = [name for name, _ in described]
@@ -128,13 +126,10 @@ class Compiled:
 
         return self.programs.get(sources) or self.programs.make(sources, build)
 
-    def interruptible(self) -> bool:
-        return self.has_loop and threading.current_thread() is threading.main_thread()
-
     def forward(self, sources: tuple[int, ...], inputs: Inputs) -> tuple[list[Any], list[Any], Any]:
         """The outputs, the saved arrays, and what else `backward` needs of this call."""
         program = self.program(sources)
-        outputs, saved, call = program.forward(inputs, self.from_dlpack, self.interruptible())
+        outputs, saved, call = program.forward(inputs, self.from_dlpack)
         return outputs, saved, (program, call)
 
     def backward(self, kept: Any, saved: list[Any], cotangents: Sequence[Any]) -> list[Any]:
@@ -142,7 +137,7 @@ class Compiled:
         program, call = kept
         given = [dy for dy, floating in zip(cotangents, self.floating, strict=True) if floating]
         found: list[Any] = program.backward(
-            call, Inputs(saved + given), len(given), self.from_dlpack, self.interruptible()
+            call, Inputs(saved + given), len(given), self.from_dlpack
         )
         return found
 
@@ -165,7 +160,7 @@ class Compiled:
                 return unflatten(self.structure, list(outputs))
         # This path is timed in microseconds, so it spares the calls that it can.
         program = self.programs.get(None) or self.program(None)
-        outputs = program.run(inputs, self.from_dlpack, self.has_loop and self.interruptible())
+        outputs = program.run(inputs, self.from_dlpack)
         return unflatten(self.structure, outputs)
 
 

@@ -29,7 +29,6 @@ class Trace:
         self.locate = locate
         # Arrays that the function read from outside. They are inputs after its own.
         self.captured: dict[int, tuple[Any, _core.Value]] = {}
-        self.has_loop = False
         self.watches = 0
 
     def __enter__(self) -> Trace:
