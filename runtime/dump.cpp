@@ -1,9 +1,6 @@
 #include "runtime/dump.h"
 
 #include <algorithm>
-#include <cerrno>
-#include <cstring>
-#include <fstream>
 
 #include "frontend/node_set.h"
 #include "frontend/text/printer.h"
@@ -75,21 +72,15 @@ Files dump_files(const Specialization& specialization, std::span<const Condition
   return files;
 }
 
-void write_files(const std::filesystem::path& folder, const Files& files) {
-  for (const auto& [name, text] : files) {
-    const std::filesystem::path path = folder / name;
-    std::error_code error;
-    std::filesystem::create_directories(path.parent_path(), error);
-    if (error)
-      fail("cannot create the folder {}: {}", path.parent_path().string(), error.message());
-    std::ofstream file(path, std::ios::binary);
-    file << text;
-    file.close();
-    if (file) continue;
-    const std::string cause = std::strerror(errno);
-    if (std::filesystem::is_regular_file(path, error)) std::filesystem::remove(path, error);
-    fail("cannot write {}: {}", path.string(), cause);
+std::set<std::string> source_files(const Graph& graph) {
+  const Module& module = Module::of(graph);
+  std::set<std::string> files;
+  for (int id = 0; id < module.size(); ++id) {
+    const std::string& location = module.node(id).origin->location;
+    files.insert(location.substr(0, location.rfind(':', location.rfind(':') - 1)));
   }
+  files.erase("");
+  return files;
 }
 
 }  // namespace frit

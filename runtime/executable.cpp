@@ -257,7 +257,7 @@ std::string Executable::report() {
   return text;
 }
 
-void Executable::dump(const std::filesystem::path& folder) {
+Dump Executable::dump() {
   Files files = {{"report.txt", report()}};
   std::unique_lock listing(mutex_);
   const std::map<std::string, SpecializationPtr> all = specializations();
@@ -274,7 +274,8 @@ void Executable::dump(const std::filesystem::path& folder) {
     for (auto& [name, text] : dump_files(*specialization, signature_.conditions(pattern)))
       files[prefix + name] = std::move(text);
   }
-  write_files(folder, files);
+  const std::scoped_lock lock(graph_mutex_);
+  return {std::move(files), source_files(prepared_)};
 }
 
 }  // namespace frit

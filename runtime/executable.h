@@ -6,6 +6,7 @@
 #include <set>
 
 #include "fusion/pipeline.h"
+#include "runtime/dump_folder.h"
 #include "runtime/kernel_table.h"
 #include "runtime/outputs.h"
 #include "runtime/runnable.h"
@@ -56,7 +57,7 @@ class Executable {
   const OutputNames& output_names() const { return output_names_; }
   Stats stats();
   std::string report();
-  void dump(const std::filesystem::path& folder);
+  Dump dump();
 
  private:
   struct Recent {

@@ -27,7 +27,7 @@ Outputs Program::run(const std::vector<Tensor>& inputs, const RunOptions& option
 }
 
 void Program::dump(const std::filesystem::path& folder) const {
-  Executable::of(*this).dump(folder);
+  write_dump(folder, Executable::of(*this).dump());
 }
 Stats Program::stats() const { return Executable::of(*this).stats(); }
 std::string Program::report() const { return Executable::of(*this).report(); }
@@ -82,7 +82,9 @@ Outputs Vjp::backward(const Saved& saved, const std::vector<Tensor>& cotangents,
                              options);
 }
 
-void Vjp::dump(const std::filesystem::path& folder) const { compiled(executable_).dump(folder); }
+void Vjp::dump(const std::filesystem::path& folder) const {
+  write_dump(folder, compiled(executable_).dump());
+}
 Stats Vjp::stats() const { return compiled(executable_).stats(); }
 std::string Vjp::report() const { return compiled(executable_).report(); }
 

@@ -1,5 +1,7 @@
 // Compiling graphs, and running them on Python's arrays with the GIL released.
 
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -272,17 +274,25 @@ void bind_programs(nb::module_& module) {
       .def("run", &Compiled::run)
       .def("forward", &Compiled::forward)
       .def("backward", &Compiled::backward)
-      .def("dump",
-           [](const Compiled& self, const std::string& to) {
-             const ReleasedGil released;
-             Watcher::ask_during([&] { self.executable->dump(to); });
-           })
       .def("report", [](const Compiled& self) { return self.executable->report(); })
       .def("stats", [](const Compiled& self) {
         const Stats stats = self.executable->stats();
         return nb::make_tuple(stats.graph_compiles, stats.specializations, stats.kernel_compiles,
                               stats.kernels, stats.peak_bytes);
       });
+
+  module.def("dump", [](const std::filesystem::path& folder,
+                        const std::map<std::string, const Compiled*>& by_prefix, bool adds) {
+    const ReleasedGil released;
+    Dump all;
+    for (const auto& [prefix, program] : by_prefix) {
+      Dump one;
+      Watcher::ask_during([&] { one = program->executable->dump(); });
+      for (auto& [name, text] : one.files) all.files[prefix + name] = std::move(text);
+      all.sources.merge(one.sources);
+    }
+    write_dump(folder, all, adds ? StaleFiles::kept : StaleFiles::removed);
+  });
 
   using Axes = std::vector<std::vector<int>>;
   nb::class_<Step>(module, "Step")

@@ -244,8 +244,8 @@ class Jitted:
         programs = self._programs()
         if not programs:
             raise Error("there is nothing to dump: call the function first")
-        for at, program in enumerate(programs):
-            program.dump(os.path.join(folder, str(at) if len(programs) > 1 else ""))
+        numbered = {f"{at}/": program for at, program in enumerate(programs)}
+        _core.dump(os.fspath(folder) or ".", numbered if programs[1:] else {"": programs[0]}, False)
 
 
 @overload

@@ -1,5 +1,6 @@
 """torch.compile(backend="frit") against eager, on what compilers tend to get wrong."""
 
+import collections
 import copy
 import math
 
@@ -381,6 +382,20 @@ def test_a_convolutional_net_trains_as_in_eager():
             model(x).sin().mean().backward()
     assert_close(twin.state_dict(), eager.state_dict())
     assert_close([p.grad for p in twin.parameters()], [p.grad for p in eager.parameters()])
+
+
+def test_a_new_process_replaces_the_programs_that_an_earlier_one_dumped(tmp_path, monkeypatch):
+    def dumped_after(function):
+        torch.compile(function, backend="frit", options={"dump": tmp_path})(torch.randn(()))
+        return {path.name for path in tmp_path.glob("[!.]*")}
+
+    assert dumped_after(lambda x: x + 1) == {"program0"}
+    assert dumped_after(lambda x: x + 2) == {"program0", "program1"}
+    monkeypatch.setattr("frit._torch.backend.dumped", collections.Counter())
+    assert dumped_after(lambda x: x + 3) == {"program0"}
+    (tmp_path / "program1").write_text("mine")
+    with pytest.raises(Exception, match="program1 is in the way"):
+        dumped_after(lambda x: x + 4)
 
 
 def test_a_size_that_a_view_fixes_is_a_constant(tmp_path):

@@ -1,7 +1,6 @@
 """The `torch.compile` backend: AOTAutograd's graphs, scheduled as frit programs and ATen calls."""
 
 import collections
-import itertools
 import os
 import threading
 import time
@@ -33,7 +32,9 @@ KEPT_PROGRAMS = 2048
 # By text, so that layers and graphs that compute the same thing share their code.
 programs: collections.OrderedDict[tuple[str, int, bool], _core.Program] = collections.OrderedDict()
 programs_lock = threading.Lock()
-dump_numbers = itertools.count()
+# How many programs this process has dumped to each folder.
+dumped: collections.Counter[str] = collections.Counter()
+dumped_lock = threading.Lock()
 
 
 class Step(_core.Step):
@@ -104,7 +105,10 @@ class Compiler:
         graph = schedule(source, coverage, step_for)
         aten_calls.pool_products(graph)
         aten_calls.call_methods(graph)
-        self.report._programs += [used[node.target] for node in graph.nodes if node.target in used]
+        scheduled = [used[node.target] for node in graph.nodes if node.target in used]
+        self.report._programs += scheduled
+        if folder := self.options["dump"]:
+            dump(scheduled, os.path.realpath(folder))
         for node in source.nodes:
             if not computes(node) or is_control_flow(node):
                 continue
@@ -124,9 +128,16 @@ class Compiler:
             program = programs[key]
             if len(programs) > KEPT_PROGRAMS:
                 programs.popitem(last=False)
-        if folder := self.options["dump"]:
-            program.dump(os.path.join(str(folder), f"program{next(dump_numbers)}"))
         return program
+
+
+def dump(scheduled: Sequence[_core.Program], folder: str) -> None:
+    """The first programs replace what an earlier process dumped, and the others join them."""
+    with dumped_lock:
+        first = dumped[folder]
+        named = {f"program{at}/": program for at, program in enumerate(scheduled, first)}
+        _core.dump(folder, named, first > 0)
+        dumped[folder] += len(named)
 
 
 def is_control_flow(node: fx.Node) -> bool:
