@@ -10,7 +10,7 @@ llvm_map_components_to_libnames(llvm_libraries orcjit native passes bitwriter)
 find_path(FRIT_ISL_INCLUDE_DIR isl/set.h REQUIRED)
 find_library(FRIT_ISL_LIBRARY isl REQUIRED)
 
-# The OpenMP build of OpenBLAS shares one thread pool with our kernels and with PyTorch.
+# Only the OpenMP build of OpenBLAS takes many callers, and can be held to one thread for each.
 find_path(FRIT_CBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas-openmp openblas REQUIRED)
 find_library(FRIT_CBLAS_LIBRARY NAMES openblas cblas blas PATH_SUFFIXES openblas-openmp REQUIRED)
 

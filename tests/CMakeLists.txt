@@ -19,6 +19,7 @@ foreach(folder frontend fusion codegen runtime ops cuda)
 endforeach()
 set_property(SOURCE runtime/variants_test.cpp PROPERTY COMPILE_DEFINITIONS
                                                        FRIT_LLC="${LLVM_TOOLS_BINARY_DIR}/llc")
+target_link_libraries(runtime_test PRIVATE OpenMP::OpenMP_CXX)
 target_include_directories(cuda_test SYSTEM PRIVATE ${FRIT_CUDA_INCLUDE_DIRS})
 target_compile_definitions(cuda_test PRIVATE FRIT_NVRTC_LIBRARY="${FRIT_NVRTC_LIBRARY}")
 

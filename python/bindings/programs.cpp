@@ -16,6 +16,18 @@
 namespace frit::python {
 namespace {
 
+// OpenMP's number of threads is a setting of each thread. PyTorch gives a new thread the user's
+// number only when that thread first runs an op of its own, or asks.
+void adopt_torch_threads() {
+  thread_local bool adopted = false;
+  if (adopted) return;
+  static PyObject* const name = PyUnicode_InternFromString("torch._C");
+  const nb::handle torch = PyDict_GetItem(PyImport_GetModuleDict(), name);
+  if (!torch.is_valid() || !nb::hasattr(torch, "get_num_threads")) return;
+  torch.attr("get_num_threads")();
+  adopted = true;
+}
+
 template <class T>
 Tensor scalar(T number) {
   Tensor tensor = Tensor::empty(dtype_of<T>(), {});
@@ -128,6 +140,7 @@ struct Compiled {
 
   template <class Work>
   auto call(Inputs& inputs, const Work& work) const {
+    adopt_torch_threads();
     const Guest guest(device, inputs.exchange);
     inputs.gather(guest.stream);
     const ReleasedGil released;
@@ -209,6 +222,7 @@ struct Step {
   std::vector<std::vector<int>> input_axes, output_axes;
 
   nb::list operator()(const nb::args& arguments) const {
+    adopt_torch_threads();
     const Guest guest(compiled.device, exchange);
     std::vector<Tensor> inputs;
     inputs.reserve(arguments.size());

@@ -2,26 +2,137 @@
 
 #include <cblas.h>
 #include <omp.h>
+#include <semaphore.h>
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 #include <limits>
+#include <numeric>
 
 #include "frontend/fail.h"
 #include "frontend/mutex.h"
+#include "frontend/rounding.h"
 #include "runtime/copy.h"
+#include "runtime/cpu/pool.h"
 #include "runtime/cpu/small_product.h"
 #include "runtime/cpu/threads.h"
 
 namespace frit::cpu {
 namespace {
 
-// Below this many multiplications, threads cost one product more than they save.
-constexpr double small_product = 1 << 21;
+// Below this many multiplications, threads cost a product more than they save.
+constexpr double least_shared = 1 << 18;
+// Packing an element of an operand takes about as long as this many multiplications.
+constexpr int64_t packing_cost = 16;
+// Pieces begin at multiples of these, which suit BLAS's register tiles and the cache's lines.
+constexpr int64_t row_step = 4;
+constexpr int64_t column_step = 16;
 
 int narrow(int64_t size) {
   if (size > std::numeric_limits<int>::max())
     fail("matmul: the size or stride {} exceeds what BLAS can index", size);
   return static_cast<int>(size);
+}
+
+// OpenBLAS has buffers for as many callers at once as it was built to have threads.
+sem_t& free_buffers() {
+  static sem_t* const buffers = [] {
+    static sem_t semaphore;
+    constexpr std::string_view key = "MAX_THREADS=";
+    const char* const found = std::strstr(openblas_get_config(), key.data());
+    sem_init(&semaphore, 0, found != nullptr ? std::strtoul(found + key.size(), nullptr, 10) : 1);
+    return &semaphore;
+  }();
+  return *buffers;
+}
+
+// While one lives, this thread may call OpenBLAS, which then uses no other. Its own threads wait
+// for each other in a spin, so they stall on a busy machine and hang if OpenMP grants too few.
+class SerialBlas {
+ public:
+  SerialBlas() {
+    while (sem_wait(&free_buffers()) != 0) continue;
+    omp_set_num_threads(1);
+  }
+  ~SerialBlas() {
+    omp_set_num_threads(threads_);
+    sem_post(&free_buffers());
+  }
+  SerialBlas(const SerialBlas&) = delete;
+  SerialBlas& operator=(const SerialBlas&) = delete;
+
+ private:
+  // A child would find its buffers, and their locks, taken for ever.
+  DelayFork multiplying_;
+  int threads_ = omp_get_max_threads();
+};
+
+// One axis of a product, in pieces of one length but for the last.
+struct Cut {
+  Cut(int64_t extent, int64_t most_pieces, int64_t step)
+      : extent(extent),
+        length(std::min(round_up(divide_up(extent, most_pieces), step), extent)),
+        pieces(divide_up(extent, length)) {}
+
+  int length_of(int64_t piece) const {
+    return static_cast<int>(std::min(length, extent - piece * length));
+  }
+
+  int64_t extent, length, pieces;
+};
+
+// Long sums are cut into parts, which costs less than packing an operand again for each piece of a
+// small result. This decides the order of the sums, so it goes by sizes alone.
+Cut cut_sums(const MatrixProduct& p) {
+  constexpr int64_t most_partial_sums = 1 << 22;
+  const int64_t least_length = std::max<int64_t>(4 * std::max(p.m, p.n), 512);
+  const int64_t parts =
+      std::min({p.k / least_length, 64 / p.batch, most_partial_sums / (p.batch * p.m * p.n)});
+  return {p.k, static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(parts, 1))),
+          column_step};
+}
+
+// The rows and columns of a result, for `threads` that share `items` products of its size. Each
+// piece packs its own operands, so there are no more than it takes to give all threads equal work.
+std::pair<Cut, Cut> cut_result(const MatrixProduct& p, double work, int64_t items, int threads) {
+  const int64_t even = items >= int64_t{8} * threads ? 1 : threads / std::gcd(items, threads);
+  const auto pieces = static_cast<int64_t>(
+      std::clamp(2 * work / static_cast<double>(items) / least_shared, 1.0, 1.0 * even));
+  const auto grid = [&](int64_t down) {
+    return std::pair(Cut(p.m, down, row_step), Cut(p.n, pieces / down, column_step));
+  };
+  const auto cost = [](const std::pair<Cut, Cut>& cuts) {
+    const auto& [rows, columns] = cuts;
+    return rows.length * columns.length + packing_cost * (rows.length + columns.length);
+  };
+  std::pair best = grid(1);
+  for (int64_t down = 2; down <= pieces; ++down) {
+    if (cost(grid(down)) < cost(best)) best = grid(down);
+  }
+  return best;
+}
+
+void share_if(bool is_large, int64_t count, const auto& body) {
+  is_large ? parallel_for(count, std::cref(body)) : body(0, count);
+}
+
+// Adds `parts` dense matrices for each of the batch to the result.
+template <class T>
+void add_parts(const MatrixProduct& p, const T* partials, int64_t parts) {
+  const auto add_rows = [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      const int64_t item = row / p.m;
+      T* const to =
+          static_cast<T*>(p.c.data) + item * p.c.batch_stride + row % p.m * p.c.row_stride;
+      for (int64_t part = 0; part < parts; ++part) {
+        const T* const from = partials + ((item * parts + part) * p.m + row % p.m) * p.n;
+#pragma omp simd
+        for (int64_t column = 0; column < p.n; ++column) to[column] += from[column];
+      }
+    }
+  };
+  share_if(p.batch * p.m * p.n * parts > 1 << 16, p.batch * p.m, add_rows);
 }
 
 template <class T, class Gemm>
@@ -34,26 +145,43 @@ void multiply_as(const MatrixProduct& p, Gemm gemm) {
   const int lda = narrow(a_transposed ? p.a.column_stride : p.a.row_stride);
   const int ldb = narrow(b_transposed ? p.b.column_stride : p.b.row_stride);
   const int ldc = narrow(p.c.row_stride);
-  const int m = narrow(p.m);
-  const int n = narrow(p.n);
-  const int k = narrow(p.k);
+  const double work = static_cast<double>(p.batch) * narrow(p.m) * narrow(p.n) * narrow(p.k);
+  const bool is_large = work > least_shared;
+
+  const Cut sums = is_large ? cut_sums(p) : Cut(p.k, 1, 1);
+  const auto [rows, columns] =
+      cut_result(p, work, p.batch * sums.pieces, is_large ? likely_thread_count() : 1);
+  // The first part of each sum goes to the result, and the others here.
+  const int64_t others = sums.pieces - 1;
+  const std::shared_ptr<void> memory =
+      others > 0 ? allocate(p.batch * others * p.m * p.n * sizeof(T)) : nullptr;
+  T* const partials = static_cast<T*>(memory.get());
+
   const auto run = [&](int64_t begin, int64_t end) {
-    // On a fork, OpenBLAS frees its buffers in the parent too, even those that are in use.
-    const DelayFork multiplying;
-    for (int64_t i = begin; i < end; ++i) {
-      const auto at = [i](const Matrix& x) { return static_cast<T*>(x.data) + i * x.batch_stride; };
+    const SerialBlas serial;
+    for (int64_t piece = begin; piece < end; ++piece) {
+      const int64_t across = piece % columns.pieces;
+      const int64_t down = piece / columns.pieces % rows.pieces;
+      const int64_t part = piece / (columns.pieces * rows.pieces) % sums.pieces;
+      const int64_t item = piece / (columns.pieces * rows.pieces * sums.pieces);
+      const auto at = [item](const Matrix& x, int64_t row, int64_t column) {
+        return static_cast<T*>(x.data) + item * x.batch_stride + row * x.row_stride +
+               column * x.column_stride;
+      };
+      const int64_t i = down * rows.length;
+      const int64_t j = across * columns.length;
+      const int64_t k = part * sums.length;
+      const Matrix c =
+          part == 0 ? p.c : Matrix{partials + (part - 1) * p.m * p.n, p.n, 1, others * p.m * p.n};
       gemm(CblasRowMajor, a_transposed ? CblasTrans : CblasNoTrans,
-           b_transposed ? CblasTrans : CblasNoTrans, m, n, k, 1, at(p.a), lda, at(p.b), ldb,
-           p.accumulates ? 1 : 0, at(p.c), ldc);
+           b_transposed ? CblasTrans : CblasNoTrans, rows.length_of(down),
+           columns.length_of(across), sums.length_of(part), 1, at(p.a, i, k), lda, at(p.b, k, j),
+           ldb, p.accumulates && part == 0 ? 1 : 0, at(c, i, j),
+           part == 0 ? ldc : static_cast<int>(p.n));
     }
   };
-  if (in_forked_child()) omp_set_num_threads(1);
-  const double work = static_cast<double>(m) * n * k;
-  const bool by_batch =
-      p.batch > 1 && (work < small_product || p.batch >= 8 * int64_t{omp_get_max_threads()});
-  if (by_batch && work * static_cast<double>(p.batch) > small_product / 8)
-    return parallel_for(p.batch, run);
-  run(0, p.batch);
+  share_if(is_large, p.batch * sums.pieces * rows.pieces * columns.pieces, run);
+  if (others > 0) add_parts(p, partials, others);
 }
 
 // Threads share the rows of all the matrices.
@@ -65,9 +193,7 @@ void multiply_directly(const MatrixProduct& p) {
     }
   };
   const int64_t rows = p.batch * p.m;
-  static_cast<double>(rows) * static_cast<double>(p.n * p.k) > small_product / 8
-      ? parallel_for(rows, run)
-      : run(0, rows);
+  share_if(static_cast<double>(rows) * static_cast<double>(p.n * p.k) > least_shared, rows, run);
 }
 
 Tensor view(const Matrix& x, DType dtype, int64_t batch, int64_t rows, int64_t columns) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "frit/program.h"
+#include "runtime/cpu/forks.h"
 
 namespace frit {
 namespace {
@@ -22,11 +23,57 @@ struct alignas(64) Cursor {
 
 std::atomic<std::shared_ptr<const ParallelFor>> replacement;
 std::atomic<bool> replaced = false;
-std::atomic<bool> forked = false;
-// Set when the library loads, since OpenMP's threads may be started by others. A replacement's
-// threads are gone from a child too.
-const int watching_forks =
-    pthread_atfork(nullptr, nullptr, [] { forked = true, replaced = false; });
+// A replacement's threads are gone from a forked child.
+[[maybe_unused]] const int watching_forks =
+    pthread_atfork(nullptr, nullptr, [] { replaced = false; });
+
+const int processors = omp_get_num_procs();
+// The threads that are in `parallel_for`, for all of its callers.
+std::atomic<int> busy = 0;
+
+// One caller's count in `busy`. Every caller has a team of its own in OpenMP, and a team that lacks
+// processors spends its time waiting.
+class Claim {
+ public:
+  Claim() { ++busy; }
+  ~Claim() { busy -= threads_; }
+  Claim(const Claim&) = delete;
+  Claim& operator=(const Claim&) = delete;
+
+  // Granted if the team fits beside the others, or if most processors would be idle without it.
+  bool widen_to(int threads) {
+    int seen = busy;
+    const int others = seen - 1;
+    const bool granted = (others + threads <= processors || 2 * others < processors) &&
+                         busy.compare_exchange_strong(seen, others + threads);
+    if (granted) threads_ = threads;
+    return granted;
+  }
+
+ private:
+  int threads_ = 1;
+};
+
+// Each thread begins with the same share in every kernel, so it finds its own data in its own
+// cache. It then helps the others, since cores seldom run at one speed, and OpenMP may grant fewer
+// threads than were asked for. The team keeps its full size, since resizing it costs more than an
+// idle thread.
+void run_on_team(int threads, int64_t first, int64_t count, int64_t piece,
+                 const std::function<void(int64_t, int64_t)>& body) {
+  cpu::end_pool_before_forks();
+  std::vector<Cursor> cursors(threads);
+  for (int i = 0; i < threads; ++i) cursors[i].next = first + count * i / threads;
+#pragma omp parallel
+  for (int turn = 0; turn < threads; ++turn) {
+    const int owner = (omp_get_thread_num() + turn) % threads;
+    const int64_t end = first + count * (owner + 1) / threads;
+    std::atomic<int64_t>& next = cursors[owner].next;
+    while (next.load(std::memory_order_relaxed) < end) {
+      const int64_t begin = next.fetch_add(piece, std::memory_order_relaxed);
+      if (begin < end) body(begin, std::min(begin + piece, end));
+    }
+  }
+}
 
 }  // namespace
 
@@ -36,33 +83,25 @@ void set_parallel_for(ParallelFor parallel_for) {
   replaced = given;
 }
 
-bool cpu::in_forked_child() { return forked || watching_forks != 0; }
-
 int cpu::thread_count() {
   if (replaced) return many_threads;
-  return in_forked_child() || omp_in_parallel() != 0 ? 1 : omp_get_max_threads();
+  if (in_forked_child() || omp_in_parallel() != 0) return 1;
+  return std::min(omp_get_max_threads(), omp_get_thread_limit());
 }
+
+int cpu::likely_thread_count() { return replaced ? std::max(processors, 2) : thread_count(); }
 
 void cpu::parallel_for(int64_t count, const std::function<void(int64_t, int64_t)>& body) {
   if (const auto custom = replaced ? replacement.load() : nullptr) return (*custom)(count, body);
   const int threads = thread_count();
   if (threads == 1 || count == 1) return body(0, count);
 
-  // Each thread begins with the same share in every kernel, so it finds its own data in its own
-  // cache. It then helps the others, since cores seldom run at one speed. The team keeps its full
-  // size, since resizing it costs more than an idle thread.
-  std::vector<Cursor> cursors(threads);
   const int64_t piece = (count - 1) / (threads * pieces_per_share) + 1;
-  for (int i = 0; i < threads; ++i) cursors[i].next = count * i / threads;
-#pragma omp parallel
-  for (int turn = 0; turn < threads; ++turn) {
-    const int owner = (omp_get_thread_num() + turn) % threads;
-    const int64_t end = count * (owner + 1) / threads;
-    std::atomic<int64_t>& next = cursors[owner].next;
-    while (next.load(std::memory_order_relaxed) < end) {
-      const int64_t begin = next.fetch_add(piece, std::memory_order_relaxed);
-      if (begin < end) body(begin, std::min(begin + piece, end));
-    }
+  Claim claim;
+  for (int64_t done = 0; done < count; done += piece) {
+    if (count - done > piece && claim.widen_to(threads))
+      return run_on_team(threads, done, count - done, piece, body);
+    body(done, std::min(done + piece, count));
   }
 }
 

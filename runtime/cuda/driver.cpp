@@ -1,7 +1,7 @@
 #include "runtime/cuda/driver.h"
 
 #include "frontend/fail.h"
-#include "runtime/cpu/threads.h"
+#include "runtime/cpu/forks.h"
 
 namespace frit::cuda {
 namespace {
