@@ -27,6 +27,7 @@ from bench.peers import require_vector_isa
 from bench.processes import STOCK_MALLOC, TUNED_MALLOC, Process, cold_caches
 from bench.race import wait_for_idle_threads
 from bench.report import Failure, figure, print_table
+from frit import _core
 from frit._explain import Report
 from frit._torch import backend
 
@@ -79,7 +80,7 @@ class Trainer:
         compiler = backend.Compiler({}, report) if contender == "frit" else inductor_backend(clock)
         self.run = torch.compile(self.model, backend=compiler, dynamic=True, fullgraph=True)
         # Kernels compile when they first run, so all of the first run counts as compiling.
-        with mock.patch.object(backend.Step, "__call__", clock.wrap(backend.Step.__call__)):
+        with mock.patch.object(_core.Step, "__call__", clock.wrap(_core.Step.__call__)):
             start = time.perf_counter()
             found = self.seeded_step(self.run)
         self.figures["first_s"] = time.perf_counter() - start

@@ -18,6 +18,8 @@ class Report:
     """How often each ATen op runs inside frit's kernels. Views are not counted."""
     fallbacks: collections.Counter[tuple[str, str]] = field(default_factory=collections.Counter)
     """How often each op runs in ATen, by its name and the reason."""
+    failures: list[str] = field(default_factory=list)
+    """What frit tried and could not do, and so left to ATen. It covers the calls so far."""
     seconds: float = 0.0
     """The time from AOTAutograd's graphs to frit's plans. Kernels compile later, when first run."""
     _programs: list[_core.Program] = field(default_factory=list, repr=False)
@@ -35,6 +37,7 @@ class Report:
             *(f"  {count:4} {op}" for op, count in self.fused.most_common()),
             f"{self.fallbacks.total()} ops left to ATen",
             *(f"  {count:4} {op}: {why}" for (op, why), count in self.fallbacks.most_common()),
+            *self.failures,
         ]
         return "\n".join(lines)
 

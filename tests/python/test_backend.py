@@ -60,6 +60,7 @@ def agree(function, *calls, left=LEFT_TO_ATEN, **tolerance):
     for args in calls:
         assert_close(observe(compiled, args), observe(function, args), equal_nan=True, **tolerance)
     assert report.fused and {why for _, why in report.fallbacks} <= left, str(report)
+    assert not report.failures
     return report
 
 
@@ -300,8 +301,7 @@ def test_assigning_to_slices():
         z[:, 1::2] = y[:, :1]
         return z
 
-    report = agree(f, (leaf(3, 5), leaf(3, 5)), left={"it has a step, or a symbolic start"})
-    assert "copy" not in {op for op, _ in report.fallbacks}
+    agree(f, (leaf(3, 5), leaf(3, 5)))
 
 
 def test_results_have_the_strides_of_eager():

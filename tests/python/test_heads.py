@@ -126,7 +126,7 @@ def test_a_head_matches_eager_and_never_holds_its_logits(head):
         assert_close(
             results(function, args, scale), in_f64(head, args, scale), atol=2e-4, rtol=2e-4
         )
-    assert not report.fallbacks
+    assert not report.fallbacks and not report.failures
     assert peak_bytes(report) < 9 * 301 * CLASSES * 4 / 2
 
 
@@ -171,7 +171,7 @@ def test_evaluation_streams_too():
     args = batch(9, 301)
     with torch.no_grad():
         assert_close(function(*args), plain(*args))
-    assert not report.fallbacks
+    assert not report.fallbacks and not report.failures
     assert peak_bytes(report) < 9 * 301 * CLASSES * 4 / 4
 
 

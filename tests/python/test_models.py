@@ -25,6 +25,6 @@ def test_a_stream_of_sizes(name):
     for size in [(5, 7), (2, 11), (6, 6), (9, 4)]:
         batch = MODELS[name].batch(model, *size)
         assert_close(step(compiled, batch), step(model, batch), rtol=1e-4, atol=1e-5)
-    assert report.graphs == 2
+    assert report.graphs == 2 and not report.failures
     left = {why for _, why in report.fallbacks}
     assert left <= {"a matmul", "a convolution", "fused attention", "random numbers"}, str(report)

@@ -15,13 +15,16 @@ PANEL_PER_THREAD = 256
 def pooled_mm(a: Tensor, b: Tensor) -> Tensor:
     """A very wide product, such as logits, goes by panels that stay in the threads' caches."""
     rows, columns = a.shape[0], b.shape[1]
-    out: Tensor = _core.empty_matrix(a, rows, columns)
-    if columns >= WIDE_PRODUCT and rows > 1 and a.dtype == torch.float32:
-        width = PANEL_PER_THREAD * torch.get_num_threads()
-        for panel, part in zip(b.split(width, 1), out.split(width, 1), strict=True):
-            torch.mm(a, panel, out=part)
-        return out
-    return torch.mm(a, b, out=out)
+    try:
+        out: Tensor = _core.empty_matrix(a, rows, columns)
+        if columns >= WIDE_PRODUCT and rows > 1 and a.dtype == torch.float32:
+            width = PANEL_PER_THREAD * torch.get_num_threads()
+            for panel, part in zip(b.split(width, 1), out.split(width, 1), strict=True):
+                torch.mm(a, panel, out=part)
+            return out
+        return torch.mm(a, b, out=out)
+    except RuntimeError:  # Not every tensor has memory to lend, or takes `out`.
+        return torch.mm(a, b)
 
 
 def pool_products(graph: fx.Graph) -> None:

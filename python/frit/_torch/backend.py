@@ -12,6 +12,8 @@ import torch._functorch.config
 from torch import fx
 from torch._dynamo import OptimizedModule
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import RestartAnalysis
+from torch._functorch.partitioners import default_partition
 
 from frit import _core
 from frit._devices import compile_graph
@@ -19,8 +21,10 @@ from frit._explain import Report
 from frit._torch import aten_calls, heads, losses, rewrites
 from frit._torch.cotangents import Backward
 from frit._torch.coverage import Coverage, computes
-from frit._torch.graphs import Boxed, boxed, copy_of
+from frit._torch.failures import Failures
+from frit._torch.graphs import Boxed, attributes_of, copy_of, forward_of, name_of
 from frit._torch.region import Region
+from frit._torch.replay import Replay, runner
 from frit._torch.saved import protect_saved
 from frit._torch.schedule import schedule
 from frit._torch.sizes import learn_fixed_sizes
@@ -37,28 +41,48 @@ dumped: collections.Counter[str] = collections.Counter()
 dumped_lock = threading.Lock()
 
 
-class Step(_core.Step):
-    """FX names what it calls."""
-
-    __name__ = "program"
-
-
 class Compiler:
     def __init__(self, options: Mapping[str, Any] | None, report: Report) -> None:
         if unknown := set(options or ()) - set(OPTIONS):
             raise _core.Error(f"the options are {sorted(OPTIONS)}, but got {sorted(unknown)}")
         self.options = {**OPTIONS, **(options or {})}
         self.report = report
+        self.failures = Failures(report)
 
     def __call__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        """Each way to trace asks less than the one before. The last runs Dynamo's graph itself."""
+        for what, trace in (("tracing", self.trace), ("plain tracing", self.trace_plainly)):
+            calls = [(node, node.target, node.args, node.kwargs) for node in module.graph.nodes]
+            try:
+                return trace(module, inputs)
+            except (RestartAnalysis, DumpError):
+                raise
+            except Exception as error:
+                reason = self.failures.note(what, error)
+            for node, *call in calls:
+                node.target, node.args, node.kwargs = call
+            module.recompile()
+        self.report.graphs += 1
+        self.report.fallbacks["a whole graph", reason] += 1
+        return module
+
+    def trace(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         losses.replace_losses(module)
-        backward = Backward(self.compile_boxed)
+        return self.differentiate(module, inputs, rewrites.partition, rewrites.DECOMPOSITIONS)
+
+    def trace_plainly(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        return self.differentiate(module, inputs, default_partition, {})
+
+    def differentiate(
+        self, module: fx.GraphModule, inputs: Sequence[Any], partition: Any, decompositions: Any
+    ) -> Callable[..., Any]:
+        backward = Backward(partition, self.compile_boxed)
         forward = aot_autograd(
             fw_compiler=self.compile_forward,
             inference_compiler=self.compile_boxed,
             bw_compiler=backward.compile,
             partition_fn=backward.partition,
-            decompositions=rewrites.DECOMPOSITIONS,
+            decompositions=decompositions,
         )(module, inputs)
         return backward.attach(forward)
 
@@ -67,57 +91,75 @@ class Compiler:
         return self.compile_boxed(module, inputs)
 
     def compile_boxed(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Boxed:
-        start = time.perf_counter()
-        learn_fixed_sizes(module.graph)
-        graph, attributes = self.compile(module)
-        graph.set_codegen(fx.graph._BoxedCodeGen())
-        forward = fx.GraphModule(attributes, graph).forward
+        start, earlier = time.perf_counter(), len(self.report._programs)
+        run = runner(forward_of(*self.compile(module)), module)
         self.report.graphs += 1
         self.report.seconds += time.perf_counter() - start
-        # A bound method takes no attributes.
-        return boxed(lambda arguments: forward(arguments))
+        if folder := self.options["dump"]:
+            dump(self.report._programs[earlier:], os.path.realpath(str(folder)))
+        return run
 
     def compile(self, module: fx.GraphModule) -> tuple[fx.Graph, dict[str, Any]]:
         """The new graph, and the constants and subgraphs that it names."""
-        source = copy_of(module.graph)
-        rewrites.split_dropout(source)
-        rewrites.scatter_whole_rows(source)
-        heads.mark_heads(source)
-        heads.scale_in_place(source)
-        attributes = {}
-        for node in source.find_nodes(op="get_attr"):
+        attributes = attributes_of(module)
+        for node in module.graph.find_nodes(op="get_attr"):
             value = fx.graph_module._get_attr(module, node.target)
             if isinstance(value, fx.GraphModule) and all(map(is_control_flow, node.users)):
                 body, named = self.compile(value)
-                value = fx.GraphModule(named, body)
-            attributes[node.target] = value
+                attributes[node.target] = fx.GraphModule(named, body)
+        try:
+            source = self.rewritten(module.graph)
+            coverage = Coverage(source, self.failures)
+            graph = self.fuse(source, coverage)
+            lowered, reasons = coverage.lowered, coverage.reasons
+        except Exception as error:
+            graph = source = copy_of(module.graph)
+            lowered = set()
+            reasons = dict.fromkeys(source.nodes, self.failures.note("scheduling a graph", error))
+        for node in source.nodes:
+            if not computes(node) or is_control_flow(node):
+                continue
+            if node in lowered:
+                self.report.fused[name_of(node)] += 1
+            else:
+                self.report.fallbacks[name_of(node), reasons[node]] += 1
+        return graph, attributes
 
-        coverage = Coverage(source)
+    def rewritten(self, graph: fx.Graph) -> fx.Graph:
+        """A copy. A rewrite that fails may leave its work half done, so the others start again."""
+        passes: list[Callable[[fx.Graph], None]] = [
+            learn_fixed_sizes,
+            rewrites.split_dropout,
+            rewrites.scatter_whole_rows,
+            heads.mark_heads,
+            heads.scale_in_place,
+        ]
+        while True:
+            copy = copy_of(graph)
+            try:
+                for rewrite in passes:
+                    rewrite(copy)
+                return copy
+            except Exception as error:
+                self.failures.note(f"the rewrite {rewrite.__name__}", error)
+                passes.remove(rewrite)
+
+    def fuse(self, source: fx.Graph, coverage: Coverage) -> fx.Graph:
         cuda_index = coverage.device.index if coverage.device.type == "cuda" else -1
-        used: dict[Step, _core.Program] = {}
+        used: dict[Any, _core.Program] = {}
 
-        def step_for(region: Region) -> Step:
+        def step_for(region: Region) -> Callable[..., Any]:
             program = self.program(region.trace.graph, cuda_index)
-            step = Step(program, torch.Tensor, region.input_axes, region.output_axes)
-            used[step] = program
-            return step
+            step = _core.Step(program, torch.Tensor, region.input_axes, region.output_axes)
+            call = Replay(region, coverage.device, self.failures).behind(step)
+            used[call] = program
+            return call
 
         graph = schedule(source, coverage, step_for)
         aten_calls.pool_products(graph)
         aten_calls.call_methods(graph)
-        scheduled = [used[node.target] for node in graph.nodes if node.target in used]
-        self.report._programs += scheduled
-        if folder := self.options["dump"]:
-            dump(scheduled, os.path.realpath(folder))
-        for node in source.nodes:
-            if not computes(node) or is_control_flow(node):
-                continue
-            name = getattr(node.target, "__name__", str(node.target)).removesuffix(".default")
-            if node in coverage.lowered:
-                self.report.fused[name] += 1
-            else:
-                self.report.fallbacks[name, coverage.reasons[node]] += 1
-        return graph, attributes
+        self.report._programs += [used[node.target] for node in graph.nodes if node.target in used]
+        return graph
 
     def program(self, graph: _core.Graph, cuda_index: int) -> _core.Program:
         key = str(graph), cuda_index, bool(self.options["fuse"])
@@ -131,12 +173,19 @@ class Compiler:
         return program
 
 
+class DumpError(_core.Error):
+    """The one failure that ATen cannot make up for."""
+
+
 def dump(scheduled: Sequence[_core.Program], folder: str) -> None:
     """The first programs replace what an earlier process dumped, and the others join them."""
     with dumped_lock:
         first = dumped[folder]
         named = {f"program{at}/": program for at, program in enumerate(scheduled, first)}
-        _core.dump(folder, named, first > 0)
+        try:
+            _core.dump(folder, named, first > 0)
+        except _core.Error as error:
+            raise DumpError(str(error)) from None
         dumped[folder] += len(named)
 
 

@@ -6,8 +6,9 @@ import re
 import torch
 from torch import fx
 
-from frit._core import Error, InternalError
-from frit._torch.graphs import tensors_in
+from frit._core import Error
+from frit._torch.failures import Failures
+from frit._torch.graphs import name_of, tensors_in
 from frit._torch.lowering.table import Role, aten, need
 from frit._torch.region import Region, operands, role_of
 from frit._torch.sizes import Expr, is_dense, solvable, symbols_in
@@ -48,7 +49,8 @@ def why_unlisted(node: fx.Node) -> str:
 
 
 class Coverage:
-    def __init__(self, graph: fx.Graph) -> None:
+    def __init__(self, graph: fx.Graph, failures: Failures) -> None:
+        self.failures = failures
         devices = [x.device for node in graph.nodes for x in tensors_in(node.meta.get("val"))]
         self.device = next((d for d in devices if d.type == "cuda"), torch.device("cpu"))
         self.lowered: set[fx.Node] = set()
@@ -73,8 +75,10 @@ class Coverage:
             try:
                 self.try_lowering(node)
                 self.lowered.add(node)
-            except (Error, InternalError) as error:
+            except Error as error:
                 self.reasons[node] = str(error)
+            except Exception as error:
+                self.reasons[node] = self.failures.note(f"lowering {name_of(node)}", error)
 
     def try_lowering(self, node: fx.Node) -> None:
         value, view = node.meta.get("val"), role_of(node) is Role.VIEW

@@ -15,6 +15,17 @@ def boxed(function: Boxed) -> Boxed:
     return function
 
 
+def forward_of(graph: fx.Graph, attributes: dict[str, Any]) -> Boxed:
+    graph.set_codegen(fx.graph._BoxedCodeGen())
+    return fx.GraphModule(attributes, graph).forward
+
+
+def attributes_of(module: fx.GraphModule) -> dict[str, Any]:
+    """The constants and subgraphs that its graph names."""
+    names = (node.target for node in module.graph.find_nodes(op="get_attr"))
+    return {name: fx.graph_module._get_attr(module, name) for name in names}
+
+
 def copy_of(graph: fx.Graph) -> fx.Graph:
     copy = fx.Graph()
     copy.output(copy.graph_copy(graph, {}))
@@ -23,6 +34,10 @@ def copy_of(graph: fx.Graph) -> fx.Graph:
 
 def inputs_of(graph: fx.Graph) -> list[fx.Node]:
     return [node for node in graph.nodes if node.op == "placeholder"]
+
+
+def name_of(node: fx.Node) -> str:
+    return getattr(node.target, "__name__", str(node.target)).removesuffix(".default")
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:

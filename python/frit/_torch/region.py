@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
@@ -16,7 +16,15 @@ from frit._torch import lowering  # noqa: F401
 from frit._torch.lazy import is_lazy
 from frit._torch.lowering.products import IN_HEAD, PRODUCTS
 from frit._torch.lowering.table import LOWERINGS, Lowering, Role, Type, need
-from frit._torch.sizes import Expr, expr_of, fixed_sizes, order_of, to_size
+from frit._torch.sizes import (
+    Expr,
+    expr_of,
+    fixed_expr_of,
+    is_atom,
+    may_be_negative,
+    order_of,
+    to_size,
+)
 from frit._trace import Trace
 from frit._values import Dim, Size, Value, new_input, same, unwrap
 
@@ -87,6 +95,13 @@ def order_in_eager(node: fx.Node) -> tuple[int, ...] | None:
         )
 
 
+class Magnitude(NamedTuple):
+    """`max(sign * expr, 0)`. frit's symbols are never negative, so an integer may need two."""
+
+    expr: Expr
+    sign: int
+
+
 class Region:
     """Lowers nodes, given those that are computed elsewhere. Use it inside `with region.trace`.
 
@@ -99,15 +114,19 @@ class Region:
         self.known = known
         self.values: dict[fx.Node, Any] = {}
         self.sizes: dict[Expr, Size] = {}
-        # What a call passes: a node, or the expression of a size.
+        # What a call passes: a node, the expression of a size, or a `Magnitude`.
         self.arguments: list[Any] = []
+        self.lowered: list[fx.Node] = []
+        self.outputs: list[fx.Node] = []
         self.input_axes: list[list[int]] = []
         self.output_axes: list[list[int]] = []
         self.symbols = 0
         inputs = list(inputs)
         for tensor in (x.meta.get("val") for x in inputs):
-            for size in map(expr_of, tensor.shape if isinstance(tensor, torch.Tensor) else ()):
-                if size.is_Symbol and size not in self.sizes:
+            for size in map(
+                fixed_expr_of, tensor.shape if isinstance(tensor, torch.Tensor) else ()
+            ):
+                if is_atom(size) and size not in self.sizes:
                     self.sizes[size] = self.new_symbol()
         with self.trace:
             for node in inputs:
@@ -122,8 +141,16 @@ class Region:
         self.input_axes.append(unless_identity(axes))
         return new_input(f"x{len(self.arguments) - 1}", dtype, shape)
 
+    def add_integer(self, argument: Any) -> Dim:
+        symbol = self.new_symbol()
+        self.add_input(argument, DType.boolean, (0, symbol))
+        return symbol
+
     def input(self, node: fx.Node) -> Value:
         value = node.meta.get("val")
+        if isinstance(value, torch.SymBool | bool):
+            truth: Value = self.add_integer(node) > 0
+            return truth
         if isinstance(value, torch.SymFloat | float):
             return Value(self.add_input(node, DType.f64, ())._handle, weak=True)
         if not isinstance(value, torch.Tensor):
@@ -136,16 +163,16 @@ class Region:
     def size(self, size: int | torch.SymInt) -> Size:
         if isinstance(size, int):
             return size
-        symbolic: Any = size.node
-        expr = symbolic.expr.xreplace(fixed_sizes.get(symbolic.shape_env, {}))
+        expr = fixed_expr_of(size)
 
         def atom(part: Expr) -> Size:
             if part not in self.sizes:
                 need(all(s in self.known for s in part.free_symbols), "a size is not known in time")
-                bounds = symbolic.shape_env.bound_sympy(part)
-                need(part.is_integer and bounds.lower >= 0, "an integer may be negative")
-                self.sizes[part] = self.new_symbol()
-                self.add_input(part, DType.boolean, (0, self.sizes[part]))
+                if may_be_negative(part, size.node.shape_env):
+                    above, below = (self.add_integer(Magnitude(part, sign)) for sign in (1, -1))
+                    self.sizes[part] = above - below
+                else:
+                    self.sizes[part] = self.add_integer(part)
             return self.sizes[part]
 
         if expr not in self.sizes:
@@ -175,6 +202,7 @@ class Region:
         return self.size(value) if isinstance(value, torch.SymInt) else self.values[given]
 
     def lower(self, node: fx.Node) -> None:
+        self.lowered.append(node)
         if node.target is operator.getitem:
             parts, at = self.argument(node.args)
             self.values[node] = parts[at]
@@ -219,4 +247,5 @@ class Region:
         value = self.values[node]
         dense = value.permute(order) if unless_identity(order) else value
         self.trace.graph.output(f"y{len(self.output_axes)}", dense._handle)
+        self.outputs.append(node)
         self.output_axes.append(unless_identity(inverse(order)))

@@ -12,12 +12,12 @@ from typing import Any
 import torch
 from torch import fx
 
-from frit._core import Error, InternalError
 from frit._torch.coverage import Coverage
-from frit._torch.graphs import add_call
+from frit._torch.graphs import add_call, name_of
+from frit._torch.index_checks import partly_read
 from frit._torch.lowering.products import IN_HEAD
 from frit._torch.lowering.table import Role, aten
-from frit._torch.region import Region, operands, role_of
+from frit._torch.region import Magnitude, Region, operands, role_of
 from frit._torch.sizes import SizeNodes
 
 SIZE_QUERIES = (aten.sym_size.int, aten.sym_numel.default, aten.sym_stride.int)
@@ -25,8 +25,9 @@ SIZE_QUERIES = (aten.sym_size.int, aten.sym_numel.default, aten.sym_stride.int)
 Compiler = Callable[[Region], Callable[..., Any]]
 
 
-class Refused(Exception):
-    """A region did not compile, so its nodes are now ATen's and scheduling must start again."""
+def refused(*arguments: Any) -> Any:
+    """Stands for a program that did not compile, until scheduling starts again without it."""
+    raise AssertionError("a schedule that has a refused program is never run")
 
 
 class Schedule:
@@ -34,7 +35,7 @@ class Schedule:
         self.coverage, self.compiler = coverage, compiler
         self.position = {node: at for at, node in enumerate(graph.nodes)}
         self.graph = fx.Graph()
-        self.sizes = SizeNodes(self.graph)
+        self.sizes = SizeNodes(self.graph, graph)
         # The new graph's node for each old one whose value exists in memory.
         self.stored: dict[fx.Node, Any] = {}
         self.done: set[fx.Node] = set()
@@ -56,8 +57,8 @@ class Schedule:
         self.sources: dict[fx.Node, list[fx.Node]] = {}
         self.readers: dict[fx.Node, list[fx.Node]] = {}
         self.needs: dict[fx.Node, set[Any]] = {}
-        # Those that ATen reads, and those that depend on sizes alone and are free to repeat.
-        self.exported: set[fx.Node] = set(self.coverage.sizing)
+        # Those that must be stored, and those that depend on sizes alone and are free to repeat.
+        self.exported: set[fx.Node] = self.coverage.sizing | partly_read(graph, lowered)
         self.free: set[fx.Node] = set()
         for node in graph.nodes:
             if node not in lowered:
@@ -139,7 +140,7 @@ class Schedule:
             at = stack.pop()
             if at in region or at in added or (at in self.stored and at not in self.free):
                 continue
-            if at not in self.sources or not self.needs[at] <= self.sizes.symbols.keys():
+            if at not in self.sources or not self.needs[at] <= self.sizes.symbols:
                 return None
             added.add(at)
             stack += self.sources[at]
@@ -197,8 +198,8 @@ class Schedule:
             while view in self.views:
                 views.add(view)
                 view = view.all_input_nodes[0]
-        self.done |= members
         if not outputs:
+            self.done |= members
             return
         try:
             region = Region(inputs, self.sizes.symbols)
@@ -207,20 +208,38 @@ class Schedule:
                     region.lower(node)
                 for node in outputs:
                     region.output(node)
-            step = self.compiler(region)
-        except (Error, InternalError) as error:
+            step, arguments = self.compiler(region), region.arguments
+        except Exception as error:
+            whole = [node for node in nodes if node.target is not operator.getitem]
+            if len(whole) > 1:
+                self.coverage.failures.note("compiling a region in one piece", error)
+                self.emit_in_halves(nodes, set(whole[: len(whole) // 2]))
+                return
+            self.coverage.failures.note(f"compiling {name_of(whole[0])}", error)
             for node in nodes:
-                self.coverage.refuse(node, f"its region did not compile: {error}")
-            raise Refused from error
-        arguments = [
-            self.stored[x] if isinstance(x, fx.Node) else self.sizes.evaluate(x)
-            for x in region.arguments
-        ]
-        results = self.graph.call_function(step, tuple(arguments))
+                self.coverage.refuse(node, f"it did not compile: {error}")
+            step, arguments = refused, []
+        self.done |= members
+        results = self.graph.call_function(step, tuple(map(self.argument, arguments)))
         for at, node in enumerate(outputs):
             value = node.meta["val"]
             self.stored[node] = add_call(self.graph, value, operator.getitem, results, at)
             self.sizes.learn(self.stored[node], value)
+
+    def emit_in_halves(self, nodes: list[fx.Node], first: set[fx.Node]) -> None:
+        """Narrows a failure down to its node. One that only a combination causes goes away."""
+        first |= {x for x in nodes if x.target is operator.getitem and x.args[0] in first}
+        self.free -= set(nodes)
+        self.emit([node for node in nodes if node in first])
+        self.emit([node for node in nodes if node not in first])
+
+    def argument(self, given: Any) -> Any:
+        if isinstance(given, fx.Node):
+            return self.stored[given]
+        if isinstance(given, Magnitude):
+            signed = self.sizes.evaluate(given.expr)
+            return self.sizes.call(max, self.sizes.call(operator.mul, signed, given.sign), 0)
+        return self.sizes.evaluate(given)
 
     def drop_unused_sizes(self) -> None:
         for node in reversed(self.graph.nodes):
@@ -231,7 +250,6 @@ class Schedule:
 
 def schedule(graph: fx.Graph, coverage: Coverage, compiler: Compiler) -> fx.Graph:
     while True:
-        try:
-            return Schedule(graph, coverage, compiler).graph
-        except Refused:
-            continue
+        scheduled = Schedule(graph, coverage, compiler).graph
+        if not scheduled.find_nodes(op="call_function", target=refused):
+            return scheduled

@@ -1,16 +1,20 @@
-"""PyTorch's symbolic sizes. They are only ever read, so that no guard is added."""
+"""PyTorch's symbolic sizes. They are only ever read, so that no guard is added.
+
+frit's algebra has sums, products, floor division, remainders, minima and maxima of integers. Any
+other size, such as one that passes through a float, is an *atom*: Python computes it in each call,
+and frit takes it for one more symbol.
+"""
 
 import functools
+import operator
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import sympy
 import torch
 from torch import fx
 from torch.utils._sympy import functions
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from frit._values import Size, size_arithmetic
 
@@ -24,6 +28,15 @@ SIGNS = (
     ((functions.Min, sympy.Min), "min"),
     ((functions.Max, sympy.Max), "max"),
 )
+IN_PYTHON: dict[str, Callable[..., int]] = {
+    "+": operator.add,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "min": min,
+    "max": max,
+}
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 def expr_of(size: int | torch.SymInt) -> Expr:
@@ -44,6 +57,20 @@ def learn_fixed_sizes(graph: fx.Graph) -> None:
                 known[expr_of(size)] = sympy.Integer(number)
 
 
+def fixed_expr_of(size: int | torch.SymInt) -> Expr:
+    if isinstance(size, int):
+        return sympy.Integer(size)
+    symbolic: Any = size.node
+    return symbolic.expr.xreplace(fixed_sizes.get(symbolic.shape_env, {}))
+
+
+def may_be_negative(expr: Expr, shape_env: Any) -> bool:
+    try:
+        return not shape_env.bound_sympy(expr).lower >= 0
+    except Exception:  # PyTorch cannot bound every function that it can trace.
+        return True
+
+
 def sizes_in(value: Any) -> Iterator[tuple[int | None, Expr]]:
     """The symbolic sizes that a tensor or an integer shows, each with its axis."""
     if isinstance(value, torch.SymInt):
@@ -59,20 +86,37 @@ def symbols_in(value: Any) -> set[Expr]:
     return {symbol for item in items for _, expr in sizes_in(item) for symbol in expr.free_symbols}
 
 
-def to_size(expr: Expr, atom: Callable[[Expr], Size]) -> Size:
-    """`expr` in frit's algebra. `atom` stands in for symbols, and for what the algebra lacks."""
-    if expr.is_Integer:
-        return int(expr)
+def in_algebra(expr: Expr) -> tuple[str, tuple[Expr, ...]] | None:
+    """The sign and the operands of `expr`, unless it is a number or an atom."""
     if isinstance(expr, sympy.Pow | functions.PowByNatural):
         base, power = expr.args
-        if power.is_Integer and power > 0:
-            result: Size = to_size(base, atom) ** int(power)
-            return result
+        if base.is_integer and power.is_Integer and power > 0:
+            return "*", (base,) * int(power)
     for kind, sign in SIGNS:
-        if isinstance(expr, kind) and all(part.is_integer for part in expr.args):
-            parts = [to_size(part, atom) for part in expr.args]
-            return functools.reduce(functools.partial(size_arithmetic, sign), parts)
-    return atom(expr)
+        if isinstance(expr, kind) and all(x.is_integer and not x.is_Float for x in expr.args):
+            return sign, expr.args
+    return None
+
+
+def is_atom(expr: Expr) -> bool:
+    return not expr.is_Integer and in_algebra(expr) is None
+
+
+def to_size(expr: Expr, atom: Callable[[Expr], Size]) -> Size:
+    """`expr` in frit's algebra."""
+    if expr.is_Integer:
+        return int(expr)
+    if (form := in_algebra(expr)) is None:
+        return atom(expr)
+    sign, parts = form
+    sizes = [to_size(part, atom) for part in parts]
+    return functools.reduce(functools.partial(size_arithmetic, sign), sizes)
+
+
+def value_of(expr: Expr, values: Mapping[Expr, Any]) -> int | float | bool:
+    """`values` are Python's numbers for the symbols in `expr`, or for larger parts of it."""
+    found = expr.xreplace({part: sympy.sympify(value) for part, value in values.items()})
+    return int(found) if found.is_Integer else bool(found) if found.is_Boolean else float(found)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -111,6 +155,8 @@ def is_dense(tensor: torch.Tensor) -> bool:
 
 def solvable(value: Any, known: Any) -> Iterator[tuple[int | None, Expr, int, Expr]]:
     """Each size of `value` that is `slope * symbol + rest`, where only the symbol is not known."""
+    if isinstance(value, torch.SymFloat) and (expr := value.node.expr).is_Symbol:
+        yield None, expr, 1, sympy.Integer(0)
     for axis, expr in sizes_in(value):
         unknown = [symbol for symbol in expr.free_symbols if symbol not in known]
         if len(unknown) == 1:
@@ -120,27 +166,69 @@ def solvable(value: Any, known: Any) -> Iterator[tuple[int | None, Expr, int, Ex
                 yield axis, unknown[0], int(slope), rest
 
 
-class SizeNodes:
-    """The nodes of a graph being built that hold the values of symbols."""
+def formulas_in(graph: fx.Graph) -> dict[Expr, fx.Node]:
+    """For each number, the node that computes it from others that have no further symbols."""
+    first: dict[Expr, fx.Node] = {}
+    for node in graph.nodes:
+        if isinstance(value := node.meta.get("val"), SYMBOLIC):
+            first.setdefault(value.node.expr, node)
 
-    def __init__(self, graph: fx.Graph) -> None:
+    def is_formula(expr: Expr, node: fx.Node) -> bool:
+        values = [x.meta.get("val") for x in node.all_input_nodes]
+        return bool(values) and all(
+            isinstance(x, SYMBOLIC) and x.node.expr.free_symbols <= expr.free_symbols
+            for x in values
+        )
+
+    return {expr: node for expr, node in first.items() if is_formula(expr, node)}
+
+
+class SizeNodes:
+    """The nodes that hold the values of sizes, in a graph that is being built from `source`."""
+
+    def __init__(self, graph: fx.Graph, source: fx.Graph) -> None:
         self.graph = graph
-        self.tracer = fx.proxy.GraphAppendingTracer(graph)
-        self.symbols: dict[Expr, Any] = {}
-        self.evaluated: dict[Expr, Any] = {}
+        self.formulas = formulas_in(source)
+        self.symbols: set[Expr] = set()
+        self.nodes: dict[Expr, Any] = {}
 
     def learn(self, node: fx.Node, value: Any) -> None:
+        def size(axis: int | None) -> fx.Node:
+            return node if axis is None else self.call(torch.ops.aten.sym_size.int, node, axis)
+
         for axis, symbol, slope, rest in solvable(value, self.symbols):
-            size = node
-            if axis is not None:
-                size = self.graph.call_function(torch.ops.aten.sym_size.int, (node, axis))
-            found: Any = fx.Proxy(size, self.tracer)
+            found = size(axis)
             if rest != 0:
-                found -= sympy_interp(PythonReferenceAnalysis, self.symbols, rest)
-            self.symbols[symbol] = found if slope == 1 else found // slope
+                found = self.call(operator.sub, found, self.evaluate(rest))
+            self.nodes[symbol] = found if slope == 1 else self.call(operator.floordiv, found, slope)
+            self.symbols.add(symbol)
+        shown = [(None, value.node.expr)] if isinstance(value, SYMBOLIC) else sizes_in(value)
+        for axis, expr in shown:
+            if expr not in self.nodes and is_atom(expr):
+                self.nodes[expr] = size(axis)
+
+    def call(self, function: Any, *args: Any) -> fx.Node:
+        return self.graph.call_function(function, args)
 
     def evaluate(self, expr: Expr) -> Any:
-        if expr not in self.evaluated:
-            found = sympy_interp(PythonReferenceAnalysis, self.symbols, expr)
-            self.evaluated[expr] = found.node if isinstance(found, fx.Proxy) else int(found)
-        return self.evaluated[expr]
+        if expr not in self.nodes:
+            self.nodes[expr] = self.compute(expr)
+        return self.nodes[expr]
+
+    def compute(self, expr: Expr) -> Any:
+        if not expr.free_symbols:
+            return value_of(expr, {})
+        if form := in_algebra(expr):
+            sign, parts = form
+            step = functools.partial(self.call, IN_PYTHON[sign])
+            return functools.reduce(step, map(self.evaluate, parts))
+        # SymPy regroups floats, so only the program's own steps are sure to round as Python does.
+        if formula := self.formulas.get(expr):
+            return self.graph.node_copy(formula, lambda x: self.evaluate(x.meta["val"].node.expr))
+        symbols = list(expr.free_symbols)
+
+        @functools.lru_cache(maxsize=1024)
+        def size(*values: Any) -> Any:
+            return value_of(expr, dict(zip(symbols, values, strict=True)))
+
+        return self.call(size, *(self.nodes[symbol] for symbol in symbols))

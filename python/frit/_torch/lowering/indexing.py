@@ -8,14 +8,17 @@ from frit._core import DType
 from frit._dtypes import FLOATING
 from frit._indexing import coordinates, gathered, leading_mask, require_mask_fits
 from frit._torch.lowering.table import Role, Type, aten, lowers, need, pullback, widen
+from frit._torch.lowering.views import require_sizes
 from frit._values import Value, apply, same
 
 Indices = Sequence[Value | None]
+INDEX_DTYPES = (DType.i64, DType.i32, DType.boolean)
 
 
 def check_indices(indices: Indices) -> None:
     for index in indices:
         need(index is None or index.dtype != DType.u8, "it has a mask of uint8")
+        need(index is None or index.dtype in INDEX_DTYPES, "an index is not i64, i32 or bool")
         need(index is None or index.dtype != DType.boolean or index.ndim > 0, "it has a 0-d mask")
 
 
@@ -28,14 +31,15 @@ def index(out: Type, x: Value, indices: Indices) -> Value:
 @lowers(aten.index_put.default, aten._unsafe_index_put.default, role=Role.REDUCTION)
 def index_put(out: Type, x: Value, indices: Indices, values: Value, accumulate: bool) -> Value:
     check_indices(indices)
+    need(values.dtype == x.dtype, "its values are of another dtype")
     mask = leading_mask(indices)
     if mask is not None:
         return put_where(x, mask, values, accumulate)
     places = coordinates(x, indices)
-    while values.ndim > max(place.ndim for place in places):
-        values = ops.squeeze(values, 0)
-    merge = ("max" if x.dtype == DType.boolean else "sum") if accumulate else None
     everywhere = ops.full((), True)
+    # The values may repeat to fill the places, but not the places to take all the values.
+    values = ops.broadcast_to(values, apply("take_at", x, places, everywhere).shape)
+    merge = ("max" if x.dtype == DType.boolean else "sum") if accumulate else None
     result: Value = apply("put_at", widen(x), places, everywhere, widen(values), merge)
     return result
 
@@ -111,34 +115,43 @@ def scatter_reduce(out: Type, *args: Any, include_self: bool) -> Value:
     return ops.scatter_reduce(*args, include_self=include_self)  # type: ignore[misc]
 
 
-def spread_along(index: Value, axis: int, like: Value) -> Value:
-    """A vector of indices for one axis, as the index of a scatter from `like`."""
-    if like.ndim == 0:
-        return index.reshape(())
-    shape = [size if at == axis % like.ndim else 1 for at, size in enumerate(like.shape)]
-    return ops.broadcast_to(index.reshape(shape), like.shape)
+def slices_of(x: Value, axis: int, index: Value, source: Value) -> Value:
+    """A vector that names a slice of `x` for each slice of `source`, as the index of a scatter."""
+    need(index.ndim <= 1, "its index is not a vector")
+    need(source.dtype == x.dtype, "its source is of another dtype")
+    axis %= max(x.ndim, 1)
+    count = index.shape[0] if index.ndim else 1
+    require_sizes(source.shape, [count if at == axis else n for at, n in enumerate(x.shape)])
+    shape = [count if at == axis else 1 for at in range(x.ndim)]
+    return ops.broadcast_to(index.reshape(shape), source.shape)
 
 
 @lowers(aten.index_add.default, role=Role.REDUCTION)
 def index_add(out: Type, x: Value, axis: int, index: Value, source: Value, alpha: Any) -> Value:
-    scaled = source if alpha == 1 else ops.cast(source * alpha, x.dtype)
-    return ops.scatter_add(x, axis, spread_along(index, axis, source), scaled)
+    places = slices_of(x, axis, index, source)
+    if not (isinstance(alpha, int | float) and alpha == 1):
+        need(x.dtype != DType.boolean, "it scales truth values")
+        source = source * ops.full((), alpha, x.dtype)
+    return ops.scatter_add(x, axis, places, source)
 
 
 @lowers(aten.index_copy.default, role=Role.REDUCTION)
 def index_copy(out: Type, x: Value, axis: int, index: Value, source: Value) -> Value:
-    return ops.scatter(x, axis, spread_along(index, axis, source), source)
+    need(index.dtype == DType.i64, "its index is not i64")
+    return ops.scatter(x, axis, slices_of(x, axis, index, source), source)
 
 
 @lowers(aten.index_reduce.default, role=Role.REDUCTION)
 def index_reduce(
     out: Type, x: Value, axis: int, index: Value, source: Value, how: str, include_self: bool
 ) -> Value:
-    return ops.scatter_reduce(x, axis, spread_along(index, axis, source), source, how, include_self)
+    need(how in ("prod", "mean", "amax", "amin"), f"ATen has no reduction {how!r} for it")
+    return ops.scatter_reduce(x, axis, slices_of(x, axis, index, source), source, how, include_self)
 
 
 @lowers(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor, role=Role.REDUCTION)
 def index_fill(out: Type, x: Value, axis: int, index: Value, value: Any) -> Value:
     need(x.ndim > 0, "its tensor has no axes")
+    need(index.ndim <= 1 and index.dtype == DType.i64, "its index is not a vector of i64")
     indices = [*[None] * (axis % x.ndim), index.reshape(-1)]
     return index_put(out, x, indices, ops.full((), value, x.dtype), False)

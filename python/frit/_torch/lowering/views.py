@@ -4,14 +4,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from frit import _ops as ops
-from frit._indexing import selected
+from frit._indexing import along, from_start, selected
 from frit._torch.lowering.table import Role, Type, aten, lowers, need, pullback
-from frit._values import Size, Value, apply, same, size_arithmetic
+from frit._trace import active
+from frit._values import Size, Value, apply, same, size_arithmetic, unwrap
 
 
 def window(x: Value, axis: int, start: Size, length: Size, step: int = 1) -> Value:
     result: Value = apply("window", x, axis, start, length, step)
     return result
+
+
+def require_sizes(sizes: Sequence[Size], wanted: Sequence[Size]) -> None:
+    """Each call checks what cannot be proved."""
+    need(len(sizes) == len(wanted), "its tensors differ in rank")
+    for a, b in zip(sizes, wanted, strict=True):
+        if not same(a, b):
+            active("a lowering").graph.require_equal(unwrap(a), unwrap(b))
 
 
 @lowers(aten.view.default, aten._unsafe_view, aten.squeeze, aten.unsqueeze, role=Role.VIEW)
@@ -55,7 +64,7 @@ def slice_of(out: Type, x: Value, axis: int, start: Any, end: Any, step: int) ->
 
 def position(x: Value, axis: int, at: Size) -> Size:
     size = x.shape[axis]
-    return (size + at if at < 0 else at) if isinstance(at, int) else at % size
+    return (size + at if at < 0 else at) if isinstance(at, int) else from_start(at, size)
 
 
 @lowers(aten.select.int, role=Role.VIEW)
@@ -94,10 +103,20 @@ def replaced(x: Value, part: Value, axis: int, start: Size) -> Value:
 def slice_scatter(
     out: Type, x: Value, part: Value, axis: int, start: Any, end: Any, step: int
 ) -> Value:
-    need(step == 1 and isinstance(start, int | None), "it has a step, or a symbolic start")
-    size, start = x.shape[axis], start or 0
-    clamped = ("max", size + start, 0) if start < 0 else ("min", size, start)
-    return replaced(x, part, axis, size_arithmetic(*clamped))
+    require_sizes(part.shape, ops.slice(x, axis, start, end, step).shape)
+    size, start = x.shape[axis], 0 if start is None else start
+    if isinstance(start, int):
+        clamped = ("max", size + start, 0) if start < 0 else ("min", size, start)
+        start = size_arithmetic(*clamped)
+    else:
+        start = size_arithmetic("min", size_arithmetic("max", from_start(start, size), 0), size)
+    if step == 1:
+        return replaced(x, part, axis, start)
+    places = [along(n, at, x.ndim) for at, n in enumerate(x.shape)]
+    distance = places[axis] - start
+    places[axis] = distance // step
+    hit = (distance % step == 0) & (distance >= 0) & (places[axis] < part.shape[axis])
+    return ops.where(hit, ops.cast(apply("take_at", part, places, hit), x.dtype), x)
 
 
 @lowers(aten.select_scatter)
@@ -108,6 +127,8 @@ def select_scatter(out: Type, x: Value, part: Value, axis: int, at: Size) -> Val
 @lowers(aten.cat.default)
 def cat(out: Type, parts: Sequence[Value], axis: int) -> Value:
     # PyTorch lets an empty vector join tensors of any rank.
+    for x in (x for x in parts if x.ndim != len(out.shape)):
+        require_sizes(x.shape, [0])
     return ops.concat([ops.cast(x, out.dtype) for x in parts if x.ndim == len(out.shape)], axis)
 
 
