@@ -163,6 +163,53 @@ Result reduce_of_unit_axes(Value v) {
   return axes != op->axes ? Result(reduce(op->x, axes, op->combiner)) : std::nullopt;
 }
 
+bool is_empty(const Shape& shape) { return std::ranges::count(shape, 0) > 0; }
+
+// What has no elements, or reads none, lets go of its operands, which may have very many.
+Result empty_work(Value v) {
+  if (node_of(v).def->on_host || as<Input>(v) != nullptr || as_fill(v) != nullptr) return {};
+  const auto all = [&](Number number) { return filled(module_of(v), number, v.type()); };
+  // Even into an empty base, an index is checked.
+  if (const auto* op = as<Put>(v)) return is_empty(op->domain()) ? Result(op->base) : std::nullopt;
+  if (const auto* op = as<Reduce>(v); op != nullptr && is_empty(op->x.shape()))
+    return all(identity_of(op->combiner, v.dtype()));
+  if (const auto* op = as<Matmul>(v); op != nullptr && is_empty(op->a.shape())) return all(0.0);
+  return is_empty(v.shape()) ? Result(all(0.0)) : std::nullopt;
+}
+
+// Every index along an axis of size 0 is an error, so the first one is enough.
+Result put_into_nothing(Value v) {
+  const auto* op = as<Put>(v);
+  if (op == nullptr || !is_empty(v.shape()) || !is_number(op->mask, 1)) return {};
+  bool changed = false;
+  const auto first_of = [&](Value x, bool matters) {
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      if (facts_of(v).proves(at_least(1, x.size(axis)))) continue;
+      x = window(x, axis, 0, min(x.size(axis), 1));
+      changed = true;
+    }
+    return matters ? x : filled(module_of(v), 0.0, x.type());
+  };
+  Put first = *op;
+  for (int axis = 0; axis < v.rank(); ++axis)
+    first.indices[axis] = first_of(op->indices[axis], v.size(axis) == 0);
+  first.values = first_of(op->values, false);
+  return changed ? Result(add_primitive(module_of(v), first)) : std::nullopt;
+}
+
+Result sum_of_one_number(Value v) {
+  const auto* op = as<Reduce>(v);
+  const auto* repeat = op != nullptr && op->combiner == Combiner::sum ? as<Expand>(op->x) : nullptr;
+  if (repeat == nullptr || repeat->x.rank() > 0 || !is_floating(v.dtype())) return {};
+  Dim terms = 1;
+  for (const int axis : op->axes) terms = terms * op->x.size(axis);
+  const Value count = from_size(module_of(v), terms);
+  const Value term = widen(repeat->x);
+  // A sum starts from +0, and stays there if it has no terms, whatever they would have been.
+  const Value total = where(count > 0, term * cast(count, term.dtype()) + 0, 0);
+  return broadcast_to(cast(total, v.dtype()), v.shape());
+}
+
 Result concat_of_nothing(Value v) {
   const auto* op = as<Concat>(v);
   if (op == nullptr) return {};
@@ -235,6 +282,9 @@ RewriteReport simplify(Graph& graph, const RewriteLimits& limits) {
       {"cast_of_constant", cast_of_constant},
       {"cast_of_widening", cast_of_widening},
       {"reduce_of_unit_axes", reduce_of_unit_axes},
+      {"empty_work", empty_work},
+      {"put_into_nothing", put_into_nothing},
+      {"sum_of_one_number", sum_of_one_number},
       {"concat_of_nothing", concat_of_nothing},
       {"window_of_concat", window_of_concat},
       {"add_of_concats", add_of_concats},

@@ -142,7 +142,7 @@ std::set<const SharedKernel*> Executable::kernels() const {
 SpecializationPtr Executable::specialization_for(std::span<const Tensor> inputs,
                                                  int64_t* registers) {
   signature_.bind(inputs, request_.options.device, registers);
-  const std::string pattern = signature_.pattern(registers);
+  const std::string pattern = signature_.pattern(inputs, registers);
   // The usual one is never dropped, so threads need not contend for its count.
   if (pattern.empty() && usual_ != nullptr) return {SpecializationPtr(), usual_.get()};
   if (SpecializationPtr known = recall(pattern)) return known;

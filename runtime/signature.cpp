@@ -16,6 +16,13 @@ std::vector<Dim> symbols_beyond(Dim size, std::span<const Dim> bound) {
 
 }  // namespace
 
+bool is_hollow(const Tensor::Sizes& shape) {
+  if (std::ranges::find(shape, 0) == shape.end()) return false;
+  double rest = 1;
+  for (const int64_t size : shape) rest *= static_cast<double>(std::max<int64_t>(size, 1));
+  return rest >= 1 << 28;
+}
+
 std::string spell(const Message& message, std::span<const Dim> symbols, const int64_t* values) {
   return message.str([&](Dim size) {
     if (!symbols_beyond(size, symbols).empty()) return size.str();
@@ -139,7 +146,7 @@ void Signature::bind(std::span<const Tensor> tensors, Device device, int64_t* re
   }
 }
 
-std::string Signature::pattern(const int64_t* registers) const {
+std::string Signature::pattern(std::span<const Tensor> tensors, const int64_t* registers) const {
   std::string result;
   for (size_t i = 0; i < pair_registers_.size(); ++i) {
     const int64_t a = registers[pair_registers_[i].first];
@@ -147,6 +154,10 @@ std::string Signature::pattern(const int64_t* registers) const {
     if (a == b) continue;
     result.resize(pairs_.size(), '=');
     result[i] = a == 1 ? 'a' : b == 1 ? 'b' : '-';
+  }
+  if (std::ranges::any_of(tensors, is_hollow, &Tensor::shape)) {
+    result.resize(pairs_.size(), '=');
+    for (size_t i = 0; i < symbols_.size(); ++i) result += registers[i] == 0 ? '0' : '+';
   }
   return result;
 }
@@ -159,6 +170,9 @@ std::vector<Condition> Signature::conditions(const std::string& pattern) const {
     if (which == '-') continue;
     result.push_back(which == '=' ? equal(pairs_[i].a, pairs_[i].b)
                                   : equal(which == 'a' ? pairs_[i].a : pairs_[i].b, 1));
+  }
+  for (size_t i = pairs_.size(); i < pattern.size(); ++i) {
+    if (pattern[i] == '0') result.push_back(equal(symbols_[i - pairs_.size()], 0));
   }
   return result;
 }

@@ -27,8 +27,9 @@ class Signature {
   /// The caller has set the registers of the known symbols.
   void bind(std::span<const Tensor> tensors, Device device, int64_t* registers) const;
 
-  /// One character for each broadcast pair, or empty if each pair is equal.
-  std::string pattern(const int64_t* registers) const;
+  /// One character for each broadcast pair, and then, if a tensor is hollow, one for each symbol.
+  /// Usually empty, which says that each pair is equal.
+  std::string pattern(std::span<const Tensor> tensors, const int64_t* registers) const;
   /// What a pattern says about the sizes.
   std::vector<Condition> conditions(const std::string& pattern) const;
 
@@ -66,6 +67,10 @@ class Signature {
   std::vector<BroadcastPair> pairs_;
   std::vector<std::pair<int, int>> pair_registers_;
 };
+
+/// Whether it has no elements, though its other axes have very many. A value for each empty row,
+/// such as its mean, would then cost more than compiling again with the knowledge of what is 0.
+bool is_hollow(const Tensor::Sizes& shape);
 
 /// `message` with the values of `symbols` filled in. A size with any other symbol keeps its name.
 std::string spell(const Message& message, std::span<const Dim> symbols, const int64_t* values);

@@ -24,13 +24,20 @@ constexpr int longest_sum = 256;
 
 int64_t power_above(int64_t a) { return std::bit_ceil<uint64_t>(a); }
 
+// An empty row matters only if something is stored for it.
+Dim visited(const Kernel& kernel) {
+  const bool every_row = std::ranges::any_of(kernel.code, &Instruction::per_row);
+  return every_row ? kernel.extent(kernel.kept_axes())
+                   : min(kernel.extent(kernel.kept_axes()), kernel.extent(kernel.reduced_axes()));
+}
+
 }  // namespace
 
 Family::Family(const Kernel& kernel, Memory memory)
     : nest(kernel, memory),
       extents_(nest.kernel.sizes,
                std::vector{nest.rows(), nest.steps(), nest.count(nest.kernel.axes.size() - 1),
-                           nest.kernel.parts, kernel.extent(kernel.kept_axes())}),
+                           nest.kernel.parts, visited(kernel)}),
       totals_(nest.has_totals()),
       splits_(!has_nested_scans(nest.kernel)),
       revisits_(nest.order.passes.size() > 1 || nest.kernel.has(Opcode::scan)) {

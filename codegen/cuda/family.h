@@ -17,7 +17,7 @@ struct Extents {
 struct Family {
   Family(const Kernel& kernel, Memory memory);
 
-  /// The first variant that holds a row at these sizes, and its grid. Nothing if there is no row.
+  /// The first variant that holds a row at these sizes, and its grid. Nothing if there is no work.
   std::optional<Choice> choose(std::span<const int64_t> sizes) const;
   const Variant& variant_for(int64_t steps) const;
   /// The most steps in a row that `variant` takes, or nothing if it takes all that are left.

@@ -279,14 +279,15 @@ class Variants final : public KernelVariants {
       : kernel_(std::move(kernel)),
         target_(std::move(target)),
         compiles_(compiles),
-        dense_(*kernel_, Variant::resident) {}
+        dense_(*kernel_, Variant::resident),
+        stores_for_rows_(dense_.loops.accumulates &&
+                         std::ranges::any_of(dense_.loops.kernel.code, &Instruction::per_row)) {}
 
   void launch(const Launch& launch) override {
     SmallBuffer<int64_t> registers(dense_.program.registers());
     dense_.measure(launch, registers.data());
     const Extents extents = dense_.extents(registers.data());
-    if (extents.bands == 0 || extents.band == 0 ||
-        (extents.columns == 0 && !dense_.loops.accumulates))
+    if (extents.bands == 0 || extents.band == 0 || (extents.columns == 0 && !stores_for_rows_))
       return;
 
     const Variant variant = choose_variant(dense_.loops, extents, launch.dense);
@@ -340,6 +341,8 @@ class Variants final : public KernelVariants {
   Target target_;
   std::atomic<int64_t>& compiles_;
   Measured dense_;
+  // Nothing else is left of a row that is empty.
+  bool stores_for_rows_;
   std::array<Slot, variant_count> slots_;
 };
 

@@ -1,8 +1,10 @@
 #include "runtime/reference/reference.h"
 
 #include "frontend/rebuild.h"
+#include "fusion/simplify.h"
 #include "runtime/outputs.h"
 #include "runtime/reference/interpreter.h"
+#include "runtime/signature.h"
 
 namespace frit::reference {
 namespace {
@@ -36,10 +38,19 @@ Graph lower_for(const Graph& graph, const SizeValues& sizes) {
     if (!sizes.holds(broadcastable(a, b))) continue;
     assumed.push_back(sizes(a) == sizes(b) ? equal(a, b) : equal(sizes(a) == 1 ? a : b, 1));
   }
+  const bool hollow = std::ranges::any_of(module.inputs(), [&](const NamedValue& input) {
+    return is_hollow(sizes(input.value.shape()));
+  });
+  for (const auto& [symbol, value] : sizes.values()) {
+    if (hollow && value == 0) assumed.push_back(equal(Dim::symbol(symbol), 0));
+  }
   const std::shared_ptr<Module> empty = module.empty_lowered_copy(assumed);
   if (empty == nullptr)
     fail("no computed sizes could meet the program's requirements with these inputs");
-  return rebuild(graph, empty);
+  Graph lowered = rebuild(graph, empty);
+  // Only here does the reference lean on the compiler's rewrites, or it would run out of memory.
+  if (hollow) simplify(lowered, {});
+  return lowered;
 }
 
 Outputs run(const Graph& graph, const std::vector<Tensor>& inputs, const Options& options) {
