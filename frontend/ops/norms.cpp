@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "frontend/op.h"
+#include "frontend/ops/moments.h"
 #include "frontend/ops/rules.h"
 
 namespace frit {
@@ -40,9 +41,11 @@ struct Norm {
   Dim count() const { return count_along(wide(x), row_axes); }
   Value row_sum(Value v) const { return reduce(v, row_axes, Combiner::sum); }
 
-  Value row_mean() const { return row_sum(wide(x)) / count(); }
+  Value row_mean() const { return moments(wide(x), row_axes).mean; }
   Value deviation() const { return centered ? wide(x) - row_mean() : wide(x); }
-  Value squares() const { return row_sum(deviation() * deviation()); }
+  Value squares() const {
+    return centered ? moments(wide(x), row_axes).squares : row_sum(wide(x) * wide(x));
+  }
   Value rstd() const { return rsqrt(squares() / count() + eps); }
 
   Value affine(Value unit) const {

@@ -1,6 +1,7 @@
 // Ops that merge elements along axes.
 
 #include "frontend/op.h"
+#include "frontend/ops/moments.h"
 #include "frontend/ops/rules.h"
 
 namespace frit {
@@ -83,7 +84,6 @@ struct Var {
   double correction;
 
   AxisList axes() const { return reduced_axes(axis, x.type()); }
-  Value deviation() const { return widen(x) - mean_of(widen(x), axes()); }
   Value freedom() const {
     const Value count = to_value(module_of(x), count_along(x, axes()), compute_dtype(x.dtype()));
     return maximum(count - correction, 0);
@@ -91,15 +91,12 @@ struct Var {
 
   Type type() const { return {floating(x).dtype, reduced_shape(x, axes(), keep)}; }
 
-  Value decompose() const {
-    const Value d = deviation();
-    return viewed(sum_of(d * d, axes()) / freedom(), type().shape);
-  }
+  Value decompose() const { return viewed(moments(x, axes()).squares / freedom(), type().shape); }
 
   // The deviations sum to zero, so nothing flows through the mean.
   Gradients gradient(Value dy, Value /*y*/) const {
     const Value g = viewed(widen(dy), reduced_shape(x, axes(), true));
-    return {{x, deviation() * (g * (2 / freedom()))}};
+    return {{x, (widen(x) - moments(x, axes()).mean) * (g * (2 / freedom()))}};
   }
 };
 

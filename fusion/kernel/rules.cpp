@@ -96,26 +96,57 @@ Result online_sum_of_exp(Scalar x) {
                                    .combiner = Combiner::sum}));
 }
 
+Scalar map(ScalarOp op, Scalar a, Scalar b) { return beside(a, a.builder->map(op, {a.at, b.at})); }
+
+// Whether x is an element less the mean of its row.
+bool is_deviation(Scalar x) {
+  if (!is(x, ScalarOp::sub) || !is(x.operand(1), ScalarOp::div)) return false;
+  const Scalar sum = x.operand(1).operand(0);
+  if (!is_reduce(sum, Combiner::sum) || sum->operands[0] != x->operands[0]) return false;
+
+  const Scalar count = x.operand(1).operand(1);
+  const Kernel& kernel = x.builder->kernel();
+  const Dim length = kernel.extent(kernel.reduced_axes());
+  if (is_constant(count))
+    return length.constant() && count->number == convert(*length.constant(), x->dtype);
+  return is(count, ScalarOp::cast) && as_size(kernel, count->operands[0]) == length;
+}
+
+Scalar extreme(Combiner which, Scalar x) {
+  return beside(
+      x, x.builder->add(
+             {.opcode = Opcode::reduce, .dtype = x->dtype, .operands = {x.at}, .combiner = which}));
+}
+
+// `level` in a row whose elements x are finite and all equal, and `otherwise` in any other.
+Scalar if_level(Scalar x, Scalar level, Scalar otherwise) {
+  const Scalar range = map(ScalarOp::sub, extreme(Combiner::max, x), extreme(Combiner::min, x));
+  const Scalar is_level = map(ScalarOp::eq, range, beside(x, x.builder->constant(0.0, x->dtype)));
+  return beside(x, x.builder->map(ScalarOp::select, {is_level.at, level.at, otherwise.at}));
+}
+
+// The parts of a level row may round their means apart, which is no variance.
 Result online_variance(Scalar x) {
   if (!is_reduce(x, Combiner::sum) || !is(x.operand(0), ScalarOp::mul)) return {};
   const Scalar deviation = x.operand(0).operand(0);
-  if (deviation.at != x.operand(0)->operands[1] || !is(deviation, ScalarOp::sub)) return {};
-  const Scalar mean = deviation.operand(1);
-  if (!is(mean, ScalarOp::div)) return {};
-  const Scalar sum = mean.operand(0);
-  if (!is_reduce(sum, Combiner::sum) || sum->operands[0] != deviation->operands[0]) return {};
+  if (deviation.at != x.operand(0)->operands[1] || !is_deviation(deviation)) return {};
+  const Scalar element = deviation.operand(0);
+  const int squares = x.builder->add({.opcode = Opcode::sum_squares,
+                                      .dtype = x->dtype,
+                                      .operands = {element.at, deviation.operand(1)->operands[0]},
+                                      .combiner = Combiner::sum});
+  return if_level(element, beside(x, x.builder->constant(0.0, x->dtype)), beside(x, squares));
+}
 
-  const Scalar count = mean.operand(1);
-  const Dim length = x.builder->kernel().extent(x.builder->kernel().reduced_axes());
-  const bool counts_the_row =
-      is_constant(count)
-          ? length.constant() && count->number == convert(*length.constant(), x->dtype)
-          : is(count, ScalarOp::cast) && as_size(x.builder->kernel(), count->operands[0]) == length;
-  if (!counts_the_row) return {};
-  return beside(x, x.builder->add({.opcode = Opcode::sum_squares,
-                                   .dtype = x->dtype,
-                                   .operands = {sum->operands[0], sum.at},
-                                   .combiner = Combiner::sum}));
+// Deviations sum to what rounding took from the mean. Only a level row needs that back exactly,
+// and there any element tells it.
+Result online_residue(Scalar x) {
+  if (!is_reduce(x, Combiner::sum) || !is_deviation(x.operand(0))) return {};
+  const Scalar element = x.operand(0).operand(0);
+  const Scalar mean = x.operand(0).operand(1);
+  const Scalar miss = map(ScalarOp::sub, extreme(Combiner::max, element), mean);
+  const Scalar zero_or_nan = map(ScalarOp::sub, mean.operand(0), mean.operand(0));
+  return if_level(element, map(ScalarOp::mul, miss, mean.operand(1)), zero_or_nan);
 }
 
 std::optional<Dim> as_size(const Kernel& kernel, int at, int depth) {
@@ -155,6 +186,7 @@ Kernel merge_passes(Kernel kernel) {
   static const std::vector<Rule<Scalar>> rules = {
       {"online_sum_of_exp", online_sum_of_exp},
       {"online_variance", online_variance},
+      {"online_residue", online_residue},
   };
   rewrite(kernel, static_cast<int64_t>(kernel.code.size()), rules, {});
   return kernel;

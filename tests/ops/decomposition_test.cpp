@@ -46,7 +46,7 @@ output loss, dx = gradients(loss, [x]))");
   EXPECT_EQ(count<Reduce>(graph, [](const Reduce& op) { return op.axes == std::vector{1}; }), 2);
 }
 
-TEST(Decomposition, NormsTakeTwoRowSumsEachWay) {
+TEST(Decomposition, NormsTakeThreeRowSumsForwardAndTwoBack) {
   const Graph graph = program(R"(input x: f32[n, d]
 input w: f32[d]
 input bias: f32[d]
@@ -54,7 +54,7 @@ input dy: f32[n, d]
 y = layer_norm(x, [d], w, bias)
 dx, dw, dbias = gradients([y], [x, w, bias], [dy])
 output y, dx, dw, dbias)");
-  EXPECT_EQ(count<Reduce>(graph, [](const Reduce& op) { return op.axes == std::vector{1}; }), 4);
+  EXPECT_EQ(count<Reduce>(graph, [](const Reduce& op) { return op.axes == std::vector{1}; }), 5);
   EXPECT_EQ(count<Reduce>(graph, [](const Reduce& op) { return op.axes == std::vector{0}; }), 2);
 }
 
@@ -63,7 +63,7 @@ TEST(Decomposition, RunningStatisticsShareTheSumsOfBatchNorm) {
 input old: f32[c]
 mean, var = batch_norm_update_stats(x, old, old)
 output y = batch_norm(x, training=true), mean, var)");
-  EXPECT_EQ(count<Reduce>(graph), 2);
+  EXPECT_EQ(count<Reduce>(graph), 3);
 }
 
 TEST(Decomposition, SmoothActivationsCallOneTranscendentalForBothDirections) {

@@ -96,6 +96,24 @@ TEST(Variants, HalfPrecision) {
 
 TEST(Variants, Variance) { sweep("input x: f32[m, n]\noutput y = var(x + 100, 1)", matrices, all); }
 
+TEST(Variants, EqualElementsHaveNoVariance) {
+  const Graph graph = parse(R"(frit 1
+input x: f32[m, n]
+output rows = layer_norm(x, [n], eps=1e-12), columns = batch_norm(x, training=true, eps=1e-12)
+output spread = var(x, correction=0))");
+  for (const Device device : test::devices()) {
+    const test::Compiled compiled(graph, {.device = device});
+    for (const Sizes& shape : {Sizes{70, 7}, {9, 129}, {2, 50257}, {1100, 26}}) {
+      const Tensor x = Tensor::empty(f32, shape);
+      std::ranges::fill(x.elements<float>(), 0.1F);
+      for (const Tensor& y : compiled.run({x})) {
+        EXPECT_EQ(std::ranges::count(y.values(), 0.0), y.numel())
+            << device.str() << " " << x.str() << " to " << y.str();
+      }
+    }
+  }
+}
+
 TEST(Variants, ColumnAccumulators) {
   sweep(R"(input x: f32[m, n]
 input dy: f32[m, n]

@@ -66,6 +66,12 @@ def split_mix(state):
         yield z ^ z >> 31
 
 
+def moments(x, axes):
+    wide = x.to(torch.promote_types(x.dtype, torch.float32)) if x.is_floating_point() else x
+    mean = wide.mean(axes, keepdim=True)
+    return mean, (wide - mean).square().sum(axes, keepdim=True)
+
+
 def dropout(x, seed, p=0.5, training=True):
     own = F.dropout(x, p, training)
     if not training or p in (0, 1):
@@ -253,6 +259,7 @@ NAMES = {
         axis, start + torch.arange(length) * step
     ),
     "reduce": lambda x, axes, combiner: getattr(torch, "a" + combiner)(x, axes, True),
+    "moments": moments,
     "scan": lambda x, axis: x.cumsum(axis, dtype=x.dtype),
     "take_at": take_at,
     "put_at": put_at,

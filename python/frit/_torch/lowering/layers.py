@@ -131,8 +131,8 @@ class Rows:
         return ops.sum(v, self.axes, True) / self.count
 
     def moments(self) -> tuple[Value, Value]:
-        mean = self.mean(self.x)
-        return mean, self.mean((self.x - mean) * (self.x - mean))
+        mean, squares = apply("moments", self.x, self.axes)
+        return mean, squares / self.count
 
     def statistic(self, v: Value) -> Value:
         return ops.cast(v, self.x.dtype).reshape(self.shape)
