@@ -17,23 +17,39 @@ Value unary(ScalarOp op, Value x) {
   return map(op, {real ? cast(x, floating_or_f32(x.dtype())) : x});
 }
 
+// Whether x is a number or a 0-d tensor that a result of `dtype` need not be able to hold.
+bool is_outranked(const Operand& x, DType dtype) {
+  const auto* tensor = std::get_if<Value>(&Module::held_by(x));
+  return tensor == nullptr || (tensor->rank() == 0 && tensor->dtype() != dtype);
+}
+
+// The dtype that an op with a result of `dtype` works in. A scalar is neither rounded to a half
+// type before arithmetic, nor wrapped before a comparison.
+DType working_dtype(ScalarOp op, DType dtype, const Operand& a, const Operand& b) {
+  if (!is_outranked(a, dtype) && !is_outranked(b, dtype)) return dtype;
+  if (is_comparison(op)) return is_integer(dtype) ? i64 : dtype;
+  // A remainder magnifies what its divisor is off by, so this must be PyTorch's divisor.
+  return op == ScalarOp::fmod ? dtype : compute_dtype(dtype);
+}
+
 Value binary(Module& module, ScalarOp op, const Operand& a, const Operand& b) {
   DType dtype = result_type({a, b});
   if (op == ScalarOp::div || op == ScalarOp::copysign) dtype = floating_or_f32(dtype);
   if (dtype == boolean && (op == ScalarOp::add || op == ScalarOp::maximum)) op = ScalarOp::bit_or;
   if (dtype == boolean && (op == ScalarOp::mul || op == ScalarOp::minimum)) op = ScalarOp::bit_and;
 
-  DType working = dtype;
-  const bool compares = is_comparison(op);
-  if (is_number(a) || is_number(b)) {
-    // A number is neither rounded to a half type before use, nor wrapped before a comparison.
-    if (!compares) working = compute_dtype(dtype);
-    if (compares && is_integer(dtype)) working = i64;
+  // These are clamps, whose bounds do not wrap.
+  if (is_integer(dtype) && is_outranked(a, dtype) != is_outranked(b, dtype)) {
+    const auto [bound, x] = is_outranked(a, dtype) ? std::pair(a, b) : std::pair(b, a);
+    if (op == ScalarOp::minimum) return clamp(to_value(module, x, dtype), {}, bound);
+    if (op == ScalarOp::maximum) return clamp(to_value(module, x, dtype), bound, {});
   }
+
+  const DType working = working_dtype(op, dtype, a, b);
   const Value x = to_value(module, a, working);
   const Value y = to_value(module, b, working);
   if (op == ScalarOp::trunc_div && is_floating(dtype)) return cast(trunc(x / y), dtype);
-  return compares ? map(op, {x, y}) : cast(map(op, {x, y}), dtype);
+  return is_comparison(op) ? map(op, {x, y}) : cast(map(op, {x, y}), dtype);
 }
 
 template <ScalarOp Op, Text Signature, Text Summary>

@@ -85,7 +85,8 @@ struct Remainder {
   Operand a, b;
 
   Value expand(Module& module) const {
-    const Division d(module, a, b);
+    const DType dtype = result_type({a, b});
+    const Division d(module, to_value(module, a, dtype), to_value(module, b, dtype));
     return cast(where(d.overshoots, d.rest + d.b, d.rest), d.dtype);
   }
 };
@@ -132,7 +133,18 @@ struct Clamp {
   std::optional<Operand> low, high;
 
   DType dtype() const { return result_type({x, low.value_or(x), high.value_or(x)}); }
-  Value rounded(const Operand& operand) const { return to_value(module_of(x), operand, dtype()); }
+
+  // A bound beyond an integer dtype's range stands for the end of that range.
+  Value rounded(const Operand& operand) const {
+    Module& module = module_of(x);
+    if (!is_integer(dtype()) || result_type({operand}) == dtype())
+      return to_value(module, operand, dtype());
+    const auto least = std::get<int64_t>(lowest(dtype()));
+    const auto most = std::get<int64_t>(highest(dtype()));
+    if (const auto* number = std::get_if<int64_t>(&Module::held_by(operand)))
+      return to_value(module, std::clamp(*number, least, most), dtype());
+    return cast(clamp(to_value(module, operand, i64), least, most), dtype());
+  }
 
   Type type(Module& module) const {
     if (!low && !high) fail("needs a min or a max");
