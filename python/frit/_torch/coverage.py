@@ -10,6 +10,7 @@ from frit._core import Error
 from frit._torch.failures import Failures
 from frit._torch.graphs import name_of, tensors_in
 from frit._torch.lowering.table import Role, aten, need
+from frit._torch.refusals import check_accepted
 from frit._torch.region import Region, operands, role_of
 from frit._torch.sizes import Expr, is_dense, solvable, symbols_in
 
@@ -91,6 +92,7 @@ class Coverage:
         fresh = symbols_in(value) - self.known
         need(not fresh or node.target in SIZED_BY_DATA, "a size is not known in time")
 
+        check_accepted(node)
         region = Region(operands(node), self.known)
         with region.trace:
             region.lower(node)

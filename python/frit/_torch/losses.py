@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, fx
 from torch.autograd import forward_ad
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 
@@ -23,9 +23,23 @@ class RowLosses(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *dy: Tensor) -> tuple[Tensor, None, None]:
         x, top, total, label, kept = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            # This gradient will be differentiated, and the saved sum is a constant to autograd.
+            total = (x - top).exp().sum(1, keepdim=True)
         g = torch.where(kept, dy[0], 0)
         classes = torch.arange(x.shape[1], device=x.device).view(-1, *[1] * (x.ndim - 2))
         return (x - top).exp() * (g / total) - torch.where(classes == label, g, 0), None, None
+
+
+def fits(input: Tensor, target: Tensor, weight: Tensor | None) -> bool:
+    """Whether eager takes these. Tracing has matched only the batch sizes."""
+    sizes = list(zip(input.shape[2:], target.shape[1:], strict=True))
+    if weight is not None:
+        cast = torch.is_autocast_enabled(input.device.type)
+        if weight.ndim != 1 or not (weight.dtype == input.dtype or cast):
+            return False
+        sizes.append((input.shape[1], weight.shape[0]))
+    return input.is_floating_point() and all(guard_or_false(a == b) for a, b in sizes)
 
 
 def cross_entropy(
@@ -49,6 +63,7 @@ def cross_entropy(
         and not any(map(is_traceable_wrapper_subclass, (input, target)))
         and not torch._C._are_functorch_transforms_active()
         and forward_ad._current_level < 0
+        and fits(input, target, weight)
     )
     if not plain:
         return F.cross_entropy(

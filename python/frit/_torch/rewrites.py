@@ -34,7 +34,30 @@ def bmm(a: Tensor, b: Tensor) -> Any:
     return aten._unsafe_view(product, (*a.shape[:2], b.shape[2]))
 
 
-DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {aten.addmm.default: addmm, aten.bmm.default: bmm}
+def with_wide_statistics(norm: Any) -> Callable[..., Any]:
+    """Beside f32 parameters, eager saves a half tensor's statistics in f32. Tracing rounds them."""
+
+    def decomposition(x: Tensor, *args: Any) -> Any:
+        dtypes = {arg.dtype for arg in args if isinstance(arg, Tensor)}
+        if x.dtype not in (torch.float16, torch.bfloat16) or dtypes != {torch.float32}:
+            return NotImplemented
+        y, *statistics = norm(x.float(), *args)
+        return y.to(x.dtype), *statistics
+
+    return decomposition
+
+
+NORMS = (
+    aten.native_layer_norm.default,
+    aten.native_group_norm.default,
+    aten._native_batch_norm_legit.no_stats,
+    aten._native_batch_norm_legit_functional.default,
+)
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
+    aten.addmm.default: addmm,
+    aten.bmm.default: bmm,
+    **{norm: with_wide_statistics(norm) for norm in NORMS},
+}
 
 
 def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:

@@ -40,6 +40,7 @@ def copy(out: Type, target: None, source: Value, non_blocking: bool) -> Value:
 
 @lowers(aten.arange)
 def arange(out: Type, *bounds: Any, **options: Any) -> Value:
+    need(out.dtype != DType.boolean, "ATen has no range of bool")
     start, _, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     positions = ops.arange(out.shape[0])
     if any(isinstance(number, float | Value) for number in (start, step)):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from frit import _ops as ops
 from frit._core import DType
@@ -19,25 +20,68 @@ from frit._torch.lowering.table import (
     pullback,
     real,
 )
-from frit._values import Value, same
+from frit._values import Dim, Value, as_value, same
 
-LARGEST = {
-    dtype: torch.finfo(getattr(torch, name)).max
-    for name, dtype in DTYPE_NAMED.items()
-    if dtype in FLOATING
-}
+TORCH_DTYPES = {dtype: getattr(torch, name) for name, dtype in DTYPE_NAMED.items()}
+
+
+def is_tensor(x: Any) -> bool:
+    return isinstance(x, Value) and not x._weak
+
+
+def promoted(x: Any, out: Type) -> Any:
+    """ATen brings every tensor to the result's dtype, even a 0-d one that does not fit."""
+    return ops.cast(x, out.dtype) if is_tensor(x) else x
 
 
 def alike(function: Callable[..., Value], *targets: Any) -> None:
-    """For an op whose arguments and type promotion are PyTorch's."""
+    """For an op whose arguments are PyTorch's, and that works in its result's dtype."""
 
     @lowers(*targets)
     def lowering(out: Type, *args: Any, **kwargs: Any) -> Value:
-        tensors = [x for x in args if isinstance(x, Value) and not x._weak]
-        if out.dtype in FLOATING and not any(x.dtype in FLOATING for x in tensors):
-            # PyTorch's default dtype need not be f32.
-            args = tuple(real(x, out) if isinstance(x, Value) else x for x in args)
-        return function(*args, **kwargs)
+        return function(*(promoted(x, out) for x in args), **kwargs)
+
+
+def scaling(function: Callable[..., Value], *targets: Any) -> None:
+    """For a product or quotient, whose kernel reads a 0-d second operand in the dtype it has."""
+
+    @lowers(*targets)
+    def lowering(out: Type, a: Any, b: Any, **kwargs: Any) -> Value:
+        whole = is_tensor(b) and b.ndim == 0 and out.dtype in FLOATING
+        return function(promoted(a, out), real(b, out) if whole else promoted(b, out), **kwargs)
+
+
+def predicate(function: Callable[..., Value], *targets: Any) -> None:
+    @lowers(*targets)
+    def lowering(out: Type, *args: Any) -> Value:
+        return function(*args)
+
+
+def specimen(x: Any) -> Any:
+    """Something that PyTorch promotes as it does `x`."""
+    if is_tensor(x):
+        return torch.empty([1] * x.ndim, dtype=TORCH_DTYPES[x.dtype], device="meta")
+    if isinstance(x, Value):
+        return 0.0 if x.dtype in FLOATING else False if x.dtype == DType.boolean else 0
+    return 0 if isinstance(x, Dim) else x
+
+
+def comparison(function: Callable[..., Value], *targets: Any) -> None:
+    """ATen wraps a number to the tensor's dtype, where frit's own ops compare by value."""
+
+    @lowers(*targets)
+    def lowering(out: Type, a: Any, b: Any) -> Value:
+        with _disable_current_modes():
+            common = torch.result_type(specimen(a), specimen(b))
+        dtype = DTYPE_NAMED.get(str(common).removeprefix("torch."), DType.i32)
+        return function(*(ops.cast(as_value(x), dtype) for x in (a, b)))
+
+
+def operand(x: Any, out: Type) -> Any:
+    """`x` in the dtype that the result is computed in. Beside integers, so is a number."""
+    if isinstance(x, Value) or (out.dtype not in FLOATING and isinstance(x, int | float | Dim)):
+        return ops.cast(as_value(x), compute_dtype(out.dtype))
+    return x
 
 
 def formula(function: Callable[..., Value], *targets: Any) -> None:
@@ -45,20 +89,23 @@ def formula(function: Callable[..., Value], *targets: Any) -> None:
 
     @lowers(*targets)
     def lowering(out: Type, *args: Any, **kwargs: Any) -> Value:
-        dtype = compute_dtype(out.dtype)
-        return function(
-            *(ops.cast(x, dtype) if isinstance(x, Value) else x for x in args), **kwargs
-        )
+        options = {name: operand(x, out) for name, x in kwargs.items()}
+        return function(*(operand(x, out) for x in args), **options)
 
 
-for name in """
-    neg abs sign reciprocal sqrt rsqrt exp expm1 log log1p sin cos tanh erf floor ceil trunc isnan
-    isinf logical_not bitwise_not mul div true_divide floor_divide pow remainder fmod minimum
-    maximum clamp copysign eq ne lt le gt ge logical_and logical_or logical_xor bitwise_and
-    bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift sigmoid silu relu leaky_relu gelu
-    softplus hardswish
-""".split():  # noqa: SIM905
-    alike(getattr(ops, name), getattr(aten, name))
+for kind, names in {
+    alike: """
+        neg abs sign reciprocal sqrt rsqrt exp expm1 log log1p sin cos tanh erf floor ceil trunc
+        bitwise_not pow remainder fmod minimum maximum clamp copysign bitwise_and bitwise_or
+        bitwise_xor bitwise_left_shift bitwise_right_shift sigmoid silu relu leaky_relu gelu
+        softplus hardswish
+    """,
+    scaling: "mul div true_divide floor_divide",
+    predicate: "isnan isinf logical_not logical_and logical_or logical_xor",
+    comparison: "eq ne lt le gt ge",
+}.items():
+    for name in names.split():
+        kind(getattr(ops, name), getattr(aten, name))
 
 alike(ops.round, aten.round.default)
 alike(ops.sign, aten.sgn)
@@ -81,11 +128,10 @@ def masked_fill(out: Type, x: Value, mask: Value, value: Any) -> Value:
 
 
 def scaled_sum(out: Type, sign: Callable[..., Value], a: Any, b: Any, alpha: Any) -> Value:
-    dtype = compute_dtype(out.dtype)
-    unscaled = isinstance(alpha, int | float) and alpha == 1
-    if out.dtype == DType.f64 or not unscaled:
-        a, b = (ops.cast(x, dtype) if isinstance(x, Value) else x for x in (a, b))
-    return sign(a, b if unscaled else b * alpha)
+    a, b = promoted(a, out), promoted(b, out)
+    if isinstance(alpha, int | float) and alpha == 1:
+        return sign(a, b)
+    return sign(operand(a, out), operand(b, out) * operand(alpha, out))
 
 
 @lowers(aten.add)
@@ -139,7 +185,7 @@ def xlogy(x: Any, y: Any) -> Value:
 def nan_to_num(out: Type, x: Value, nan: Any, highest: Any, lowest: Any) -> Value:
     if x.dtype not in FLOATING:
         return x
-    largest = LARGEST[x.dtype]
+    largest = torch.finfo(TORCH_DTYPES[x.dtype]).max
     y = ops.where(x == math.inf, largest if highest is None else highest, x)
     y = ops.where(x == -math.inf, -largest if lowest is None else lowest, y)
     return ops.where(ops.isnan(x), 0 if nan is None else nan, y)
@@ -169,6 +215,24 @@ def glu(x: Value, axis: int) -> Value:
     return a * ops.sigmoid(b)
 
 
+def logarithm(x: Value, base: int) -> Value:
+    """In f64, so that it rounds to a whole number at each power of the base."""
+    need(x.dtype != DType.f64, "in f64 only ATen's is exact at the powers of its base")
+    return ops.log(ops.cast(x, DType.f64)) * (1 / math.log(base))
+
+
+@lowers(aten.hardtanh)
+def hardtanh(out: Type, x: Value, low: Any, high: Any) -> Value:
+    if x.dtype not in FLOATING:
+        low, high = (int(bound) if isinstance(bound, float) else bound for bound in (low, high))
+    return ops.clamp(x, low, high)
+
+
+def mish_backward(dy: Value, x: Value) -> Value:
+    gate = ops.tanh(ops.softplus(x))
+    return dy * (gate + x * ops.sigmoid(x) * (1 - gate * gate))
+
+
 formula(glu, aten.glu)
 formula(xlogy, aten.xlogy)
 formula(lambda x, slope: ops.where(x > 0, x, x * slope), aten._prelu_kernel)
@@ -178,16 +242,16 @@ formula(elu, aten.elu)
 formula(elu_backward, aten.elu_backward)
 formula(lambda x, a, b, value: x + value * a * b, aten.addcmul)
 formula(lambda x, a, b, value: x + value * a / b, aten.addcdiv)
-formula(lambda x: ops.log(x) / math.log(2), aten.log2)
-formula(lambda x: ops.log(x) / math.log(10), aten.log10)
+formula(lambda x: logarithm(x, 2), aten.log2)
+formula(lambda x: logarithm(x, 10), aten.log10)
 formula(lambda x: ops.pow(2.0, x), aten.exp2)
 formula(lambda x: x - ops.trunc(x), aten.frac)
-formula(ops.clamp, aten.hardtanh)
 formula(lambda x: ops.clamp(x + 3, 0, 6) / 6, aten.hardsigmoid)
 formula(lambda x: x * ops.tanh(ops.softplus(x)), aten.mish)
 formula(lambda x, limit, value: ops.where(x <= limit, value, x), aten.threshold)
 
 formula(lambda dy, x, limit: ops.where(x <= limit, 0, dy), aten.threshold_backward)
+formula(mish_backward, aten.mish_backward)
 formula(lambda dy, y: dy * (1 - y) * y, aten.sigmoid_backward)
 formula(lambda dy, y: dy * (1 - y * y), aten.tanh_backward)
 formula(lambda dy, mask, scale: dy * mask * scale, aten.native_dropout_backward)
@@ -205,4 +269,3 @@ backward_of(ops.gelu, aten.gelu_backward)
 backward_of(ops.silu, aten.silu_backward)
 backward_of(ops.softplus, aten.softplus_backward)
 backward_of(ops.hardswish, aten.hardswish_backward)
-backward_of(lambda x: x * ops.tanh(ops.softplus(x)), aten.mish_backward)

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from frit import _ops as ops
+from frit._core import DType
 from frit._torch.lowering.table import Role, Type, aten, lowers, need, real, widen
-from frit._values import Value
+from frit._values import Value, apply, same
 
 
 def reduction(function: Callable[..., Value], *targets: Any) -> None:
@@ -23,7 +24,6 @@ def logical(function: Callable[..., Value]) -> Callable[..., Value]:
 
 
 reduction(ops.sum, aten.sum.default, aten.sum.dim_IntList)
-reduction(ops.mean, aten.mean.default, aten.mean.dim)
 reduction(ops.prod, aten.prod.default, aten.prod.dim_int)
 reduction(ops.max, aten.amax, aten.max.default)
 reduction(ops.min, aten.amin, aten.min.default)
@@ -32,6 +32,12 @@ reduction(ops.argmin, aten.argmin)
 reduction(ops.logsumexp, aten.logsumexp.default)
 reduction(logical(ops.any), aten.any.default, aten.any.dim, aten.any.dims)
 reduction(logical(ops.all), aten.all.default, aten.all.dim, aten.all.dims)
+
+
+@lowers(aten.mean.default, aten.mean.dim, role=Role.REDUCTION)
+def mean(out: Type, x: Value, axes: Any = None, keep: bool = False, dtype: Any = None) -> Value:
+    """Unlike a sum, it does not round the elements to a half `dtype` first."""
+    return ops.mean(real(x, out), axes, keep)
 
 
 @lowers(aten.max.dim, role=Role.REDUCTION)
@@ -49,29 +55,36 @@ def var(out: Any, x: Value, axes: Any, correction: float | None, keepdim: bool) 
     return ops.var(widen(x), axes, keepdim, 1 if correction is None else correction)
 
 
+def squarable(x: Value) -> Value:
+    """A standard deviation may be in range where its square is not."""
+    return x if x.dtype == DType.f16 else ops.cast(x, DType.f64)
+
+
 @lowers(aten.std.correction, role=Role.REDUCTION)
 def std(out: Type, x: Value, axes: Any, **options: Any) -> Value:
-    return ops.sqrt(var(out, x, axes, **options))
+    return ops.sqrt(var(out, squarable(x), axes, **options))
 
 
 @lowers(aten.var_mean.correction, role=Role.REDUCTION)
 def var_mean(out: list[Type], x: Value, axes: Any, **options: Any) -> list[Value]:
-    return [var(out, x, axes, **options), ops.mean(x, axes, options["keepdim"])]
+    along = axes if axes and x.ndim else range(x.ndim)
+    center, _ = apply("moments", widen(x), along)
+    return [var(out, x, axes, **options), center.reshape(out[1].shape)]
 
 
 @lowers(aten.std_mean.correction, role=Role.REDUCTION)
 def std_mean(out: list[Type], x: Value, axes: Any, **options: Any) -> list[Value]:
-    variance, mean = var_mean(out, x, axes, **options)
-    return [ops.sqrt(variance), mean]
+    variance, center = var_mean(out, squarable(x), axes, **options)
+    return [ops.sqrt(variance), center]
 
 
 @lowers(aten.linalg_vector_norm, role=Role.REDUCTION)
 def vector_norm(out: Type, x: Value, order: float, axes: Any, keep: bool, dtype: Any) -> Value:
     need(order in (1, 2, math.inf), "its order is not 1, 2 or infinity")
     x = real(x, out)
-    if order == 2:
+    if order == 2 and not same(math.prod(x.shape), math.prod(out.shape)):
         return ops.sqrt(ops.sum(x * x, axes, keep))
-    return (ops.sum if order == 1 else ops.max)(abs(x), axes, keep)
+    return (ops.max if order == math.inf else ops.sum)(abs(x), axes, keep)
 
 
 @lowers(aten.cumsum.default, role=Role.REDUCTION)
