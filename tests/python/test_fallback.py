@@ -321,6 +321,15 @@ def test_an_index_that_data_decides_is_checked(f):
         function(x, flags(0, 0, 0, 0))
 
 
+def test_the_index_of_an_empty_row_is_checked():
+    def f(x, at):
+        return x.index_select(1, at) + 1
+
+    for function in f, compiled(f)[0]:
+        with pytest.raises(RuntimeError):
+            function(torch.randn(0, 3), torch.tensor([0, 7]))
+
+
 def test_a_bad_index_is_an_index_error_and_a_frit_error():
     with pytest.raises(IndexError, match="index 7 is out of bounds") as caught:
         compiled(lambda x, at: x[at] + 1)[0](torch.randn(3), torch.tensor([0, 7]))

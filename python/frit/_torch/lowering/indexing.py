@@ -22,6 +22,11 @@ def check_indices(indices: Indices) -> None:
         need(index is None or index.dtype != DType.boolean or index.ndim > 0, "it has a 0-d mask")
 
 
+def check_slices(x: Value) -> None:
+    """ATen checks the index of a slice even if the slice is empty."""
+    need(not any(same(size, 0) for size in x.shape), "its tensor is empty")
+
+
 @lowers(aten.index.Tensor, aten._unsafe_index.Tensor)
 def index(out: Type, x: Value, indices: Indices) -> Value:
     check_indices(indices)
@@ -83,11 +88,13 @@ def gather(out: Type, x: Value, axis: int, index: Value, sparse_grad: bool) -> V
 
 @lowers(aten.index_select.default)
 def index_select(out: Type, x: Value, axis: int, index: Value) -> Value:
+    check_slices(x)
     return ops.index_select(x, axis, index)
 
 
 @lowers(aten.embedding)
 def embedding(out: Type, weight: Value, index: Value, *for_backward: Any) -> Value:
+    check_slices(weight)
     return ops.embedding(index, weight)
 
 
@@ -117,6 +124,7 @@ def scatter_reduce(out: Type, *args: Any, include_self: bool) -> Value:
 
 def slices_of(x: Value, axis: int, index: Value, source: Value) -> Value:
     """A vector that names a slice of `x` for each slice of `source`, as the index of a scatter."""
+    check_slices(x)
     need(index.ndim <= 1, "its index is not a vector")
     need(source.dtype == x.dtype, "its source is of another dtype")
     axis %= max(x.ndim, 1)

@@ -112,11 +112,11 @@ def slice_scatter(
         start = size_arithmetic("min", size_arithmetic("max", from_start(start, size), 0), size)
     if step == 1:
         return replaced(x, part, axis, start)
-    places = [along(n, at, x.ndim) for at, n in enumerate(x.shape)]
-    distance = places[axis] - start
-    places[axis] = distance // step
-    hit = (distance % step == 0) & (distance >= 0) & (places[axis] < part.shape[axis])
-    return ops.where(hit, ops.cast(apply("take_at", part, places, hit), x.dtype), x)
+    places = [along(n, at, x.ndim) for at, n in enumerate(part.shape)]
+    places[axis] = places[axis] * step + start
+    everywhere, values = ops.full((), True), ops.cast(part, x.dtype)
+    result: Value = apply("put_at", x, places, everywhere, values, None, True)
+    return result
 
 
 @lowers(aten.select_scatter)
