@@ -125,8 +125,6 @@ def scatter_reduce(out: Type, *args: Any, include_self: bool) -> Value:
 def slices_of(x: Value, axis: int, index: Value, source: Value) -> Value:
     """A vector that names a slice of `x` for each slice of `source`, as the index of a scatter."""
     check_slices(x)
-    need(index.ndim <= 1, "its index is not a vector")
-    need(source.dtype == x.dtype, "its source is of another dtype")
     axis %= max(x.ndim, 1)
     count = index.shape[0] if index.ndim else 1
     require_sizes(source.shape, [count if at == axis else n for at, n in enumerate(x.shape)])
@@ -145,7 +143,6 @@ def index_add(out: Type, x: Value, axis: int, index: Value, source: Value, alpha
 
 @lowers(aten.index_copy.default, role=Role.REDUCTION)
 def index_copy(out: Type, x: Value, axis: int, index: Value, source: Value) -> Value:
-    need(index.dtype == DType.i64, "its index is not i64")
     return ops.scatter(x, axis, slices_of(x, axis, index, source), source)
 
 
@@ -153,13 +150,11 @@ def index_copy(out: Type, x: Value, axis: int, index: Value, source: Value) -> V
 def index_reduce(
     out: Type, x: Value, axis: int, index: Value, source: Value, how: str, include_self: bool
 ) -> Value:
-    need(how in ("prod", "mean", "amax", "amin"), f"ATen has no reduction {how!r} for it")
     return ops.scatter_reduce(x, axis, slices_of(x, axis, index, source), source, how, include_self)
 
 
 @lowers(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor, role=Role.REDUCTION)
 def index_fill(out: Type, x: Value, axis: int, index: Value, value: Any) -> Value:
     need(x.ndim > 0, "its tensor has no axes")
-    need(index.ndim <= 1 and index.dtype == DType.i64, "its index is not a vector of i64")
     indices = [*[None] * (axis % x.ndim), index.reshape(-1)]
     return index_put(out, x, indices, ops.full((), value, x.dtype), False)
