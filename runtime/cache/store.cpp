@@ -22,6 +22,8 @@ namespace fs = std::filesystem;
 constexpr size_t key_length = size_t{2} * LLVM_BLAKE3_OUT_LEN;
 constexpr uint64_t block_bytes = 4096;
 constexpr std::string_view suffix = ".kernel";
+constexpr std::string_view temporary_suffix = ".kernel.partial-";
+constexpr std::string_view unique_part = "XXXXXX";
 // Its length is the number of blocks in use. Appending is atomic, so every process can keep count,
 // and the folder is listed only when it seems full. That also corrects the count.
 constexpr std::string_view tally_name = "kernel-blocks";
@@ -89,8 +91,10 @@ std::vector<fs::path> entries_in(const fs::path& folder, std::error_code& error)
   for (fs::directory_iterator file(folder, error); !error && file != fs::directory_iterator();
        file.increment(error)) {
     const std::string name = file->path().filename();
-    if (name.find_first_not_of("0123456789abcdef") == key_length &&
-        name.substr(key_length).starts_with(suffix))
+    if (name.find_first_not_of("0123456789abcdef") != key_length) continue;
+    const std::string ending = name.substr(key_length);
+    if (ending == suffix || (ending.starts_with(temporary_suffix) &&
+                             ending.size() == temporary_suffix.size() + unique_part.size()))
       paths.push_back(file->path());
   }
   return paths;
@@ -131,7 +135,7 @@ void Store::write(const std::string& key, std::string_view contents) const {
   const std::string entry = seal_of(key, contents).append(contents);
   if (!may_write(entry.size()) || !make_room(blocks_in(entry.size()))) return;
   const std::string path = folder_ / (key + std::string(suffix));
-  std::string temporary = path + ".XXXXXX";
+  std::string temporary = folder_ / fmt::format("{}{}{}", key, temporary_suffix, unique_part);
   const File file(mkostemp(temporary.data(), O_CLOEXEC));
   if (file.descriptor() < 0) return;
   if (!file.write(entry) || rename(temporary.c_str(), path.c_str()) != 0) unlink(temporary.c_str());

@@ -209,10 +209,11 @@ TEST_F(Cache, ClearsNothingButItsOwnFiles) {
   const cache::Store store(folder, 0);
   store.clear();
   compiles_for(3);
-  overwrite(folder / "notes.kernel", "mine");
+  const std::vector mine = {folder / "notes.kernel", folder / (key_of("saved") + ".kernel.backup")};
+  for (const fs::path& path : mine) overwrite(path, "mine");
   store.clear();
   EXPECT_THAT(std::vector<fs::path>(fs::directory_iterator(folder), {}),
-              ElementsAre(folder / "notes.kernel"));
+              testing::UnorderedElementsAreArray(mine));
   EXPECT_EQ(compiles_for(3), 1);
 }
 
