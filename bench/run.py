@@ -3,6 +3,7 @@
 A part is a module of bench/parts/ with `run(options) -> Section`.
 """
 
+import contextlib
 import importlib
 import json
 import os
@@ -10,6 +11,7 @@ import shlex
 import sys
 import time
 import traceback
+from pathlib import Path
 
 from bench import machine
 from bench.options import Options, parse_options
@@ -44,6 +46,17 @@ def run_apart(part: str, options: Options) -> Section:
         return Section(problems=[type(error).__name__])
 
 
+def check_way_to(part: str, folder: Path) -> None:
+    """A part's files are replaced only beside the record of an earlier run."""
+    record = folder / f"{part}.json"
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        if {"command", "problems", "results"} <= set(json.loads(record.read_text())):
+            return
+    for path in (record, record.with_suffix(".md"), record.with_suffix(".svg")):
+        if os.path.lexists(path):
+            raise Failure(f"{path} is not from an earlier run; move it, or give another --out")
+
+
 def save(part: str, section: Section, options: Options) -> None:
     setting = machine.describe(options) | {"command": shlex.join(["./dev", "bench", *sys.argv[1:]])}
     wrong = [f"**Failed:** {problem}." for problem in section.problems]
@@ -65,6 +78,8 @@ def main() -> None:
     if options.publish:
         print(f"bench: published {', '.join(publish(options))}")
         return
+    for part in options.parts:
+        check_way_to(part, options.out)
     options.out.mkdir(parents=True, exist_ok=True)
     problems = []
     for part in options.parts:

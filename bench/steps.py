@@ -15,6 +15,8 @@ Step = Callable[[], Sequence[Any]]
 
 # How much worse than eager a result may be, where eager's own error is near the tolerance.
 EAGER_MARGIN = 4
+# Beyond this nothing would be judged, so eager's error is no excuse.
+MOST_EXCUSED = 0.25
 
 
 def autograd_step(program: Program, inputs: Sequence[Tensor], cotangent: Tensor) -> Step:
@@ -73,6 +75,6 @@ class Problem:
         problems += [
             f"{self.label}: the error of '{name}' is {error:.1e}, and eager's {eager_error():.1e}"
             for name, error in errors.items()
-            if error > tolerance and not error < EAGER_MARGIN * eager_error()
+            if error > tolerance and not error < min(MOST_EXCUSED, EAGER_MARGIN * eager_error())
         ]
         return errors

@@ -13,6 +13,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -154,7 +155,8 @@ def main() -> None:
     def deadline(share: float) -> float | None:
         return None if options.rehearse else start + share * options.minutes * 60
 
-    shutil.rmtree(RESULTS, ignore_errors=True)
+    if RESULTS.exists():
+        RESULTS.rename(tempfile.mkdtemp(prefix="earlier-results-", dir=TOP))
     RESULTS.mkdir()
     libraries = library_path(options.rehearse)
     environment = {

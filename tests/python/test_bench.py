@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 import torch
 
-from bench import frit_programs, publish
+from bench import frit_programs, publish, run
 from bench.report import Failure
 from bench.steps import Problem
 from bench.workloads import WORKLOADS
@@ -32,6 +32,25 @@ def test_a_wrong_gradient_is_reported(spoil):
     problems: list[str] = []
     problem.check({"right": lambda: (y, dx), "wrong": lambda: (y, spoil(dx))}, problems)
     assert len(problems) == 1 and "softmax: the error of 'wrong'" in problems[0]
+
+
+def test_a_result_is_not_excused_by_an_eager_one_that_is_as_wrong():
+    def cancelled(x):
+        return x + 1e9 - 1e9
+
+    problem = Problem("cancelled", cancelled, tiny("softmax").inputs)
+    problems: list[str] = []
+    problem.check({"same": problem.step(cancelled)}, problems)
+    assert len(problems) == 1
+
+
+def test_results_replace_only_earlier_results(tmp_path):
+    run.check_way_to("cuda", tmp_path)
+    (tmp_path / "cuda.md").write_text("my notes")
+    with pytest.raises(Failure, match=r"cuda\.md is not from an earlier run"):
+        run.check_way_to("cuda", tmp_path)
+    (tmp_path / "cuda.json").write_text(json.dumps({"command": "", "problems": [], "results": {}}))
+    run.check_way_to("cuda", tmp_path)
 
 
 def test_publishing_replaces_only_saved_parts_and_refuses_failed_ones(tmp_path, monkeypatch):
