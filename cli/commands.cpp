@@ -9,13 +9,22 @@
 
 #include "cli/random_inputs.h"
 #include "cli/save.h"
+#include "frontend/control/host_ops.h"
 #include "runtime/departure.h"
 #include "runtime/outputs.h"
 
 namespace frit::cli {
 namespace {
 
-constexpr int64_t default_elements = 1 << 14;
+// Of the largest random input. A size is often a loop's trip count, which multiplies both the time
+// and the rounding errors.
+int64_t default_elements(const Graph& graph) {
+  const Module& module = Module::of(graph);
+  for (int id = 0; id < module.size(); ++id) {
+    if (as<Loop>(module.node(id)) != nullptr) return 1 << 12;
+  }
+  return 1 << 14;
+}
 
 std::vector<Tensor> gather_inputs(const Request& request, const Graph& graph) {
   const std::vector<reference::SizeValues> grid = request.size_grid(graph);
@@ -23,8 +32,8 @@ std::vector<Tensor> gather_inputs(const Request& request, const Graph& graph) {
   const uint64_t seed = request.seed_value();
   std::vector<Tensor> given = request.read_files(graph);
   if (std::ranges::all_of(given, &Tensor::defined)) return given;
-  RandomInputs random =
-      random_inputs(graph, given, grid[0], seed, default_elements, request.iteration_limit());
+  RandomInputs random = random_inputs(graph, given, grid[0], seed, default_elements(graph),
+                                      request.iteration_limit());
   fmt::print("random inputs, seed {}: {}\n", seed, describe_sizes(graph, random.sizes));
   return std::move(random.tensors);
 }
@@ -78,18 +87,35 @@ std::string first_departure(const Request& request, const Graph& graph, const Pr
                           : "each step agrees with the simplified graph, so suspect a rewrite";
 }
 
-void check(const Request& request, const Graph& graph, const std::optional<Program>& program,
+void check(const Request& request, const Graph& graph, const Program& program,
            const std::vector<Tensor>& inputs, const Outputs& outputs) {
-  const std::vector<reference::Comparison> verdicts =
+  using reference::Comparison;
+  const std::vector<Comparison> verdicts =
       reference::check(graph, inputs, outputs, request.iteration_limit());
-  for (const reference::Comparison& verdict : verdicts) fmt::print("check {}\n", verdict.summary);
-  const auto wrong = std::ranges::count(verdicts, false, &reference::Comparison::agrees);
-  if (wrong == 0) return;
-  if (program) fmt::print("check: {}\n", first_departure(request, graph, *program, inputs));
-  fail(
-      "{} of {} outputs differ from the reference; frit dump, --no-fuse and --unfused OP help to "
-      "find the cause",
-      wrong, verdicts.size());
+  for (const Comparison& verdict : verdicts) fmt::print("check {}\n", verdict.summary);
+  if (const auto wrong = std::ranges::count(verdicts, false, &Comparison::agrees)) {
+    fmt::print("check: {}\n", first_departure(request, graph, program, inputs));
+    fail(
+        "{} of {} outputs differ from the reference; frit dump, --no-fuse and --unfused OP help "
+        "to find the cause",
+        wrong, verdicts.size());
+  }
+  if (const auto open = std::ranges::count(verdicts, false, &Comparison::conclusive)) {
+    fail(
+        "{} of {} outputs cannot be judged, since rounding alone moves most of their elements by "
+        "about as much as their values; try fewer iterations or smaller sizes (--size), inputs of "
+        "a smaller scale, or a wider dtype, and leave out outputs that cancel to 0",
+        open, verdicts.size());
+  }
+  if (std::ranges::all_of(outputs, [](const Tensor& output) { return output.numel() == 0; }))
+    fail("every output is empty, so no element was judged; try sizes above 0");
+}
+
+// The interpreter cannot be checked against itself, so it is set beside the CPU.
+void check_on_cpu(Request request, const Graph& graph, const std::vector<Tensor>& inputs) {
+  request.device = "cpu";
+  const Program program = request.compile(graph);
+  check(request, graph, program, inputs, execute(request, program, inputs));
 }
 
 }  // namespace
@@ -105,9 +131,10 @@ void run(const Request& request) {
   for (size_t i = 0; i < outputs.size(); ++i) {
     fmt::print("{}: {} = {}\n", outputs.name(i), outputs[i].str(), first_elements(outputs[i]));
   }
-  if (request.check) check(request, graph, program, inputs, outputs);
+  if (request.check && program) check(request, graph, *program, inputs, outputs);
+  if (request.check && !program) check_on_cpu(request, graph, inputs);
   if (request.out.empty()) return;
-  save(outputs, request.out);
+  save(outputs, request.out, request.paths_read());
   fmt::print("wrote each output to {}\n",
              (std::filesystem::path(request.out) / "NAME.npy").string());
 }

@@ -12,6 +12,7 @@
 #include "frontend/dtype.h"
 #include "frontend/fail.h"
 #include "frontend/polynomial.h"
+#include "runtime/cache/store.h"
 
 namespace frit::cli {
 namespace {
@@ -203,6 +204,26 @@ Tensor read_array(std::istream& file, std::optional<int64_t> file_size) {
       .contiguous();
 }
 
+std::string_view bytes_of(const Tensor& host) {
+  return {static_cast<const char*>(host.data()), host.numel() * size_of(host.dtype())};
+}
+
+// All that comes before the elements. Its padding begins with the seal: 32 bits of a hash of the
+// rest, as spaces and tabs, which readers skip.
+std::string header_for(const Tensor& host) {
+  std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
+                                   size_of(host.dtype()) == 1 ? '|' : '<',
+                                   type_codes.at(static_cast<size_t>(host.dtype())),
+                                   fmt::join(host.shape(), ", "), host.rank() == 1 ? "," : "");
+  const std::string hash = cache::digest(std::array{std::string_view(header), bytes_of(host)});
+  for (const char digit : hash.substr(0, 32)) header += digit < '8' ? ' ' : '\t';
+  constexpr size_t alignment = 64;
+  const size_t preamble = magic.size() + 4;
+  header.append(alignment - 1 - (preamble + header.size()) % alignment, ' ') += '\n';
+  return fmt::format("{}\1{}{}{}{}", magic, '\0', static_cast<char>(header.size() % 256),
+                     static_cast<char>(header.size() / 256), header);
+}
+
 }  // namespace
 
 Tensor read_npy(const std::filesystem::path& path) {
@@ -225,19 +246,21 @@ std::string_view numpy_name(DType dtype) { return numpy_names.at(static_cast<siz
 void write_npy(std::ostream& file, const Tensor& tensor) {
   const Tensor host = tensor.dtype() == bf16 ? Tensor::from(tensor.values(), f32, tensor.shape())
                                              : tensor.to(Device::cpu()).contiguous();
-  const size_t width = size_of(host.dtype());
-  std::string header =
-      fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                  width == 1 ? '|' : '<', type_codes.at(static_cast<size_t>(host.dtype())),
-                  fmt::join(host.shape(), ", "), host.rank() == 1 ? "," : "");
-  constexpr size_t alignment = 64;
-  const size_t preamble = magic.size() + 4;
-  header.append(alignment - 1 - (preamble + header.size()) % alignment, ' ') += '\n';
+  file << header_for(host) << bytes_of(host);
+}
 
-  file << magic << '\1' << '\0' << static_cast<char>(header.size() % 256)
-       << static_cast<char>(header.size() / 256) << header;
-  file.write(static_cast<const char*>(host.data()),
-             static_cast<std::streamsize>(host.numel() * width));
+bool is_sealed_npy(const std::filesystem::path& path) {
+  // Longer than any header of ours.
+  std::string start(4096, '\0');
+  std::ifstream file(path, std::ios::binary);
+  start.resize(read_up_to(file, start.data(), std::ssize(start)));
+  // This spares reading all of a file that NumPy wrote.
+  if (start.find('\t', start.find('}')) > start.find('\n', start.find('}'))) return false;
+  try {
+    return start.starts_with(header_for(read_npy(path)));
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 }  // namespace frit::cli

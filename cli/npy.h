@@ -16,7 +16,10 @@ Tensor read_npy(const std::filesystem::path& path);
 /// What to give `astype` for an array that is to be an input of this dtype.
 std::string_view numpy_name(DType dtype);
 
-/// Takes a tensor on any device.
+/// Takes a tensor on any device. The header's padding holds a hash of the file, as its seal.
 void write_npy(std::ostream& file, const Tensor& tensor);
+
+/// Whether `write_npy` wrote the file, and nothing has changed it since.
+bool is_sealed_npy(const std::filesystem::path& path);
 
 }  // namespace frit::cli

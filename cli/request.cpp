@@ -149,6 +149,12 @@ std::vector<Tensor> Request::read_files(const Graph& graph) const {
   return tensors;
 }
 
+std::vector<std::string> Request::paths_read() const {
+  std::vector<std::string> paths = {program};
+  for (const std::string& text : files) paths.push_back(text.substr(text.find('=') + 1));
+  return paths;
+}
+
 std::string describe_sizes(const Graph& graph, const SizeValues& sizes) {
   std::vector<std::string> items = input_symbols(graph);
   for (std::string& item : items) item += fmt::format("={}", sizes.values().at(item));

@@ -44,6 +44,8 @@ struct Request {
   std::vector<reference::SizeValues> size_grid(const Graph& graph) const;
   /// One tensor for each input. It is undefined where the input is to be random.
   std::vector<Tensor> read_files(const Graph& graph) const;
+  /// The program's and the inputs'.
+  std::vector<std::string> paths_read() const;
 };
 
 /// "rows=4096 cols=1000".

@@ -40,9 +40,25 @@ class Staging {
   fs::path path_;
 };
 
+void check_way_to(const fs::path& path, const std::vector<std::string>& paths_read) {
+  std::error_code error;
+  const fs::file_status status = fs::symlink_status(path, error);
+  if (!fs::exists(status)) return;
+  const auto refuse = [&](std::string_view why) {
+    fail("cannot write {}: {}; move it, or give --out another folder", path.string(), why);
+  };
+  for (const std::string& read : paths_read) {
+    if (fs::equivalent(read, path, error))
+      refuse(fmt::format("this command reads it, as {}", read));
+  }
+  if (!fs::is_regular_file(status) || !is_sealed_npy(path))
+    refuse("frit did not write the file that is there, or it has been changed since");
+}
+
 }  // namespace
 
-void save(const Outputs& outputs, const fs::path& folder) {
+void save(const Outputs& outputs, const fs::path& folder,
+          const std::vector<std::string>& paths_read) {
   const Staging staging(folder);
   std::error_code error;
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -56,6 +72,8 @@ void save(const Outputs& outputs, const fs::path& folder) {
     file.close();
     if (!file) cannot_write(folder / name);
   }
+  for (size_t i = 0; i < outputs.size(); ++i)
+    check_way_to(folder / (outputs.name(i) + ".npy"), paths_read);
   for (size_t i = 0; i < outputs.size(); ++i) {
     const std::string name = outputs.name(i) + ".npy";
     fs::rename(staging.path() / name, folder / name, error);

@@ -3,25 +3,11 @@
 #include <fmt/ranges.h>
 
 #include <cmath>
-#include <limits>
+
+#include "runtime/reference/looseness.h"
 
 namespace frit::reference {
 namespace {
-
-constexpr double infinity = std::numeric_limits<double>::infinity();
-
-double distance(Number got, Number wanted) {
-  if (got == wanted) return 0;
-  const double a = to_double(got);
-  const double b = to_double(wanted);
-  if (std::isnan(a) || std::isnan(b)) return std::isnan(a) && std::isnan(b) ? 0 : infinity;
-  // Large integers can differ though their doubles do not.
-  return std::holds_alternative<int64_t>(got) ? std::max(std::abs(a - b), 1.0) : std::abs(a - b);
-}
-
-double allowance(const Estimate& wanted, int64_t at) {
-  return (is_floating(wanted.value.dtype()) ? 2 : 1) * wanted.error.real(at);
-}
 
 std::string describe_element(const Array& got, const Estimate& wanted, int64_t at) {
   Sizes position = row_major_strides(got.shape());
@@ -30,6 +16,18 @@ std::string describe_element(const Array& got, const Estimate& wanted, int64_t a
   }
   return fmt::format("at [{}] got {}, expected {} within {:.2g}", fmt::join(position, ", "),
                      to_string(got[at]), to_string(wanted.value[at]), allowance(wanted, at));
+}
+
+// What an agreement is worth.
+std::string describe_agreement(const Comparison& result, const Array& value) {
+  if (value.count() == 0) return "is empty, as in the reference";
+  if (!result.conclusive) return "cannot be judged";
+  std::string text =
+      fmt::format("agrees with the reference; the largest error is {:.2g}", result.largest_error);
+  int64_t nans = 0;
+  for (int64_t at = 0; at < value.count(); ++at) nans += std::isnan(value.real(at)) ? 1 : 0;
+  if (nans > value.count() / 2) text += fmt::format(", but {} of {} are NaN", nans, value.count());
+  return text;
 }
 
 }  // namespace
@@ -43,17 +41,17 @@ Comparison compare(const Tensor& got, const Estimate& wanted) {
                                    got.str())};
   }
   const Array actual(got);
+  const std::vector<double> ratios = looseness(wanted);
   Comparison result;
   int64_t worst = 0;
   double worst_ratio = 0;
   for (int64_t at = 0; at < value.count(); ++at) {
     const double allowed = allowance(wanted, at);
-    if (std::isinf(allowed)) {
-      ++result.undecided;
-      continue;
-    }
+    const bool judged = ratios[at] <= loosest_judged;
+    result.undecided += judged ? 0 : 1;
     const double error = distance(actual[at], value[at]);
-    if (std::isfinite(error)) result.largest_error = std::max(result.largest_error, error);
+    if (judged && std::isfinite(error))
+      result.largest_error = std::max(result.largest_error, error);
     if (error <= allowed) continue;
     ++result.wrong;
     if (error / allowed > worst_ratio) {
@@ -62,9 +60,9 @@ Comparison compare(const Tensor& got, const Estimate& wanted) {
     }
   }
   result.agrees = result.wrong == 0;
+  result.conclusive = result.undecided <= value.count() / 2;
   result.summary =
-      result.agrees ? fmt::format("agrees with the reference; the largest error is {:.2g}",
-                                  result.largest_error)
+      result.agrees ? describe_agreement(result, value)
                     : fmt::format("{} of {} elements differ from the reference; {}", result.wrong,
                                   value.count(), describe_element(actual, wanted, worst));
   if (result.undecided > 0) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "frontend/control/host_ops.h"
+#include "runtime/reference/noise.h"
 #include "runtime/reference/scalars.h"
 
 namespace frit::reference {
@@ -74,6 +75,7 @@ struct HostRules {
     Estimate result{x, {}};
     for (int64_t at = 0; at < x.count(); ++at)
       result.value.set(at, apply(ScalarOp::add, {x[at], y[at]}, x.dtype(), x.dtype()));
+    if (precision.noise_seed != 0) add_rounding_noise(precision.noise_seed, result.value);
     precision.round(result.value);
     if (precision.bounds_errors) result.error = bound_sum(a.tensor, b.tensor, result.value);
     return share({std::move(result)});

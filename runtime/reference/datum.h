@@ -28,6 +28,8 @@ struct Precision {
   bool rounds = false;
   /// If not, every `Estimate::error` is left empty.
   bool bounds_errors = false;
+  /// For noise.h, or 0 for no noise.
+  uint64_t noise_seed = 0;
 
   /// `value`, with no error.
   Estimate exact(Array value) const;

@@ -15,13 +15,6 @@ constexpr double math_roundoffs = 8;
 // Long sums are blocked, so no term goes through more additions than about this.
 constexpr double longest_chain = 256;
 
-// Half the distance from 1 to the next number of a floating dtype; 0 for the others.
-double unit_roundoff(DType dtype) {
-  if (is_half(dtype)) return dtype == f16 ? 0x1p-11 : 0x1p-8;
-  if (is_floating(dtype)) return dtype == f32 ? 0x1p-24 : 0x1p-53;
-  return 0;
-}
-
 template <class Function>
 Array tabulate(const Sizes& shape, const Function& function) {
   Array result(f64, shape);
@@ -29,13 +22,13 @@ Array tabulate(const Sizes& shape, const Function& function) {
   return result;
 }
 
-double distance(double a, double b) {
-  if (a == b || (std::isnan(a) && std::isnan(b))) return 0;
-  return std::isfinite(a) && std::isfinite(b) ? std::abs(a - b) : unbounded;
-}
-
 // NaN and the infinities take no part in rounding.
 double magnitude(double x) { return std::isfinite(x) ? std::abs(x) : 0; }
+
+// Relative to the result, and apart from storing it.
+double math_error(ScalarOp op, DType dtype) {
+  return is_approximate(op) ? math_roundoffs * unit_roundoff(compute_dtype(dtype)) : 0;
+}
 
 // What storing a result in a dtype adds to its error.
 class Rounding {
@@ -112,11 +105,13 @@ struct Bounds {
   const std::vector<const Estimate*>& in;
   const Array& result;
   const SizeValues& sizes;
+  bool counts_storing = true;
 
   double unit() const { return unit_roundoff(compute_dtype(result.dtype())); }
 
   template <class Function>
   Array rounded(const Function& error_at) const {
+    if (!counts_storing) return tabulate(result.shape(), error_at);
     const Rounding round(result.dtype());
     return tabulate(result.shape(),
                     [&](int64_t at) { return round(result.real(at), error_at(at)); });
@@ -145,8 +140,9 @@ struct Bounds {
       return rounded(
           [&](int64_t at) { return magnitude(result.real(at)) * std::expm1(errors.real(at)); });
     }
-    if (combiner != Combiner::sum) return errors;
-    return rounded([&](int64_t at) { return errors.real(at); });
+    if (combiner == Combiner::sum) return rounded([&](int64_t at) { return errors.real(at); });
+    // The largest of no errors is -inf.
+    return tabulate(errors.shape(), [&](int64_t at) { return std::max(errors.real(at), 0.0); });
   }
 
   Array to_merge(const Estimate& x, std::optional<Combiner> combiner, int64_t terms) const {
@@ -178,9 +174,7 @@ struct Bounds {
     for (const Estimate* operand : in) {
       cursors.push_back(Cursor::broadcasting(operand->value.shape(), result.shape()));
     }
-    const bool approximate =
-        op.op == ScalarOp::pow || (op.op >= ScalarOp::exp && op.op <= ScalarOp::erf);
-    const double own = approximate ? math_roundoffs * unit() : 0;
+    const double own = math_error(op.op, result.dtype());
     return rounded([&](int64_t at) {
       Scalars scalars;
       std::array<double, 3> errors{};
@@ -297,6 +291,45 @@ struct Bounds {
 };
 
 }  // namespace
+
+double unit_roundoff(DType dtype) {
+  if (is_half(dtype)) return dtype == f16 ? 0x1p-11 : 0x1p-8;
+  if (is_floating(dtype)) return dtype == f32 ? 0x1p-24 : 0x1p-53;
+  return 0;
+}
+
+double distance(Number a, Number b) {
+  if (a == b) return 0;
+  const double x = to_double(a);
+  const double y = to_double(b);
+  if (std::isnan(x) || std::isnan(y)) return std::isnan(x) && std::isnan(y) ? 0 : unbounded;
+  // Large integers can differ though their doubles do not.
+  return std::holds_alternative<int64_t>(a) ? std::max(std::abs(x - y), 1.0) : std::abs(x - y);
+}
+
+Array own_error(const Node& node, const Operands& operands, const Array& result,
+                const SizeValues& sizes) {
+  if (const auto* op = as<Map>(node)) {
+    const double own = math_error(op->op, result.dtype());
+    return tabulate(result.shape(), [&](int64_t at) { return own * magnitude(result.real(at)); });
+  }
+  std::vector<Estimate> exact;
+  exact.reserve(operands.size());
+  std::vector<const Estimate*> in;
+  for (const Array* operand : operands)
+    in.push_back(&exact.emplace_back(*operand, Array(f64, operand->shape())));
+  return visit_primitive(node, Bounds{node, in, result, sizes, false});
+}
+
+void narrow(Estimate& estimate, const Array& spread) {
+  const Rounding round(estimate.value.dtype());
+  // A float is allowed twice its bound anyway.
+  const double margin = is_floating(estimate.value.dtype()) ? 1 : 2;
+  for (int64_t at = 0; at < spread.count(); ++at) {
+    const double measured = round(estimate.value.real(at), margin * spread.real(at));
+    estimate.error.set(at, std::min(estimate.error.real(at), measured));
+  }
+}
 
 Array bound_error(const Node& node, const std::vector<const Estimate*>& operands,
                   const Array& result, const SizeValues& sizes) {

@@ -15,6 +15,22 @@ struct Estimate {
   Array error;
 };
 
+/// Half the distance from 1 to the next number of a floating dtype; 0 for the others.
+double unit_roundoff(DType dtype);
+/// Whether it is a math function, which need not be rounded correctly.
+constexpr bool is_approximate(ScalarOp op) {
+  return op == ScalarOp::pow || (op >= ScalarOp::exp && op <= ScalarOp::erf);
+}
+/// NaN is at no distance from NaN, and infinitely far from all else.
+double distance(Number a, Number b);
+
+/// What `node` may lose on exact operands, before `result` is rounded to its dtype.
+Array own_error(const Node& node, const Operands& operands, const Array& result,
+                const SizeValues& sizes);
+
+/// Lowers each bound to what the measured `spread` of its element calls for, if that is less.
+void narrow(Estimate& estimate, const Array& spread);
+
 /// The error of `result`, which is what `node` computes from the values of `operands`.
 Array bound_error(const Node& node, const std::vector<const Estimate*>& operands,
                   const Array& result, const SizeValues& sizes);

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "frontend/control/regions.h"
+#include "runtime/reference/noise.h"
 
 namespace frit::reference {
 namespace {
@@ -70,6 +71,8 @@ class Interpreter {
       values.push_back(&estimates.emplace_back(&operand->tensor)->value);
     Estimate result{compute(node, values, sizes), {}};
     Array& value = result.value;
+    if (const uint64_t seed = mode_.precision.noise_seed)
+      add_noise(node, values, sizes, seed, value);
     mode_.precision.round(value);
     if (mode_.precision.bounds_errors) result.error = bound_error(node, estimates, value, sizes);
     if (const auto* op = as<ToSize>(node)) {
@@ -100,6 +103,7 @@ class Interpreter {
     state.resize(body.inputs().size());
     Datum outcome = empty_outcome();
     for (int64_t step = 0; op.count ? step < sizes(*op.count) : holds(*running); ++step) {
+      if (!op.count && !note_trip(node, step + 1)) break;
       if (!op.count && step >= mode_.max_iterations)
         fail("{}still running after the limit of {} iterations", node.origin->prefix(), step);
       if (op.step) sizes.set(*op.step, step);
@@ -116,6 +120,18 @@ class Interpreter {
     }
     for (size_t i = 0; i < state.size(); ++i) outcome.results[body.inputs()[i].name] = state[i];
     return share(std::move(outcome));
+  }
+
+  // Gives whether the loop may take it.
+  bool note_trip(const Node& loop, int64_t trips) const {
+    if (mode_.trips_taken != nullptr) {
+      int64_t& most = (*mode_.trips_taken)[&loop];
+      most = std::max(most, trips);
+    }
+    if (mode_.usual_trips == nullptr) return true;
+    constexpr int64_t grace = 8;
+    const auto usual = mode_.usual_trips->find(&loop);
+    return trips <= grace + (usual != mode_.usual_trips->end() ? 2 * usual->second : 0);
   }
 
   DatumRef choose(const Branch& op, const std::vector<DatumRef>& operands,

@@ -6,6 +6,9 @@
 
 namespace frit::reference {
 
+/// The most iterations that each loop with a condition has run.
+using Trips = std::map<const Node*, int64_t>;
+
 struct Mode {
   Precision precision;
   int64_t max_iterations = INT64_MAX;
@@ -13,6 +16,9 @@ struct Mode {
   bool keeps_all = false;
   /// If not, only what the computed sizes need is run.
   bool wants_outputs = true;
+  Trips* trips_taken = nullptr;
+  /// Noise may keep a loop from converging, so it is left after about twice these.
+  const Trips* usual_trips = nullptr;
 };
 
 /// The value of each node, by id. `sizes` gains the computed sizes.

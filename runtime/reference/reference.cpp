@@ -3,27 +3,23 @@
 #include "frontend/rebuild.h"
 #include "fusion/simplify.h"
 #include "runtime/outputs.h"
-#include "runtime/reference/interpreter.h"
+#include "runtime/reference/spread.h"
 #include "runtime/signature.h"
 
 namespace frit::reference {
 namespace {
 
-std::vector<Estimate> outputs_of(const Graph& graph, const std::vector<Tensor>& inputs,
-                                 const Mode& mode) {
-  SizeValues sizes(graph, inputs);
-  const Graph lowered = lower_for(graph, sizes);
-  const Module& module = Module::of(lowered);
-  const std::vector<DatumRef> known = interpret(module, inputs, sizes, mode);
-  std::vector<Estimate> results;
+// Of a lowered graph, in order.
+std::vector<int> output_ids(const Module& module) {
+  std::vector<int> ids;
   for (const auto& [name, value] : module.outputs()) {
     if (value.type().nesting != 0) {
       fail("output {}: an output must be a tensor, not {}; use array_stack or array_concat", name,
            value.type().str());
     }
-    results.push_back(known[id_of(value)]->tensor);
+    ids.push_back(id_of(value));
   }
-  return results;
+  return ids;
 }
 
 }  // namespace
@@ -54,12 +50,15 @@ Graph lower_for(const Graph& graph, const SizeValues& sizes) {
 }
 
 Outputs run(const Graph& graph, const std::vector<Tensor>& inputs, const Options& options) {
-  std::vector<Tensor> tensors;
+  SizeValues sizes(graph, inputs);
+  const Graph lowered = lower_for(graph, sizes);
   const Mode mode{{.rounds = options.round_each_op}, options.max_iterations};
-  for (const Estimate& output : outputs_of(graph, inputs, mode)) {
-    const DType dtype = output.value.dtype();
-    tensors.push_back(
-        output.value.tensor(is_floating(dtype) && !options.round_each_op ? f64 : dtype));
+  const std::vector<DatumRef> known = interpret(Module::of(lowered), inputs, sizes, mode);
+  std::vector<Tensor> tensors;
+  for (const int id : output_ids(Module::of(lowered))) {
+    const Array& value = known[id]->tensor.value;
+    const DType dtype = value.dtype();
+    tensors.push_back(value.tensor(is_floating(dtype) && !options.round_each_op ? f64 : dtype));
   }
   return NamedTensors{output_names_of(graph), std::move(tensors)};
 }
@@ -72,7 +71,13 @@ void compute_sizes(const Graph& graph, const std::vector<Tensor>& inputs, SizeVa
 
 std::vector<Estimate> estimate(const Graph& graph, const std::vector<Tensor>& inputs,
                                int64_t max_iterations) {
-  return outputs_of(graph, inputs, {{.bounds_errors = true}, max_iterations});
+  SizeValues sizes(graph, inputs);
+  const Graph lowered = lower_for(graph, sizes);
+  const std::vector<Estimate> nodes =
+      estimate_with_spread(Module::of(lowered), inputs, sizes, {.max_iterations = max_iterations});
+  std::vector<Estimate> outputs;
+  for (const int id : output_ids(Module::of(lowered))) outputs.push_back(nodes[id]);
+  return outputs;
 }
 
 std::vector<Estimate> estimate_nodes(const Graph& lowered, const std::vector<Tensor>& inputs,
@@ -80,12 +85,8 @@ std::vector<Estimate> estimate_nodes(const Graph& lowered, const std::vector<Ten
   const Module& module = Module::of(lowered);
   ensure(module.lowered() && inputs.size() == module.inputs().size(),
          "the graph is lowered, and has these inputs");
-  const Mode mode{
-      .precision = {.bounds_errors = true}, .max_iterations = max_iterations, .keeps_all = true};
-  std::vector<Estimate> estimates;
-  for (DatumRef& datum : interpret(module, inputs, sizes, mode))
-    estimates.push_back(datum != nullptr ? std::exchange(datum, {})->tensor : Estimate{});
-  return estimates;
+  return estimate_with_spread(module, inputs, sizes,
+                              {.max_iterations = max_iterations, .keeps_all = true});
 }
 
 }  // namespace frit::reference

@@ -25,8 +25,7 @@ std::vector<Estimate> estimate(const Graph& graph, const std::vector<Tensor>& in
                                int64_t max_iterations = INT64_MAX);
 
 /// Every live node of a lowered graph, by id. `sizes` is bound from the graph that it was lowered
-/// from, and gains the computed sizes. An array's entry is empty. That of a loop or a branch is a
-/// scalar, whose error is infinite if rounding could have changed the path taken so far.
+/// from, and gains the computed sizes. An array's entry is empty.
 std::vector<Estimate> estimate_nodes(const Graph& lowered, const std::vector<Tensor>& inputs,
                                      SizeValues& sizes, int64_t max_iterations = INT64_MAX);
 

@@ -66,14 +66,31 @@ def softmax(x):
     return e / e.sum(-1, keepdims=True)
 
 
-@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.frit")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    sorted([*EXAMPLES.glob("*.frit"), *ROOT.glob("bench/workloads/*.frit")]),
+    ids=lambda path: f"{path.parent.name}/{path.stem}",
+)
 def test_examples_pass_their_check_on_random_inputs(path):
-    # Error bounds widen with each iteration of a loop.
-    short = {"rnn": ["--size=t=4"], "beam": ["--size=steps=3", "--size=n=2", "--size=vocabulary=9"]}
-    printed = frit("run", path, "--check", *short.get(path.stem, []))
+    printed = frit("run", path, "--check")
     assert "agrees with the reference" in printed
-    assert "nan" not in printed and "ill-conditioned" not in printed
+    assert "nan" not in printed.lower() and "ill-conditioned" not in printed
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+def test_a_check_that_judges_little_fails(device):
+    chaos = program("""
+        input x: f32[n]
+        input steps: bool[t]
+        y, i = while_loop(fn(y, i) { return i < t }, fn(y, i) { return cos(5 * y), i + 1 }, [x, 0])
+        output x, y""")
+    command = "run", chaos, "--check", "--device", device
+    assert frit(*command, "--size=n=50", "--size=t=3").count("agrees") == 2
+    complaint = frit(*command, "--size=n=50", "--size=t=60", "--out=out", status=1)
+    assert "1 of 2 outputs cannot be judged" in complaint and "fewer iterations" in complaint
+    assert not Path("out").exists()
+    assert "no element was judged" in frit(*command, "--size=n=0", "--size=t=3", status=1)
 
 
 @pytest.mark.parametrize("command", ["run", "run --device=reference", "bench"])
@@ -290,6 +307,55 @@ def test_a_failed_write_leaves_the_folder_as_it_was():
     Path("out/large.npy").mkdir()
     assert "Is a directory" in frit("run", text, "--out=out", status=1)
     assert Path("out/small.npy").read_text() == "earlier"
+
+
+@pytest.mark.parametrize("read", ["out/y.npy", "symbolic.npy", "hard.npy", "/dev/stdin"])
+def test_an_output_never_replaces_an_input(read):
+    text = program("input x: f32[n]\noutput first = x + 1, y = -x")
+    results(text)
+    Path("symbolic.npy").symlink_to("out/y.npy")
+    os.link("out/y.npy", "hard.npy")
+    before = [path.read_bytes() for path in sorted(Path("out").iterdir())]
+    with open("out/y.npy") as stdin:
+        complaint = frit("run", text, f"x={read}", "--out=out", status=1, stdin=stdin)
+    assert f"cannot write out/y.npy: this command reads it, as {read}" in complaint
+    assert [path.read_bytes() for path in sorted(Path("out").iterdir())] == before
+
+
+def test_an_output_never_replaces_the_program():
+    Path(program("output y = constant(1, f32)")).rename("y.npy")
+    assert "this command reads it" in frit("run", "y.npy", "--out=.", status=1)
+    assert Path("y.npy").read_text().startswith("frit 1")
+
+
+def edit_in_place(path):
+    np.load(path, mmap_mode="r+")[-1] += 1
+
+
+def make_a_link(path):
+    path.rename("kept.npy")
+    path.symlink_to("../kept.npy")
+
+
+@pytest.mark.parametrize(
+    "claim",
+    [
+        edit_in_place,
+        make_a_link,
+        lambda path: np.save(path, np.load(path)),
+        lambda path: path.write_text(""),
+    ],
+    ids=["edited", "linked", "saved", "empty"],
+)
+def test_an_output_replaces_only_an_unchanged_output(claim):
+    text = program("input x: f32[n]\noutput y = -x")
+    assert len(results(text, "--size=n=3")["y"]) == 3
+    assert len(results(text, "--size=n=5")["y"]) == 5
+    path = Path("out/y.npy")
+    claim(path)
+    before = path.read_bytes()
+    assert "out/y.npy: frit did not write" in frit("run", text, "--out=out", status=1)
+    assert path.read_bytes() == before and os.listdir("out") == ["y.npy"]
 
 
 def test_the_seed_decides_the_inputs():

@@ -65,7 +65,7 @@ std::string OnGpu::run(const std::vector<Tensor>& inputs, const std::vector<int>
     if (!step.variant.empty()) variants += (variants.empty() ? "" : " ") + step.variant;
   }
   for (const reference::Comparison& comparison : reference::check(graph, inputs, outputs))
-    EXPECT_TRUE(comparison.agrees) << description << variants << ": " << comparison.summary;
+    EXPECT_TRUE(comparison.passes()) << description << variants << ": " << comparison.summary;
   return variants;
 }
 

@@ -91,7 +91,7 @@ def test_programs(example):
     printed = output_of(
         ["frit", "run", "example.frit", "--check", *(f"--size={n}=4" for n in sizes)]
     )
-    assert "agrees with the reference" in printed
+    assert "agrees with the reference" in printed and "ill-conditioned" not in printed
 
 
 def made_quick(words):

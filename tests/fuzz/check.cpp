@@ -7,6 +7,7 @@
 #include "fusion/kernel/bounds.h"
 #include "runtime/executable.h"
 #include "runtime/reference/compare.h"
+#include "runtime/reference/spread.h"
 #include "tests/fuzz/calls.h"
 #include "tests/fuzz/guards.h"
 
@@ -25,6 +26,11 @@ struct Expected {
   bool undecided = false;
 };
 
+// Whether the reference can run several times over, well within a program's time limit.
+bool are_small(const Tensors& inputs) {
+  return std::ranges::all_of(inputs, [](const Tensor& input) { return input.numel() <= 20000; });
+}
+
 // Binds `sizes` from the inputs, unless it holds the sizes of a forward pass.
 Expected expect(const Graph& graph, const Tensors& inputs, SizeValues& sizes) {
   Expected result;
@@ -32,7 +38,8 @@ Expected expect(const Graph& graph, const Tensors& inputs, SizeValues& sizes) {
     if (sizes.values().empty()) sizes = SizeValues(graph, inputs);
     const Graph lowered = reference::lower_for(graph, sizes);
     const Module& module = Module::of(lowered);
-    const std::vector<Estimate> nodes = reference::estimate_nodes(lowered, inputs, sizes);
+    const std::vector<Estimate> nodes = reference::estimate_with_spread(
+        module, inputs, sizes, {.keeps_all = true, .measures = are_small(inputs)});
     for (int id = 0; id < module.size(); ++id) {
       if (const auto* op = as<ToSize>(module.node(id)))
         result.undecided |= nodes[id_of(op->x)].error.real(0) > 0;
@@ -125,9 +132,7 @@ class Checker {
 
   // The reference shares the reasoning about symbols with the compiler, and constants need none.
   void check_with_constants(const Tensors& inputs, const Expected& symbolic) {
-    if (call_->sizes.empty() ||
-        std::ranges::any_of(inputs, [](const Tensor& input) { return input.numel() > 20000; }))
-      return;
+    if (call_->sizes.empty() || !are_small(inputs)) return;
     std::vector<Estimate> plain;
     try {
       plain = reference::estimate(read_program(test_, call_->sizes).graph, inputs);
@@ -201,6 +206,7 @@ class Checker {
       if (!got.defined()) fail_as(half + "call writes between elements", outputs.name(i));
       const reference::Comparison result = compare(got, expected.outputs[i]);
       if (!result.agrees) fail_as(half + "values differ", outputs.name(i) + ": " + result.summary);
+      if (got.numel() > 0) tally_.add(result.conclusive ? outputs_judged : outputs_not_judged);
       tally_.add("elements compared", got.numel() - result.undecided);
       tally_.add("elements too ill-conditioned to compare", result.undecided);
     }
@@ -268,6 +274,12 @@ void Tally::add(std::string_view name, int64_t amount) {
     count.value += amount;
     return;
   }
+}
+
+int64_t Tally::operator[](std::string_view name) const {
+  const auto found =
+      std::ranges::find_if(counts_, [&](const Count& count) { return name == count.name.data(); });
+  return found != counts_.end() ? found->value : 0;
 }
 
 std::string Tally::str() const {

@@ -21,6 +21,7 @@ struct Failure {
 class Tally {
  public:
   void add(std::string_view name, int64_t amount = 1);
+  int64_t operator[](std::string_view name) const;
   std::string str() const;
 
  private:
@@ -30,6 +31,10 @@ class Tally {
   };
   std::array<Count, 128> counts_{};
 };
+
+/// The names of two counts, by which a run that judged little fails.
+inline constexpr std::string_view outputs_judged = "outputs judged";
+inline constexpr std::string_view outputs_not_judged = "outputs too ill-conditioned to judge";
 
 /// Makes each call, and expects what the reference gives: the same values or an error. The
 /// reference must also agree with itself when the sizes are constants, no access may stray, and

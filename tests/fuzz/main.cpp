@@ -113,6 +113,12 @@ class Campaign {
       ++shared_.next;
     }
     fmt::print("{}{:>10} the next seed\n", shared_.tally.str(), seed());
+    // A few files, or a few seeds, may well be all errors or overflows.
+    const Tally& tally = shared_.tally;
+    if (seed() - settings_.from < 20 || tally[outputs_judged] > 9 * tally[outputs_not_judged])
+      return;
+    fmt::print("FAILED: fewer than nine outputs in ten were judged\n");
+    ++failures_;
   }
 
   bool is_file() const { return shared_.next < settings_.files.size(); }

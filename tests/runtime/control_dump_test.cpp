@@ -115,14 +115,14 @@ TEST(ControlReference, ABroadcastMattersOnlyWhereItRuns) {
   EXPECT_THAT(test::error_of([&] { reference::run(graph, given(1, 3)); }), refusal);
 }
 
-TEST(ControlReference, BoundsAreCarriedUntilRoundingCouldChangeThePath) {
+TEST(ControlReference, BoundsCoverAnIterationThatRoundingCouldAdd) {
   const auto error_until = [](const std::string& limit) {
     const Graph graph = parse("frit 1\ninput x: f32[]\noutput y = while_loop(fn(y) { return y < " +
                               limit + " }, fn(y) { return y + 0.1 }, x)");
     return reference::estimate(graph, {Tensor::from(std::vector{0.0}, f32, {})})[0].error.real(0);
   };
   EXPECT_THAT(error_until("0.95"), testing::AllOf(testing::Gt(1e-7), testing::Lt(1e-6)));
-  EXPECT_EQ(error_until("1.0"), INFINITY);
+  EXPECT_NEAR(error_until("1.0"), 0.1, 1e-5);
 }
 
 }  // namespace

@@ -66,7 +66,8 @@ TEST(Departure, UnfinishedBuffersAreNotBlamed) {
 
 TEST(Departure, ALoopIsOneStep) {
   const Graph graph = program(
-      "y, i = while_loop(fn(y, i) { return i < 3 }, fn(y, i) { return sin(y), i + 1 }, [x, 0])\n"
+      "y, i = while_loop(fn(y, i) { return i < 200 },\n"
+      "fn(y, i) { return sin(y + y - y), i + 1 }, [x, 0])\n"
       "output z = exp(y)");
   const Program compiled = compile(graph);
   EXPECT_EQ(run(graph, compiled, -1).verdict, "");

@@ -18,13 +18,15 @@ std::vector<Tensor> Compiled::run(const std::vector<Tensor>& inputs) const {
   return results;
 }
 
-testing::AssertionResult Compiled::matches_reference(const std::vector<Tensor>& inputs) const {
+testing::AssertionResult Compiled::matches_reference(const std::vector<Tensor>& inputs,
+                                                     Conditioning conditioning) const {
   const std::vector<reference::Estimate> want = reference::estimate(graph_, inputs);
   const std::vector<Tensor> got = run(inputs);
   const std::vector<Port> ports = graph_.outputs();
   for (size_t i = 0; i < ports.size(); ++i) {
     const reference::Comparison comparison = reference::compare(got.at(i), want[i]);
-    if (comparison.agrees && got[i].dtype() == ports[i].type.dtype) continue;
+    const bool passes = conditioning == Conditioning::any ? comparison.agrees : comparison.passes();
+    if (passes && got[i].dtype() == ports[i].type.dtype) continue;
     testing::AssertionResult failure = testing::AssertionFailure();
     failure << "output " << ports[i].name << ": " << ports[i].type.str() << " on " << device_.str()
             << " is " << got[i].str() << ", " << comparison.summary << "; inputs";

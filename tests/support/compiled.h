@@ -4,6 +4,9 @@
 
 namespace frit::test {
 
+/// Whether the reference must be able to judge most elements of each output.
+enum class Conditioning : uint8_t { good, any };
+
 /// A graph compiled for one device, and run on CPU tensors, which keep their strides on the way.
 class Compiled {
  public:
@@ -13,7 +16,8 @@ class Compiled {
   /// The results, on the CPU. A bad index or division throws here on every device.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs) const;
   /// Whether every output has its declared dtype and lies within the reference's error bounds.
-  testing::AssertionResult matches_reference(const std::vector<Tensor>& inputs) const;
+  testing::AssertionResult matches_reference(const std::vector<Tensor>& inputs,
+                                             Conditioning conditioning = Conditioning::good) const;
 
  private:
   Graph graph_;

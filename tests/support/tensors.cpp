@@ -113,12 +113,13 @@ Tensor placed_on(Device device, const Tensor& tensor) {
                         tensor.strides(), device, memory.owner());
 }
 
-testing::AssertionResult is_close(const Tensor& got, const Tensor& want, double tolerance) {
+testing::AssertionResult is_close(const Tensor& got, const Tensor& want, double tolerance,
+                                  double least_scale) {
   if (got.shape() != want.shape()) {
     return testing::AssertionFailure() << "got " << got.str() << ", want " << want.str();
   }
   const Tensor host = got.to(Device::cpu());
-  double scale = 1;
+  double scale = least_scale;
   for (const double value : want.values()) {
     if (std::isfinite(value)) scale = std::max(scale, std::abs(value));
   }

@@ -42,8 +42,9 @@ Tensor strided_copy(Random& random, const Tensor& tensor);
 Tensor placed_on(Device device, const Tensor& tensor);
 
 /// Whether `got` has the shape and values of `want`. Integers must be equal. A float may be off by
-/// `tolerance` times the larger of 1 and the largest finite magnitude in `want`; NaN and infinities
-/// must match.
-testing::AssertionResult is_close(const Tensor& got, const Tensor& want, double tolerance = 0);
+/// `tolerance` times the largest finite magnitude in `want`, or `least_scale` if that is larger;
+/// NaN and infinities must match.
+testing::AssertionResult is_close(const Tensor& got, const Tensor& want, double tolerance = 0,
+                                  double least_scale = 0);
 
 }  // namespace frit::test
