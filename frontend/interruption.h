@@ -28,7 +28,7 @@ class Watcher {
   ~Watcher();
 
  private:
-  /// Throws to end the call. It runs before every step, so it must usually cost nanoseconds.
+  /// Throws to end the call. It runs before every kernel, so it must usually cost nanoseconds.
   virtual void look() = 0;
 
   Watcher* outer_;

@@ -30,6 +30,12 @@ class Mutex {
     DelayFork::enter();
     mutex_.lock();
   }
+  bool try_lock() {
+    DelayFork::enter();
+    if (mutex_.try_lock()) return true;
+    DelayFork::leave();
+    return false;
+  }
   void unlock() {
     mutex_.unlock();
     DelayFork::leave();

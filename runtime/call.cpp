@@ -61,10 +61,15 @@ void Call::give(int input, DatumPtr datum) {
 void Call::run() {
   known_symbols_ = plan_.given;
   check_given_outputs();
-  for (next_step_ = 0; next_step_ < plan_.steps.size();) {
-    context_.check_cancelled();
-    std::visit([this](const auto& step) { perform(step); }, plan_.steps[next_step_++]);
-  }
+  const auto take = [this]<class Kind>(const Kind& step) {
+    // These take time, or end the body of a loop.
+    if constexpr (std::same_as<Kind, step::Launch> || std::same_as<Kind, step::Multiply> ||
+                  std::same_as<Kind, step::Host> || std::same_as<Kind, step::Return>)
+      context_.check_cancelled();
+    perform(step);
+  };
+  for (next_step_ = 0; next_step_ < plan_.steps.size();)
+    std::visit(take, plan_.steps[next_step_++]);
 }
 
 Tensor::Sizes Call::values_of(const std::vector<Register>& sizes) const {

@@ -1,6 +1,7 @@
 #include "runtime/executable.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "frontend/interruption.h"
 #include "frontend/rebuild.h"
@@ -148,7 +149,12 @@ SpecializationPtr Executable::specialization_for(std::span<const Tensor> inputs,
   if (SpecializationPtr known = recall(pattern)) return known;
   SpecializationPtr made;
   Watcher::ask_during([&] {
-    const std::scoped_lock lock(graph_mutex_);
+    // Another thread may hold it for a whole compile.
+    std::unique_lock lock(graph_mutex_, std::defer_lock);
+    while (!lock.try_lock()) {
+      stop_if_abandoned();
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
     made = recall(pattern);
     if (made != nullptr) return;
     made = specialize(pattern);

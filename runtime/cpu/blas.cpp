@@ -39,9 +39,9 @@ int narrow(int64_t size) {
 sem_t& free_buffers() {
   static sem_t* const buffers = [] {
     static sem_t semaphore;
-    constexpr std::string_view key = "MAX_THREADS=";
-    const char* const found = std::strstr(openblas_get_config(), key.data());
-    sem_init(&semaphore, 0, found != nullptr ? std::strtoul(found + key.size(), nullptr, 10) : 1);
+    constexpr const char* key = "MAX_THREADS=";
+    const char* const at = std::strstr(openblas_get_config(), key);
+    sem_init(&semaphore, 0, at != nullptr ? std::strtoul(at + std::strlen(key), nullptr, 10) : 1);
     return &semaphore;
   }();
   return *buffers;
@@ -146,11 +146,26 @@ void multiply_as(const MatrixProduct& p, Gemm gemm) {
   const int ldb = narrow(b_transposed ? p.b.column_stride : p.b.row_stride);
   const int ldc = narrow(p.c.row_stride);
   const double work = static_cast<double>(p.batch) * narrow(p.m) * narrow(p.n) * narrow(p.k);
-  const bool is_large = work > least_shared;
+  const auto at = [](const Matrix& x, int64_t item, int64_t row, int64_t column) {
+    return static_cast<T*>(x.data) + item * x.batch_stride + row * x.row_stride +
+           column * x.column_stride;
+  };
+  const auto call = [&](int m, int n, int k, const T* a, const T* b, bool adds, T* c, int c_down) {
+    gemm(CblasRowMajor, a_transposed ? CblasTrans : CblasNoTrans,
+         b_transposed ? CblasTrans : CblasNoTrans, m, n, k, 1, a, lda, b, ldb, adds ? 1 : 0, c,
+         c_down);
+  };
+  if (work <= least_shared) {
+    const SerialBlas serial;
+    for (int64_t item = 0; item < p.batch; ++item) {
+      call(p.m, p.n, p.k, at(p.a, item, 0, 0), at(p.b, item, 0, 0), p.accumulates,
+           at(p.c, item, 0, 0), ldc);
+    }
+    return;
+  }
 
-  const Cut sums = is_large ? cut_sums(p) : Cut(p.k, 1, 1);
-  const auto [rows, columns] =
-      cut_result(p, work, p.batch * sums.pieces, is_large ? likely_thread_count() : 1);
+  const Cut sums = cut_sums(p);
+  const auto [rows, columns] = cut_result(p, work, p.batch * sums.pieces, likely_thread_count());
   // The first part of each sum goes to the result, and the others here.
   const int64_t others = sums.pieces - 1;
   const std::shared_ptr<void> memory =
@@ -164,23 +179,17 @@ void multiply_as(const MatrixProduct& p, Gemm gemm) {
       const int64_t down = piece / columns.pieces % rows.pieces;
       const int64_t part = piece / (columns.pieces * rows.pieces) % sums.pieces;
       const int64_t item = piece / (columns.pieces * rows.pieces * sums.pieces);
-      const auto at = [item](const Matrix& x, int64_t row, int64_t column) {
-        return static_cast<T*>(x.data) + item * x.batch_stride + row * x.row_stride +
-               column * x.column_stride;
-      };
       const int64_t i = down * rows.length;
       const int64_t j = across * columns.length;
       const int64_t k = part * sums.length;
       const Matrix c =
           part == 0 ? p.c : Matrix{partials + (part - 1) * p.m * p.n, p.n, 1, others * p.m * p.n};
-      gemm(CblasRowMajor, a_transposed ? CblasTrans : CblasNoTrans,
-           b_transposed ? CblasTrans : CblasNoTrans, rows.length_of(down),
-           columns.length_of(across), sums.length_of(part), 1, at(p.a, i, k), lda, at(p.b, k, j),
-           ldb, p.accumulates && part == 0 ? 1 : 0, at(c, i, j),
-           part == 0 ? ldc : static_cast<int>(p.n));
+      call(rows.length_of(down), columns.length_of(across), sums.length_of(part),
+           at(p.a, item, i, k), at(p.b, item, k, j), p.accumulates && part == 0, at(c, item, i, j),
+           c.row_stride);
     }
   };
-  share_if(is_large, p.batch * sums.pieces * rows.pieces * columns.pieces, run);
+  parallel_for(p.batch * sums.pieces * rows.pieces * columns.pieces, std::cref(run));
   if (others > 0) add_parts(p, partials, others);
 }
 

@@ -57,6 +57,7 @@ TEST(Products, AreRightHoweverTheyAreCut) {
            Case{1, 13, 21, 4999, true, false, true},
            Case{3, 9, 35, 2100, false, true, false},
            Case{5, 70, 67, 130, true, true, true},
+           Case{4, 5, 6, 7, true, false, true},
            Case{99, 17, 19, 23, false, false, false},
        }) {
     const Matrices a(batch, m, k, a_transposed);
