@@ -18,6 +18,8 @@ struct BufferArgument {
   void* data;
   /// One for each axis, in elements. Set for external buffers only.
   const int64_t* strides;
+  /// Whether it is a 0-d input in the host's memory, whose value a GPU takes as an argument.
+  bool on_host = false;
 };
 
 struct Launch {
@@ -30,6 +32,9 @@ struct Launch {
   Stream stream;
   /// If set, receives the name of the variant that ran.
   std::string* variant;
+  /// As in RunOptions.
+  bool deterministic = false;
+  bool fatal_faults = false;
 
   /// Writes what a general variant takes after `sizes`: the strides of each external buffer.
   template <class Iterator>
@@ -71,6 +76,9 @@ struct MatrixProduct {
   int64_t batch, m, n, k;
   Matrix a, b, c;
   bool accumulates = false;  ///< Makes it `c += a * b`. Never set for a half type.
+  /// As in RunOptions.
+  bool deterministic = false;
+  bool allow_tf32 = false;
 };
 
 class Backend {
@@ -100,11 +108,13 @@ class Backend {
   virtual void zero(void* data, size_t bytes, Stream stream) = 0;
   virtual void multiply(const MatrixProduct& product, Stream stream) = 0;
 
+  /// Whether the stream's work goes into a CUDA graph. Waiting for it is then an Error.
+  virtual bool is_capturing(Stream /*stream*/) { return false; }
   /// Waits, and raises any fault.
   virtual void synchronize(Stream stream) = 0;
   /// Raises a fault that earlier work is already known to have met. Each call of a program begins
   /// with this.
-  virtual void raise_known_fault() = 0;
+  virtual void raise_known_fault(Stream stream) = 0;
 };
 
 /// Lives as long as the process. Getting one does not touch the device.

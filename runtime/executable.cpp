@@ -178,7 +178,7 @@ Executable::Forward Executable::forward(std::span<const Tensor> inputs, const Ru
   check_output_count(options, request_.original.outputs);
   SmallBuffer<int64_t> registers(signature_.registers());
   SpecializationPtr chosen = specialization_for(inputs, registers.data());
-  backend_.raise_known_fault();
+  backend_.raise_known_fault(options.stream);
   CallContext context(options);
   Call call(chosen->forward, context, observer);
   std::copy_n(registers.data(), signature_.symbols().size(), call.registers());
@@ -199,7 +199,7 @@ Outputs Executable::backward(const Specialization& specialization, std::span<con
   SmallBuffer<int64_t> registers(specialization.cotangents->registers());
   std::ranges::copy(symbols, registers.data());
   specialization.cotangents->bind(cotangents, request_.options.device, registers.data());
-  backend_.raise_known_fault();
+  backend_.raise_known_fault(options.stream);
   // The caller's buffer for the first of some identical gradients is written, and the others
   // copied.
   const std::vector<int>& places = specialization.compilation.gradients;

@@ -52,6 +52,16 @@ struct RunOptions {
   int64_t max_iterations = INT64_MAX;
   /// If set, each step is waited for and timed, and appended here.
   std::vector<StepTime>* profile = nullptr;
+
+  // These matter only on CUDA.
+
+  /// Gives the same bits in every run, at some cost where a scatter's indices collide.
+  bool deterministic = false;
+  /// Lets products of f32 matrices round their operands to TF32, and so use the tensor cores.
+  bool allow_tf32 = false;
+  /// Makes a bad index or a division by zero a device-side assertion. Whoever next waits for the
+  /// GPU then fails, and the process cannot use it again.
+  bool fatal_faults = false;
 };
 
 /// The results of a call, by position or by name.

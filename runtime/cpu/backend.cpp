@@ -47,7 +47,7 @@ class CpuBackend final : public Backend {
   }
 
   void synchronize(Stream /*stream*/) override {}
-  void raise_known_fault() override {}
+  void raise_known_fault(Stream /*stream*/) override {}
 };
 
 }  // namespace

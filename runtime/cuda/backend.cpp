@@ -76,7 +76,7 @@ class CudaBackend final : public Backend {
     gpu().raise_known_fault();
   }
 
-  void raise_known_fault() override { gpu().raise_known_fault(); }
+  void raise_known_fault(Stream /*stream*/) override { gpu().raise_known_fault(); }
 
  private:
   Gpu& gpu() const { return Gpu::at(index_); }

@@ -103,18 +103,21 @@ void multiply(Gpu& gpu, const MatrixProduct& product, Stream stream) {
 
   static constexpr double doubles[] = {1, 0};
   static constexpr float floats[] = {1, 0};
-  const auto& [dtype, batch, m, n, k, a, b, c, accumulates] = product;
+  const auto& [dtype, batch, m, n, k, a, b, c, accumulates, deterministic, allow_tf32] = product;
   const bool wide = dtype == f64;
   const void* one = wide ? static_cast<const void*>(doubles) : floats;
   const void* zero = wide ? static_cast<const void*>(doubles + 1) : floats + 1;
   const Transposed left = transposed(b, n);
   const Transposed right = transposed(a, k);
   const cudaDataType type = type_of(dtype);
+  const cublasComputeType_t compute = wide                         ? CUBLAS_COMPUTE_64F
+                                      : dtype == f32 && allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                                   : CUBLAS_COMPUTE_32F;
   api.check(api.gemm(handle, left.operation, right.operation, narrowed(n), narrowed(m), narrowed(k),
                      one, b.data, type, left.leading, b.batch_stride, a.data, type, right.leading,
                      a.batch_stride, accumulates ? one : zero, c.data, type,
-                     narrowed(std::max(c.row_stride, n)), c.batch_stride, narrowed(batch),
-                     wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
+                     narrowed(std::max(c.row_stride, n)), c.batch_stride, narrowed(batch), compute,
+                     CUBLAS_GEMM_DEFAULT),
             "multiply matrices");
 }
 
