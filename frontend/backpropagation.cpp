@@ -36,10 +36,7 @@ std::optional<Value> scatter_onto(const Value& total, const Value& term) {
   }
   const auto* op = as<Put>(term);
   if (op == nullptr || op->combiner != Combiner::sum || term.dtype() != total.dtype()) return {};
-  const auto* fill = as<Expand>(op->base);
-  const auto* zero = as<Constant>(fill != nullptr ? fill->x : op->base);
-  const std::optional<Value> base =
-      zero != nullptr && to_double(zero->value) == 0 ? total : scatter_onto(total, op->base);
+  const std::optional<Value> base = is_zeros(op->base) ? total : scatter_onto(total, op->base);
   return base ? std::optional(
                     put_at(*base, op->indices, op->mask, op->values, op->combiner, op->unique))
               : std::nullopt;
@@ -55,6 +52,49 @@ std::optional<Value> add_one_element(const Value& total, const Value& term) {
   const Value before =
       add_host_op(module, GetElement{{total}, op->index, op->element->shape(), {}, true});
   return add_host_op(module, SetElement{{total}, op->index, AnyValue{before + *op->element}});
+}
+
+Value sum_of(const Value& total, const Value& term) {
+  if (total.type().nesting > 0) {
+    const std::optional<Value> sum = add_one_element(total, term);
+    return sum ? *sum : add_host_op(module_of(total), AddArrays{{total}, {term}});
+  }
+  const std::optional<Value> sum = scatter_onto(total, term);
+  return sum ? *sum : total + cast(term, total.dtype());
+}
+
+// Whether it replaces no element.
+bool appends(const SetElement& op, int id) {
+  const Module& module = module_of(op.array);
+  while (--id > id_of(op.array)) {
+    const auto* measure = as<MeasureArray>(module.node(id));
+    if (measure != nullptr && identical(measure->array, op.array))
+      return measure->shape[1] == op.index;
+  }
+  return false;
+}
+
+// What `dy`, the gradient of an op on arrays, says about the term for one of the op's operands.
+void follow_elements(const Node& node, int id, const Gradient& dy, const Value& operand,
+                     Gradient& term) {
+  const auto has = [&](std::optional<Dim> index) {
+    if (dy.complete) return dy.present;
+    const Value flag = add_host_op(module_of(operand), HasElement{{dy.value}, index});
+    return dy.clean ? Presence::when(flag) : dy.present & Presence::when(flag);
+  };
+  if (const auto* op = as<SetElement>(node)) {
+    const bool is_element = !identical(operand, op->array);
+    term.clean = dy.clean;
+    term.complete = !is_element && dy.complete && appends(*op, id);
+    if (is_element) term.present = has(op->index);
+  } else if (as<SplitTensor>(node) != nullptr) {
+    term.clean = dy.clean;
+    term.present = has({});
+  } else if (as<AddArrays>(node) != nullptr) {
+    term = dy;
+  } else {
+    term.complete = as<JoinArray>(node) != nullptr;
+  }
 }
 
 }  // namespace
@@ -114,7 +154,7 @@ Influence influence_in(const Module& region, bool repeats) {
 }
 
 Backpropagation::Backpropagation(Module& module, const std::vector<Value>& sources)
-    : module_(module), varies_(module.size()), totals_(module.size()) {
+    : module_(module), varies_(module.size()), started_(module.size()), totals_(module.size()) {
   for (const Value& source : sources) varies_[id_of(source)] = true;
   FlowGraph flow;
   for (int id = 0; id < module.size(); ++id) {
@@ -124,21 +164,85 @@ Backpropagation::Backpropagation(Module& module, const std::vector<Value>& sourc
   }
 }
 
-void Backpropagation::add(const Value& to, Value gradient) {
-  if (!gradient.defined() || !varies(to)) return;
-  Value& total = totals_[id_of(to)];
-  if (to.type().nesting > 0) {
-    const std::optional<Value> sum = total.defined() ? add_one_element(total, gradient) : gradient;
-    total = sum ? *sum : add_host_op(module_, AddArrays{{total}, {gradient}});
+void Backpropagation::clean(Gradient& gradient, bool keeps_product) const {
+  if (gradient.clean || gradient.present.is_always()) return;
+  gradient.value = gated(gradient.value, gradient.present.flag(module_), keeps_product);
+  gradient.clean = true;
+}
+
+void Backpropagation::start(const Value& to, Value total) {
+  totals_[id_of(to)].value = std::move(total);
+  started_[id_of(to)] = true;
+}
+
+Gradient Backpropagation::take(const Value& of) {
+  total(of);
+  return std::exchange(totals_[id_of(of)], {});
+}
+
+const Gradient& Backpropagation::total(const Value& of) {
+  clean(totals_[id_of(of)]);
+  return totals_[id_of(of)];
+}
+
+void Backpropagation::add(const Value& to, Gradient term) {
+  if (!term.value.defined() || !varies(to)) return;
+  if (to.type().nesting == 0) term.value = fit(term.value, to);
+  if (term.present.covers(assumed_)) term.present = Presence::always();
+  Gradient& total = totals_[id_of(to)];
+  if (!total.value.defined()) {
+    total = std::move(term);
+    if (to.type().nesting == 0) total.value = cast(total.value, to.dtype());
     return;
   }
-  gradient = fit(gradient, to);
-  if (!total.defined()) {
-    total = cast(gradient, to.dtype());
-    return;
+  // Terms that exist together are cleaned together, and as late as can be.
+  if (total.clean || term.clean || total.present != term.present) {
+    clean(total);
+    clean(term, started_[id_of(to)]);
+    total.clean = true;
   }
-  const std::optional<Value> sum = scatter_onto(total, gradient);
-  total = sum ? *sum : total + cast(gradient, total.dtype());
+  const Presence either = total.present | term.present;
+  total.complete = (total.complete && total.present.covers(either)) ||
+                   (term.complete && term.present.covers(either));
+  total.present = either.covers(assumed_) ? Presence::always() : either;
+  total.value = sum_of(total.value, term.value);
+}
+
+void Backpropagation::pass_through(int id) {
+  const Node& node = module_.node(id);
+  const Gradient dy = totals_[id];
+  for (const auto& [operand, value] :
+       node.def->gradient(node.op.get(), dy.value, module_.value(id))) {
+    if (!varies(operand)) continue;
+    Gradient term{value, dy.present, false};
+    if (const Value* flag = gate_of(node)) term.present = dy.present & Presence::when(*flag);
+    if (node.def->on_host) follow_elements(node, id, dy, operand, term);
+    add(operand, std::move(term));
+  }
+}
+
+// If all of its cotangents exist together, a loop or branch need not know that they may not. In a
+// region it does, since only so can it add to the region's running totals.
+void Backpropagation::pass_through_control(const Value& control, const Values& results) {
+  const Presence common = totals_[id_of(results[0])].present;
+  const auto shares = [&](const Value& x) { return totals_[id_of(x)].present == common; };
+  if (common.is_always() || module_.is_region() || !std::ranges::all_of(results, shares))
+    return differentiate_control(*this, control, results);
+
+  std::vector<Gradient> others(totals_.size());
+  std::swap(others, totals_);
+  for (const Value& result : results) {
+    totals_[id_of(result)] = others[id_of(result)];
+    totals_[id_of(result)].present = Presence::always();
+  }
+  differentiate_control(*this, control, results);
+  std::swap(others, totals_);
+  for (const Value& operand : node_of(control).operands) {
+    Gradient term = std::exchange(others[id_of(operand)], {});
+    term.present = term.present & common;
+    term.clean = false;
+    add(operand, std::move(term));
+  }
 }
 
 void Backpropagation::run() {
@@ -147,13 +251,11 @@ void Backpropagation::run() {
     const Node& node = module_.node(id);
     const Module::OnBehalfOf scope(module_, node.origin);
     if (const auto found = results.find(id); found != results.end())
-      differentiate_control(*this, module_.value(id), found->second);
-    if (!totals_[id].defined()) continue;
+      pass_through_control(module_.value(id), found->second);
+    if (totals_[id].present.is_never()) continue;
     if (const AnyValue* control = control_of(node))
       results[id_of(*control)].push_back(module_.value(id));
-    for (const auto& [operand, gradient] :
-         node.def->gradient(node.op.get(), totals_[id], module_.value(id)))
-      add(operand, gradient);
+    pass_through(id);
   }
 }
 

@@ -16,8 +16,10 @@ void check_floating(const Value& value, std::string_view role) {
 
 }  // namespace
 
-std::vector<Value> gradients(const std::vector<Value>& results, const std::vector<Value>& sources,
-                             const std::vector<Value>& cotangents) {
+std::vector<Value> gradients_where(const std::vector<Value>& results,
+                                   const std::vector<Value>& sources,
+                                   const std::vector<Value>& cotangents,
+                                   const std::vector<Value>& given) {
   if (results.size() != cotangents.size()) {
     fail("gradients: {} results need as many cotangents, got {}", results.size(),
          cotangents.size());
@@ -47,12 +49,21 @@ std::vector<Value> gradients(const std::vector<Value>& results, const std::vecto
     seeds.emplace_back(module.import(results[i]), module.import(cotangents[i]));
   }
   Backpropagation flow(module, sources);
-  for (const auto& [result, cotangent] : seeds) flow.add(result, cotangent);
+  const auto presence = [&](size_t i) {
+    return given.empty() ? Presence::always() : Presence::when(given[i]);
+  };
+  Presence any;
+  for (size_t i = 0; i < seeds.size(); ++i) {
+    if (flow.varies(seeds[i].first)) any = any | presence(i);
+  }
+  flow.assume(any);
+  for (size_t i = 0; i < seeds.size(); ++i)
+    flow.add(seeds[i].first, {seeds[i].second, presence(i)});
   flow.run();
 
   std::vector<Value> wanted;
   for (const Value& source : sources) {
-    const Value& total = flow.total(source);
+    const Value& total = flow.total(source).value;
     wanted.push_back(total.defined() ? total : filled(module, 0.0, source.type()));
     if (total.defined()) continue;
     const auto* input = as<Input>(source);
@@ -61,6 +72,11 @@ std::vector<Value> gradients(const std::vector<Value>& results, const std::vecto
         input != nullptr ? input->name : source.type().str()));
   }
   return wanted;
+}
+
+std::vector<Value> gradients(const std::vector<Value>& results, const std::vector<Value>& sources,
+                             const std::vector<Value>& cotangents) {
+  return gradients_where(results, sources, cotangents, {});
 }
 
 std::vector<Value> gradients(Value loss, const std::vector<Value>& sources) {

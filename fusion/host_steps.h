@@ -39,6 +39,7 @@ struct Loop {
   std::optional<Register> step;  ///< In the body's registers.
   /// For each output of the body, the input that it is carried to, or one of the above.
   std::vector<int> uses;
+  int64_t max_iterations;
 };
 
 /// Its predicate is the first operand.
@@ -62,6 +63,9 @@ struct Get {
   Register index;
   bool or_zeros;
 };
+struct Has {
+  std::optional<Register> index;
+};
 struct Measure {};
 struct Sizes {
   int axis;
@@ -76,7 +80,7 @@ struct Split {
 };
 
 using Work =
-    std::variant<Loop, Branch, Field, Pack, Empty, Set, Get, Measure, Sizes, Add, Join, Split>;
+    std::variant<Loop, Branch, Field, Pack, Empty, Set, Get, Has, Measure, Sizes, Add, Join, Split>;
 
 }  // namespace host
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "frontend/backpropagation.h"
 #include "frontend/primitives.h"
 #include "frontend/rebuild.h"
 #include "frontend/saving.h"
@@ -23,7 +24,7 @@ Partition::Saved port_for(const Value& saved, Module& forward, size_t outputs) {
 
 }  // namespace
 
-Graph differentiate(const Graph& graph, const std::vector<std::string>& sources) {
+Graph differentiate(const Graph& graph, const std::vector<std::string>& sources, bool optional) {
   Graph joint = rebuild(graph);
   Module& module = Module::of(joint);
   std::vector<Value> wanted;
@@ -46,7 +47,10 @@ Graph differentiate(const Graph& graph, const std::vector<std::string>& sources)
     cotangents.push_back(
         module.add_bound_input(unused_name("d" + name, module.inputs()), value.type()));
   }
-  const std::vector<Value> found = gradients(results, wanted, cotangents);
+  std::vector<Value> given(optional ? results.size() : 0);
+  for (Value& flag : given)
+    flag = module.add_bound_input(unused_name("given", module.inputs()), {boolean, {}});
+  const std::vector<Value> found = gradients_where(results, wanted, cotangents, given);
   for (size_t i = 0; i < found.size(); ++i)
     module.add_output(unused_name("d" + sources[i], module.outputs()), found[i]);
   return joint;

@@ -11,8 +11,8 @@
 namespace frit {
 
 /// `graph` with a cotangent input for each floating output, and the gradients of `sources` as
-/// further outputs.
-Graph differentiate(const Graph& graph, const std::vector<std::string>& sources);
+/// further outputs. If they are `optional`, a bool[] for each follows them, to say if it counts.
+Graph differentiate(const Graph& graph, const std::vector<std::string>& sources, bool optional);
 
 struct Partition {
   /// A tensor that the backward program takes: one of the forward program's inputs or outputs.

@@ -17,7 +17,8 @@ class HostPlanner {
 
   host::Work operator()(const Loop& op) {
     const Module& body = Module::of(op.body);
-    host::Loop loop{enter(op.body, 0)};
+    host::Loop loop{.body = enter(op.body, 0),
+                    .max_iterations = op.max_iterations.value_or(INT64_MAX)};
     if (op.count) loop.count = plan_.sizes.add(*op.count);
     const std::vector<Dim>& symbols = plan_.regions.back()->plan.symbols;
     if (op.step) loop.step = std::ranges::find(symbols, Dim::symbol(*op.step)) - symbols.begin();
@@ -45,6 +46,9 @@ class HostPlanner {
   host::Work operator()(const SetElement& op) { return host::Set{plan_.sizes.add(op.index)}; }
   host::Work operator()(const GetElement& op) {
     return with(op.shape, host::Get{plan_.sizes.add(op.index), op.or_zeros});
+  }
+  host::Work operator()(const HasElement& op) {
+    return op.index ? host::Has{plan_.sizes.add(*op.index)} : host::Has{};
   }
   host::Work operator()(const MeasureArray& op) { return with(op.shape, host::Measure{}); }
   host::Work operator()(const ElementSizes& op) { return with({op.length}, host::Sizes{op.axis}); }

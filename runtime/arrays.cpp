@@ -103,6 +103,14 @@ DatumPtr HostWork::operator()(const host::Get& get) const {
   return zeros;
 }
 
+DatumPtr HostWork::operator()(const host::Has& has) const {
+  const DatumArray& array = operands[0]->array;
+  const bool found = has.index ? array.get(registers[*has.index]) != nullptr : array.count() > 0;
+  DatumPtr result = context.allocate(boolean, {}, runnable.device);
+  runnable.backend->upload(result->tensor.data(), &found, 1, context.options.stream);
+  return result;
+}
+
 DatumPtr HostWork::operator()(const host::Sizes& sizes) const {
   std::vector<int64_t> values;
   for (const Tensor* element : all_elements(*this, operands[0]->array))

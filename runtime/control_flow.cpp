@@ -49,7 +49,7 @@ DatumPtr HostWork::operator()(const host::Loop& loop) const {
   bool running = loop.count || read_flag(*this, operands.back());
   for (int64_t iteration = 0; loop.count ? iteration < registers[*loop.count] : running;
        ++iteration) {
-    if (!loop.count && iteration >= context.options.max_iterations)
+    if (!loop.count && iteration >= std::min(loop.max_iterations, context.options.max_iterations))
       refuse("still running after the limit of {} iterations", iteration);
     if (loop.step) body.registers()[*loop.step] = iteration;
     body.run_once(kept);

@@ -39,7 +39,8 @@ void check_output_count(const RunOptions& options, size_t outputs) {
 }  // namespace
 
 Executable::Executable(const Graph& graph, std::optional<std::vector<std::string>> sources,
-                       const CompileOptions& options, std::shared_ptr<KernelTable> table)
+                       const CompileOptions& options, std::shared_ptr<KernelTable> table,
+                       bool optional_cotangents)
     : backend_(backend_for(options.device)),
       signature_(graph.inputs(), "input"),
       request_{{graph.inputs().size(), graph.outputs().size(),
@@ -48,7 +49,7 @@ Executable::Executable(const Graph& graph, std::optional<std::vector<std::string
                options,
                signature_.symbols(),
                [this](Dim rows, Dim columns) { return backend_.parts(rows, columns); }},
-      prepared_(sources ? differentiate(graph, *sources) : rebuild(graph)),
+      prepared_(sources ? differentiate(graph, *sources, optional_cotangents) : rebuild(graph)),
       table_(std::move(table)) {
   check_options(options);
   backend_.check_target(options.arch);
@@ -97,6 +98,9 @@ SpecializationPtr Executable::specialize(const std::string& pattern) {
     std::vector<Port> ports = prepared_.outputs();
     ports.resize(request_.original.outputs);
     std::erase_if(ports, [](const Port& port) { return !is_floating(port.type.dtype); });
+    const std::vector<Port> inputs = prepared_.inputs();
+    const auto flags = std::span(inputs).subspan(request_.original.inputs + ports.size());
+    ports.insert(ports.end(), flags.begin(), flags.end());
     made->cotangents.emplace(std::move(ports), "cotangent", made->compilation.forward.plan.symbols);
   }
   return made;

@@ -30,10 +30,11 @@ class Executable {
   static constexpr size_t most_specializations = 64;
 
   /// Executables that are given one `table` share their kernels' code. The caller holds a
-  /// DelayFork.
+  /// DelayFork. With `optional_cotangents`, `backward` takes the flags that `differentiate` adds.
   Executable(const Graph& graph, std::optional<std::vector<std::string>> sources,
              const CompileOptions& options,
-             std::shared_ptr<KernelTable> table = std::make_shared<KernelTable>());
+             std::shared_ptr<KernelTable> table = std::make_shared<KernelTable>(),
+             bool optional_cotangents = false);
   static Executable& of(const Program& program);
 
   /// A forward call, with what a backward call needs to know of it.

@@ -22,6 +22,7 @@ struct HostWork {
   DatumPtr operator()(const host::Empty& empty) const;
   DatumPtr operator()(const host::Set& set) const;
   DatumPtr operator()(const host::Get& get) const;
+  DatumPtr operator()(const host::Has& has) const;
   DatumPtr operator()(const host::Measure& measure) const;
   DatumPtr operator()(const host::Sizes& sizes) const;
   DatumPtr operator()(const host::Add& add) const;

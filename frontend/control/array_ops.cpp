@@ -105,6 +105,14 @@ Gradients GetElement::gradient(Value dy, Value /*y*/) const {
   return {{array, set_element(zeros_of(module_of(dy), array.type()), index, AnyValue{dy})}};
 }
 
+Type HasElement::type(Module& module) const {
+  array_type(array);
+  if (index) module.require(at_least(*index, 0), "the index {} is negative", *index);
+  return {boolean, {}};
+}
+
+Gradients HasElement::gradient(Value /*dy*/, Value /*y*/) const { return {}; }
+
 Type MeasureArray::type() const {
   array_type(array);
   if (shape.size() != 2 || shape[0] != 0)

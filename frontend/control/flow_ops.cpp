@@ -77,6 +77,8 @@ const Value& output_of(const AnyValue& control, size_t region, const std::string
 
 Type Loop::type(Module& module) const {
   if (running.has_value() == count.has_value()) fail("a loop needs either a condition or a count");
+  if (max_iterations && (count || *max_iterations < 0))
+    fail("only a loop with a condition has max_iterations, which cannot be negative");
   check_use(module, body, operands, step ? std::optional(Dim::symbol(*step)) : std::nullopt);
   Module& region = Module::of(body);
   if (running) {

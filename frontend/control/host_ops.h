@@ -23,7 +23,8 @@ inline constexpr std::string_view running_port = "running";
 /// next. The other inputs keep their operands, and the other outputs can be collected. A size of a
 /// carried input may be a symbol that the body binds on entry, as it does `step`.
 struct Loop {
-  static constexpr auto signature = "loop(body, operands, running=none, count=none, step=none)";
+  static constexpr auto signature =
+      "loop(body, operands, running=none, count=none, step=none, max_iterations=none)";
   static constexpr auto summary =
       "Repeats a region while running holds, or count times; see while_loop.";
   Graph body;
@@ -31,6 +32,7 @@ struct Loop {
   std::optional<Value> running;
   std::optional<Dim> count;
   std::optional<std::string> step;  ///< The body's symbol for the iteration's number.
+  std::optional<int64_t> max_iterations;
 
   Type type(Module& module) const;
   Gradients gradient(Value dy, Value y) const;
@@ -122,6 +124,16 @@ struct GetElement {
   Gradients gradient(Value dy, Value y) const;
 };
 
+struct HasElement {
+  static constexpr auto signature = "has_element(array, index=none)";
+  static constexpr auto summary = "Whether an element of an array was written, or else any.";
+  AnyValue array;
+  std::optional<Dim> index;
+
+  Type type(Module& module) const;
+  Gradients gradient(Value dy, Value y) const;
+};
+
 struct MeasureArray {
   static constexpr auto signature = "measure_array(array, shape, binds=[])";
   static constexpr auto summary = "An empty bool tensor of shape [0, length]; see array_length.";
@@ -184,7 +196,7 @@ struct SplitTensor {
 
 using HostOp =
     std::variant<Loop, Branch, Result, Collected, PackSizes, EmptyArray, SetElement, GetElement,
-                 MeasureArray, ElementSizes, AddArrays, JoinArray, SplitTensor>;
+                 HasElement, MeasureArray, ElementSizes, AddArrays, JoinArray, SplitTensor>;
 
 Value add_host_op(Module& module, const HostOp& op);
 

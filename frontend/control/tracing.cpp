@@ -130,11 +130,11 @@ Values trace_loop(const Construct& construct, Loop loop,
 }  // namespace
 
 Values while_loop(const std::function<Value(const Values&)>& condition, const Body& body,
-                  const Values& initial) {
+                  const Values& initial, std::optional<int64_t> max_iterations) {
   if (initial.empty()) fail("while_loop: the state needs at least one value");
   if (!condition || !body) fail("while_loop: the condition and the body must be functions");
   const Construct construct(module_of(initial[0]), "while_loop");
-  const Loop loop{.running = construct.flag(condition(initial))};
+  const Loop loop{.running = construct.flag(condition(initial)), .max_iterations = max_iterations};
   return trace_loop(
       construct, loop, [&](Dim /*step*/, const Values& state) { return body(state); }, condition,
       initial);

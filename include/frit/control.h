@@ -21,9 +21,10 @@ using Body = std::function<Values(const Values&)>;
 Values cond(Value predicate, const Body& then, const Body& otherwise, const Values& operands = {});
 
 /// Replaces the state by `body(state)` for as long as `condition(state)`, one bool, holds. The body
-/// keeps each dtype and rank. A size that it changes becomes a new symbol.
+/// keeps each dtype and rank. A size that it changes becomes a new symbol. A run of more than
+/// `max_iterations` is an error.
 Values while_loop(const std::function<Value(const Values&)>& condition, const Body& body,
-                  const Values& initial);
+                  const Values& initial, std::optional<int64_t> max_iterations = {});
 
 // An array is a Value too, so a loop can carry one. Like a tensor it never changes: writing gives a
 // new array, which shares its elements with the old one. An index is a size, a number, or a tensor

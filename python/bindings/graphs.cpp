@@ -128,7 +128,7 @@ void bind_graphs(nb::module_& module) {
   module.def("cond", [](const Value& predicate, const Body& then, const Body& otherwise) {
     return cond(predicate, then, otherwise);
   });
-  module.def("while_loop", while_loop);
+  module.def("while_loop", while_loop, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   module.def("ops", describe_ops);
 }
 

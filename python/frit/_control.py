@@ -187,5 +187,6 @@ def while_loop(
             lambda handles: as_value(cond_fun(state.tree(handles)))._handle,
             lambda handles: state.handles(body_fun(state.tree(handles))),
             state.handles(init_val),
+            None,
         ),
     )

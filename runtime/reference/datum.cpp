@@ -111,6 +111,14 @@ struct HostRules {
     return declared(element_at(*in[0], sizes(op.index)), op.shape);
   }
 
+  DatumRef operator()(const HasElement& op) const {
+    const auto& elements = in[0]->elements;
+    Estimate result = zeros({});
+    result.value.set(0,
+                     int64_t{op.index ? elements.contains(sizes(*op.index)) : !elements.empty()});
+    return share({std::move(result)});
+  }
+
   DatumRef operator()(const MeasureArray& op) const {
     return declared(share({zeros({0, length_of(*in[0])})}), op.shape);
   }

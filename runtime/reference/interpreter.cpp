@@ -104,7 +104,8 @@ class Interpreter {
     Datum outcome = empty_outcome();
     for (int64_t step = 0; op.count ? step < sizes(*op.count) : holds(*running); ++step) {
       if (!op.count && !note_trip(node, step + 1)) break;
-      if (!op.count && step >= mode_.max_iterations)
+      if (!op.count &&
+          step >= std::min(op.max_iterations.value_or(INT64_MAX), mode_.max_iterations))
         fail("{}still running after the limit of {} iterations", node.origin->prefix(), step);
       if (op.step) sizes.set(*op.step, step);
       for (const auto& [name, value] : enter(body, state, sizes)) {

@@ -186,6 +186,7 @@ NAMES = {
     **{name: getattr(F, name) for name in SAME_IN_FUNCTIONAL.split()},
     "cast": lambda x, dtype: x.to(dtype),
     "stop_gradient": torch.detach,
+    "gate": lambda x, flag: torch.where(flag, x, 0),
     "watch": lambda x, tag: x,
     "div": lambda a, b, rounding_mode=None: torch.div(a, b, rounding_mode=rounding_mode),
     "floor_divide": lambda a, b: torch.div(a, b, rounding_mode="floor"),
