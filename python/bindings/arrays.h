@@ -45,6 +45,7 @@ struct Guest {
 
 void bind_arrays(nb::module_& module);
 void bind_trees(nb::module_& module);
+void bind_guards(nb::module_& module);
 void bind_graphs(nb::module_& module);
 void bind_programs(nb::module_& module);
 

@@ -27,5 +27,6 @@ NB_MODULE(_core, module) {
   bind_graphs(module);
   bind_arrays(module);
   bind_trees(module);
+  bind_guards(module);
   bind_programs(module);
 }

@@ -123,18 +123,17 @@ struct Pass {
 struct Compiled {
   std::shared_ptr<Executable> executable;
   Device device;
-  int64_t max_iterations;
 
   Compiled(const Graph& graph, std::optional<std::vector<std::string>> sources, int cuda_index,
-           bool fuse, std::optional<int64_t> limit)
-      : device(cuda_index < 0 ? Device::cpu() : Device::cuda(cuda_index)),
-        max_iterations(limit.value_or(INT64_MAX)) {
+           bool fuse, bool optional_cotangents)
+      : device(cuda_index < 0 ? Device::cpu() : Device::cuda(cuda_index)) {
     static const auto table = std::make_shared<KernelTable>();
     const ReleasedGil released;
     Watcher::ask_during([&] {
       const DelayFork compiling;
-      executable = std::make_shared<Executable>(
-          graph, std::move(sources), CompileOptions{.device = device, .fuse = fuse}, table);
+      executable = std::make_shared<Executable>(graph, std::move(sources),
+                                                CompileOptions{.device = device, .fuse = fuse},
+                                                table, optional_cotangents);
     });
   }
 
@@ -144,7 +143,7 @@ struct Compiled {
     const Guest guest(device, inputs.exchange);
     inputs.gather(guest.stream);
     const ReleasedGil released;
-    return work({.stream = guest.stream, .max_iterations = max_iterations});
+    return work({.stream = guest.stream});
   }
 
   Executable::Forward launch(Inputs& inputs) const {
@@ -278,13 +277,24 @@ void bind_programs(nb::module_& module) {
         return types;
       });
 
+  // The second argument makes it a guard's step.
+  module.def(
+      "type_key",
+      [](nb::handle array, nb::handle /*unused*/) {
+        const Tensor tensor = borrow_array(array, ArrayType::of(array.type()).exchange);
+        Tensor::Sizes key = tensor.shape();
+        key.insert(key.end(), {static_cast<int64_t>(tensor.dtype()),
+                               static_cast<int64_t>(tensor.device().kind), tensor.device().index});
+        return nb::bytes(key.data(), key.size() * sizeof(int64_t));
+      },
+      nb::arg(), nb::arg().none());
+
   const nb::class_<Pass> pass(module, "Pass");
 
   nb::class_<Compiled>(module, "Program")
-      .def(nb::init<const Graph&, std::optional<std::vector<std::string>>, int, bool,
-                    std::optional<int64_t>>(),
+      .def(nb::init<const Graph&, std::optional<std::vector<std::string>>, int, bool, bool>(),
            nb::arg("graph"), nb::arg("sources").none(), nb::arg("cuda_index"), nb::arg("fuse"),
-           nb::arg("max_iterations").none())
+           nb::arg("optional_cotangents"))
       .def("run", &Compiled::run)
       .def("forward", &Compiled::forward)
       .def("backward", &Compiled::backward)

@@ -8,9 +8,9 @@ from typing import Any
 from frit import _core
 from frit import _ops as ops
 from frit._core import DType, Error, flatten, unflatten
-from frit._trace import active, caller
+from frit._trace import Traced, active, caller
 from frit._trees import arranged
-from frit._values import Size, Traced, Value, apply, as_value, strong
+from frit._values import Size, Value, apply, as_value, strong
 
 
 class TensorArray(Traced):
@@ -47,6 +47,7 @@ class TensorArray(Traced):
         return cls._holding(apply("array_split", x, sizes, axis)._handle)
 
     def _apply(self, op: str, *arguments: Any) -> Any:
+        active(f"frit.{op}").stacks = True
         return apply(op, self._handle, *(strong(argument) for argument in arguments))
 
     def _element(self, element: Any) -> Value:
@@ -156,7 +157,7 @@ def cond(
 
     Their results must agree in structure, dtypes and ranks, but may differ in sizes.
     """
-    active("frit.cond")
+    active("frit.cond").stacks = True
     results = Ports("cond: the first branch gives {!r}, but the second gives {!r}")
     leaves, structure = flatten(operands)
 
@@ -179,7 +180,8 @@ def while_loop(
     The body keeps the state's structure, dtypes and ranks. It may change sizes. Both functions may
     be traced more than once.
     """
-    active("frit.while_loop")
+    trace = active("frit.while_loop")
+    trace.stacks = True
     state = Ports("while_loop: the loop starts with {!r}, but its body gives {!r}")
     return state.build(
         "frit.while_loop",
@@ -187,6 +189,6 @@ def while_loop(
             lambda handles: as_value(cond_fun(state.tree(handles)))._handle,
             lambda handles: state.handles(body_fun(state.tree(handles))),
             state.handles(init_val),
-            None,
+            trace.max_iterations,
         ),
     )

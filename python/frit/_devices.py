@@ -36,12 +36,12 @@ def compile_graph(
     sources: Sequence[str] | None,
     cuda_index: int,
     fuse: bool = True,
-    max_iterations: int | None = None,
+    optional_cotangents: bool = False,
 ) -> _core.Program:
     """A negative `cuda_index` means the CPU."""
     if cuda_index >= 0:
         load_cuda_libraries()
-    return _core.Program(graph, sources, cuda_index, fuse, max_iterations)
+    return _core.Program(graph, sources, cuda_index, fuse, optional_cotangents)
 
 
 def from_dlpack_of(array: Any) -> Callable[[Any], Any]:
@@ -51,9 +51,5 @@ def from_dlpack_of(array: Any) -> Callable[[Any], Any]:
     else:
         packages = (sys.modules.get(x.__module__.partition(".")[0]) for x in type(array).__mro__)
         library = next((x for x in packages if hasattr(x, "from_dlpack")), np)
-    if getattr(library, "__name__", None) == "jax.numpy":
-        from frit._jax import to_jax
-
-        return to_jax
     result: Callable[[Any], Any] = getattr(library, "from_dlpack", np.from_dlpack)
     return result

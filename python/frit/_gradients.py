@@ -6,7 +6,8 @@ from typing import Any
 
 from frit import _core
 from frit import _ops as ops
-from frit._core import Error, Inputs, flatten, unflatten
+from frit._compiled import Unused
+from frit._core import Error, flatten, unflatten
 from frit._dtypes import FLOATING
 from frit._jit import Jitted
 from frit._trace import active, tracing
@@ -38,7 +39,7 @@ def watched(tree: Any) -> tuple[list[Value], tuple[Any, ...]]:
 
 
 def stop_gradient(x: Any) -> Any:
-    """`x`, as a constant for gradients. It may be a nested tuple, list or dict."""
+    """`x`, as a constant for gradients. It may be a nested tuple, list, dict or dataclass."""
     leaves, structure = flatten(x)
     stopped = [ops.stop_gradient(as_value(leaf)) for leaf in leaves]
     return unflatten(structure, stopped)
@@ -151,23 +152,22 @@ def traced_vjp(fun: Callable[..., Any], primals: Any, has_aux: bool) -> tuple[An
 
 def compiled_vjp(fun: Callable[..., Any], primals: Any, has_aux: bool) -> tuple[Any, Backward]:
     jitted = fun if isinstance(fun, Jitted) else Jitted(fun)
-    compiled, leaves, _ = jitted._prepare(primals, {})
     every, structure = flatten(primals)
-    if len(every) != len(leaves):
+    traced, leaves, inputs = jitted._prepare(primals, {})
+    if len(every) != len(leaves) - len(traced.sources):
         raise Error("vjp differentiates by every argument, so none can be static")
-    inputs = Inputs(leaves + compiled.captured)
-    outputs, saved, kept = compiled.forward(tuple(range(len(leaves))), inputs)
+    outputs, pull = traced.compiled.vjp(len(every), leaves, inputs)
 
     def backward(cotangents: list[Any]) -> Any:
         # What is auxiliary comes last, and counts for nothing.
-        given = cotangents + [zeros_like(aux) for aux in outputs[len(cotangents) :]]
         given = [
             scalar_like(y, dy) if type(dy) in (int, float) else dy
-            for y, dy in zip(outputs, given, strict=True)
+            for y, dy in zip(outputs, cotangents, strict=False)
         ]
-        return unflatten(structure, compiled.backward(kept, saved, given))
+        given += [Unused(zeros_like(aux)) for aux in outputs[len(cotangents) :]]
+        return unflatten(structure, pull(given))
 
-    return unflatten(compiled.structure, outputs), backward
+    return unflatten(traced.structure, outputs), backward
 
 
 zeros_like = Jitted(ops.zeros_like)

@@ -8,6 +8,7 @@ from typing import Any
 
 from frit import _core
 from frit._core import Error
+from frit._trees import items_of
 from frit._values import Dim, Size, size_arithmetic
 
 SIGNS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.FloorDiv: "//", ast.Mod: "%"}
@@ -69,6 +70,24 @@ def static_parameters(
     return frozenset(static)
 
 
+def labels(names: Sequence[str], args: Sequence[Any]) -> list[str]:
+    return [*names, *(f"arg{at}" for at in range(len(names), len(args)))]
+
+
+def by_name(
+    names: Sequence[str], args: Sequence[Any], kwargs: dict[str, Any]
+) -> list[tuple[str, Any]]:
+    return [*zip(labels(names, args), args, strict=False), *kwargs.items()]
+
+
+def describe_statics(
+    names: Sequence[str], args: Sequence[Any], kwargs: dict[str, Any]
+) -> list[str]:
+    """For each static value in `(args, kwargs)`, the parameter that it is in."""
+    named = by_name(names, args, kwargs)
+    return [name for name, argument in named for _ in _core.flatten_arguments(argument)[2]]
+
+
 def describe_leaves(
     names: Sequence[str], shapes: Sequence[Any], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> list[tuple[str, str | None]]:
@@ -76,20 +95,19 @@ def describe_leaves(
     found: dict[str, str | None] = {}
 
     def visit(name: str, tree: Any, shape: Any) -> None:
-        if not _core.flatten(tree)[0]:
+        if not _core.flatten_arguments(tree)[0]:
             return
-        if not isinstance(tree, tuple | list | dict):
+        if (items := items_of(tree)) is None:
             if not isinstance(shape, str | None):
                 raise Error(f"shapes: {name} is one array, so its entry must be a string or None")
             name = re.sub(r"\W", "_", name, flags=re.ASCII)
             while name in found:
                 name += "_"
             found[name] = shape
-        elif shape is None or isinstance(shape, dict) == isinstance(tree, dict):
+        elif shape is None or isinstance(shape, dict) != isinstance(tree, tuple | list):
             if isinstance(shape, str):
                 raise Error(f"shapes: {name} holds several arrays, but its entry is {shape!r}")
             entries = shape if isinstance(shape, dict) else dict(enumerate(shape or ()))
-            items = tree if isinstance(tree, dict) else dict(enumerate(tree))
             if extra := [key for key in entries if key not in items]:
                 raise Error(f"shapes: {name} has no item {extra[0]!r}")
             for key, item in items.items():
@@ -99,9 +117,8 @@ def describe_leaves(
 
     if len(shapes) > max(len(names), len(args)):
         raise Error(f"shapes has {len(shapes)} entries, for {max(len(names), len(args))} arguments")
-    labels = [*names, *(f"arg{at}" for at in range(len(names), len(args)))]
-    declared = dict(zip(labels, shapes, strict=False))
-    for name, argument in (*zip(labels, args, strict=False), *kwargs.items()):
+    declared = dict(zip(labels(names, args), shapes, strict=False))
+    for name, argument in by_name(names, args, kwargs):
         visit(name, argument, declared.get(name))
     return list(found.items())
 

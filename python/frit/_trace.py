@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import sys
 import threading
+from collections.abc import Callable
+from dataclasses import dataclass
 from types import FrameType
-from typing import Any
+from typing import Any, NoReturn
 
 from frit import _core
 from frit._core import Error
@@ -21,14 +23,27 @@ class Tracing(threading.local):
 tracing = Tracing()
 
 
+@dataclass(eq=False)
+class Source:
+    """What each call passes for an array that the function did not get as an argument."""
+
+    array: Any
+    at: int | None = None
+    """Its place among the values that the guards find. If there is none, it is `array`."""
+
+
 class Trace:
     """A graph under construction. Ops go to the one whose `with` block is innermost."""
 
     def __init__(self, *, locate: bool = True) -> None:
         self.graph = _core.Graph()
         self.locate = locate
-        # Arrays that the function read from outside. They are inputs after its own.
-        self.captured: dict[int, tuple[Any, _core.Value]] = {}
+        self.source_of: Callable[[Any], Source] = Source
+        # They are inputs after the function's own.
+        self.captured: dict[Source, _core.Value] = {}
+        self.max_iterations: int | None = None
+        self.stacks = False
+        """Whether a backward pass may hold inputs or outputs as the elements of an array."""
         self.watches = 0
 
     def __enter__(self) -> Trace:
@@ -39,11 +54,39 @@ class Trace:
         tracing.current = self.outer
 
     def capture(self, array: Any) -> _core.Value:
-        if id(array) not in self.captured:
-            ((dtype, shape),) = _core.Inputs([array]).types()
-            value = self.graph.input(f"_captured{len(self.captured)}", dtype, shape)
-            self.captured[id(array)] = array, value
-        return self.captured[id(array)][1]
+        source = self.source_of(array)
+        if source not in self.captured:
+            ((dtype, shape),) = _core.Inputs([source.array]).types()
+            self.captured[source] = self.graph.input(f"_captured{len(self.captured)}", dtype, shape)
+        return self.captured[source]
+
+
+def unknown(what: object) -> NoReturn:
+    raise Error(
+        f"{what!r} is traced, so its value is not known until the call. In place of a Python "
+        "`if` or `while`, use frit.cond, frit.where or frit.while_loop; to fix a size or a number "
+        "while compiling, as a key or an index must be, use jit's shapes or static_argnums"
+    )
+
+
+class Traced:
+    """What values and sizes share: Python can learn nothing from them while tracing."""
+
+    __slots__ = ()
+    # Makes NumPy's operators defer to ours.
+    __array_ufunc__ = None
+
+    def __bool__(self) -> bool:
+        unknown(self)
+
+    def __index__(self) -> int:
+        unknown(self)
+
+    def __float__(self) -> float:
+        unknown(self)
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise Error(f"{self!r} is traced, so NumPy cannot compute with it: use frit's own ops")
 
 
 def active(what: str) -> Trace:

@@ -1,17 +1,121 @@
-"""Nested tuples, lists and dicts."""
+"""What `flatten` leaves to Python: dataclasses, static values, and the order of keys."""
 
 import copy
+import dataclasses
+import types
+import weakref
 from typing import Any
+
+import numpy as np
+
+from frit._core import flatten
+
+
+def value_key(value: Any, key_of_item: Any = None) -> Any:
+    """Tells apart what is equal but traces differently: 2 and 2.0, or 0.0 and -0.0."""
+    if isinstance(value, float | np.floating):
+        return type(value), float(value).hex()
+    if isinstance(value, tuple | frozenset):
+        collect = tuple if isinstance(value, tuple) else frozenset
+        return type(value), collect(map(key_of_item or value_key, value))
+    return type(value), value
+
+
+class Static:
+    """A value that `flatten` leaves whole."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Static) and bool(value_key(self.value) == value_key(other.value))
+
+    def __hash__(self) -> int:
+        return hash(value_key(self.value))
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+def unwrapped(value: Any) -> Any:
+    return value.value if type(value) is Static else value
+
+
+class Identity(weakref.ref[Any]):
+    """Stands for one object, whatever that takes to be equal to itself."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Identity) and self() is other() is not None
+
+    def __hash__(self) -> int:
+        return self.__dict__.setdefault("id", id(self()))  # type: ignore[no-any-return]
+
+
+def is_setting(dataclass: Any) -> bool:
+    """One that is hashable and holds no array is taken to shape the program with its numbers."""
+    try:
+        hash(dataclass)
+    except TypeError:
+        return False
+    return all(type(leaf) in (int, float) for leaf in flatten(dataclass)[0])
+
+
+def static_key(value: Any) -> Any:
+    """What a trace is filed under. An object that equals only itself is not kept alive."""
+    value = unwrapped(value)
+    cls: Any = type(value)
+    if cls is types.MethodType:
+        return static_key(value.__self__), static_key(value.__func__)
+    if cls.__weakrefoffset__:
+        if cls.__eq__ is object.__eq__:
+            return weakref.ref(value)
+        if dataclasses.is_dataclass(cls) and not is_setting(value):
+            return Identity(value)
+    return value_key(value, static_key)
+
+
+def fields_of(instance: Any) -> dict[str, Any]:
+    """The state of a dataclass. As in JAX, a field's metadata can say that it is static."""
+    found = {}
+    for field in dataclasses.fields(instance):
+        if hasattr(instance, field.name):
+            value = getattr(instance, field.name)
+            found[field.name] = Static(value) if field.metadata.get("static") else value
+    more = getattr(instance, "__dict__", {})
+    return found | {name: value for name, value in more.items() if name not in found}
+
+
+def with_fields(cls: type, fields: dict[str, Any]) -> Any:
+    """Its `__post_init__` has done its work on the original, and does not run again."""
+    instance: Any = object.__new__(cls)
+    for name, value in fields.items():
+        object.__setattr__(instance, name, unwrapped(value))
+    return instance
+
+
+def items_of(tree: Any) -> dict[Any, Any] | None:
+    """By place, key or name. None if it is no container."""
+    if isinstance(tree, tuple | list):
+        return dict(enumerate(tree))
+    if isinstance(tree, dict):
+        return tree
+    return fields_of(tree) if dataclasses.is_dataclass(type(tree)) else None
 
 
 def arranged(tree: Any, like: Any) -> Any:
     """`tree`, with the keys of each dict in the order that they have in `like`."""
-    if isinstance(tree, dict) and isinstance(like, dict) and tree.keys() == like.keys():
+    ours, theirs = items_of(tree), items_of(like)
+    if ours is None or theirs is None or ours.keys() != theirs.keys():
+        return tree
+    items = {key: arranged(ours[key], theirs[key]) for key in theirs}
+    if isinstance(tree, dict):
         ordered = copy.copy(tree)
-        for key in like:
-            ordered[key] = arranged(ordered.pop(key), like[key])
+        for key, item in items.items():
+            del ordered[key]
+            ordered[key] = item
         return ordered
-    if isinstance(tree, tuple | list) and type(tree) is type(like) and len(tree) == len(like):
-        items = map(arranged, tree, like)
-        return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
-    return tree
+    if not isinstance(tree, tuple | list):
+        return with_fields(type(tree), items)
+    return type(tree)(*items.values()) if hasattr(tree, "_fields") else type(tree)(items.values())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeAlias
 
@@ -10,9 +11,9 @@ import numpy as np
 
 from frit import _core
 from frit._core import DType, Error
-from frit._dtypes import DTYPE_NAMED
+from frit._dtypes import dtype_named
 from frit._numbers import apply_to_numbers
-from frit._trace import active, caller
+from frit._trace import PACKAGE, Traced, active, caller, unknown
 
 
 def new_input(name: str, dtype: DType, shape: Sequence[Size], *, weak: bool = False) -> Value:
@@ -33,9 +34,8 @@ def unwrap(argument: Any) -> Any:
         return argument.item()
     if hasattr(type(argument), "__dlpack__"):
         return active("an op").capture(argument)
-    # The dtypes of NumPy, PyTorch and JAX.
-    name = getattr(argument, "__name__", None) or str(argument).removeprefix("torch.")
-    return DTYPE_NAMED.get(name, argument)
+    dtype = dtype_named(argument)
+    return argument if dtype is None else dtype
 
 
 def wrap(result: Any, weak: bool = False) -> Any:
@@ -97,34 +97,6 @@ def size_arithmetic(sign: str, a: Size, b: Size) -> Size:
     return result if isinstance(result, int) else Dim(result)
 
 
-def unknown(what: object) -> NoReturn:
-    raise Error(
-        f"{what!r} is traced, so its value is not known until the call. In place of a Python "
-        "`if` or `while`, use frit.cond, frit.where or frit.while_loop; to fix a size or a number "
-        "while compiling, use jit's shapes or static_argnums"
-    )
-
-
-class Traced:
-    """What values and sizes share: Python can learn nothing from them while tracing."""
-
-    __slots__ = ()
-    # Makes NumPy's operators defer to ours.
-    __array_ufunc__ = None
-
-    def __bool__(self) -> bool:
-        unknown(self)
-
-    def __index__(self) -> int:
-        unknown(self)
-
-    def __float__(self) -> float:
-        unknown(self)
-
-    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
-        raise Error(f"{self!r} is traced, so NumPy cannot compute with it: use frit's own ops")
-
-
 def on_sizes(op: str, sign: str = "", *, reflected: bool = False) -> Callable[[Dim, Any], Any]:
     def method(self: Dim, other: Any) -> Any:
         a, b = (other, self) if reflected else (self, other)
@@ -165,7 +137,7 @@ class Dim(Traced):
         return str(self._handle)
 
     def __hash__(self) -> int:
-        return hash(repr(self))
+        unknown(self)
 
     def __neg__(self) -> Any:
         return 0 - self
@@ -299,7 +271,15 @@ class Value(Traced):
         return str(self._handle)
 
     def __hash__(self) -> int:
-        return id(self)
+        # A number is looked up by its value, and an array by its identity.
+        return id(self) if self.ndim else unknown(self)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """To the user's `isinstance`, a traced Python number is still an `int` or a `float`."""
+        if not self._weak or sys._getframe(1).f_code.co_filename.startswith(PACKAGE):
+            return Value
+        return {DType.boolean: bool, DType.i64: int}.get(self.dtype, float)
 
     def __pos__(self) -> Value:
         return self

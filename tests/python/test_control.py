@@ -116,6 +116,15 @@ def count_down(x):
     return frit.while_loop(lambda v: v != 0, lambda v: v - 1, x)
 
 
+def test_the_limit_of_an_inner_function_holds_for_its_own_loops():
+    inner = frit.jit(count_down, max_iterations=10)
+    for limit, most in (None, 10), (100, 10), (5, 5):
+        outer = frit.jit(lambda a, b: inner(a) + count_down(b), max_iterations=limit)
+        assert outer(most, limit or 50) == 0
+        with pytest.raises(frit.Error, match=f"limit of {most} iterations"):
+            outer(most + 1, 0)
+
+
 def test_an_iteration_limit():
     f = frit.jit(count_down, max_iterations=10)
     assert f(10) == 0

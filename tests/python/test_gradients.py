@@ -1,6 +1,8 @@
 """grad, value_and_grad, vjp and PyTorch's autograd, against PyTorch and calculus."""
 
 import pickle
+import sys
+import types
 
 import numpy as np
 import pytest
@@ -119,6 +121,71 @@ def test_identical_gradients_have_memory_of_their_own():
     x = np.zeros(3)
     assert not np.shares_memory(*frit.vjp(f, x, x)[1](1.0))
     assert not np.shares_memory(*frit.grad(f, (0, 1))(x, x))
+
+
+def looped_square(x):
+    return frit.while_loop(lambda s: s[0] < 1, lambda s: (s[0] + 1, s[1] * x), (0, x))[1]
+
+
+@pytest.mark.parametrize(
+    ("function", "slope"),
+    [(lambda x: x * x, lambda x: 2 * x), (frit.exp, np.exp), (looped_square, lambda x: 2 * x)],
+)
+def test_a_pullback_outlasts_a_change_to_its_arguments_and_results(function, slope):
+    x = np.array([1.0, 2.0])
+    wanted = slope(x)
+    y, pullback = frit.vjp(function, x)
+    x *= 10
+    y.fill(0)
+    assert_allclose(pullback(np.ones(2))[0], wanted)
+
+    x = torch.tensor([1.0, 2.0])
+    y, pullback = frit.vjp(function, x)
+    x *= 10
+    y.fill_(0)
+    with pytest.raises(frit.Error, match="changed in place"):
+        pullback(torch.ones(2))
+
+
+def test_backward_outlasts_a_change_to_a_numpy_array():
+    w, batch, outside = torch.ones(2, dtype=torch.float64, requires_grad=True), *np.ones((2, 2))
+    loss = frit.jit(lambda w, x: (w * x * outside).sum())(w, batch)
+    batch *= 10
+    outside *= 10
+    loss.backward()
+    assert w.grad.tolist() == [1, 1]
+
+
+def test_the_result_of_vjp_takes_part_in_autograd():
+    w = torch.tensor([1.0, 2.0], requires_grad=True)
+    y, pullback = frit.vjp(lambda w, n: (w * w * n).sum(), w, 2.0)
+    (y + w.sum()).backward()
+    assert w.grad.tolist() == [5, 9] and pullback(1.0)[0].tolist() == [4, 8]
+
+
+def test_a_result_that_nothing_uses_adds_nothing():
+    def function(x):
+        return (x * 3).sum(), x.sqrt()
+
+    x = torch.tensor([0.0, 4.0], requires_grad=True)
+    for pick in lambda y: y[0], lambda y: y[1][1], lambda y: y[0] + y[1].sum():
+        found = [torch.autograd.grad(pick(f(x)), x) for f in (frit.jit(function), function)]
+        assert_close(*found, equal_nan=True)
+    assert frit.vjp(function, np.zeros(1), has_aux=True)[1](1.0)[0] == 3
+
+
+def test_a_paddle_tensor_that_needs_a_gradient_is_refused(monkeypatch):
+    class Tensor(np.ndarray):
+        stop_gradient = False
+
+    paddle = types.SimpleNamespace(Tensor=Tensor, is_grad_enabled=lambda: True)
+    monkeypatch.setitem(sys.modules, "paddle", paddle)
+    w, x = np.ones(2).view(Tensor), np.ones(2)
+    for call in frit.jit(lambda x: x * w), lambda x: frit.vjp(frit.mul, x, w):
+        with pytest.raises(frit.Error, match="Paddle tensor needs a gradient"):
+            call(x)
+    w.stop_gradient = True
+    assert frit.jit(frit.mul)(x, w).tolist() == [1, 1]
 
 
 def test_autograd_sees_a_saved_input_change():

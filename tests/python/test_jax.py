@@ -5,23 +5,29 @@ import jax.numpy as jnp
 import pytest
 
 import frit
-from frit._jax import CALLS_BEFORE_COMPILING
 
 
 @pytest.mark.parametrize(
     "dtype", ["bool", "uint8", "int8", "int32", "float16", "bfloat16", "float32"]
 )
-def test_results_are_the_same_however_often_a_shape_comes(dtype):
+def test_results_are_arrays_of_jax(dtype):
     f = frit.jit(lambda x, scalar, empty: (x.T, scalar, empty, x.argmax(0)))
     x = (jnp.arange(6) % 4).reshape(2, 3).astype(dtype)
     expected = x.T, x[1, 0], x[:0], x.argmax(0)
-    for _ in range(CALLS_BEFORE_COMPILING + 2):
-        for ours, theirs in zip(f(x, *expected[1:3]), expected, strict=True):
-            assert isinstance(ours, jax.Array) and ours.device == theirs.device
-            assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
-            assert ours.tolist() == theirs.tolist()
+    for ours, theirs in zip(f(x, *expected[1:3]), expected, strict=True):
+        assert isinstance(ours, jax.Array) and ours.device == theirs.device
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        assert ours.tolist() == theirs.tolist()
     with jax.disable_jit():
         assert isinstance(f(x, *expected[1:3])[0], jax.Array)
+
+
+def test_an_outside_array_that_is_replaced():
+    weights = {"w": jnp.ones(2)}
+    f = frit.jit(lambda x: x * weights["w"] + weights["w"].sum())
+    for _ in range(2):
+        weights["w"] += 1
+        assert f(jnp.ones(2)).tolist() == (3 * weights["w"]).tolist()
 
 
 def test_a_dtype_that_frit_lacks():

@@ -2,11 +2,15 @@
 
 import collections
 import copy
+import dataclasses
 import inspect
+import numbers
 import os
 import pickle
 import subprocess
 import sys
+import types
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -67,6 +71,120 @@ def test_arguments_and_results_nest():
     assert out["total"][1] is None and out["pair"].b == "add"
     assert_array_equal(f({"w": [x, Pair(y, None)]}, how="keep")["total"][0], x)
     assert_array_equal(f(collections.defaultdict(list, w=[x]), how="keep")["total"][0], x)
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    x: np.ndarray
+    scale: float = 1.0
+    axis: int = dataclasses.field(default=0, metadata={"static": True})
+
+    def __post_init__(self):
+        assert isinstance(self.x, np.ndarray)
+
+
+@dataclasses.dataclass(slots=True)
+class State:
+    step: int
+    named: dict
+
+
+def test_dataclasses_are_taken_apart():
+    @frit.jit(shapes=[{"x": "n 3"}])
+    def f(batch):
+        total = batch.x.sum(batch.axis) * batch.scale
+        body = lambda s: State(s.step + 1, {"b": s.named["b"], "a": s.named["a"] * 2})  # noqa: E731
+        return frit.while_loop(lambda s: s.step < 2, body, State(0, {"a": total, "b": total}))
+
+    for rows, scale in (2, 0.5), (5, 3.0):
+        batch = Batch(normal(rows, 3), scale)
+        found, alive = f(batch), weakref.ref(batch.x)
+        assert type(found) is State and found.step == 2
+        assert_allclose(found.named["a"], batch.x.sum(0) * scale * 4, rtol=1e-5)
+        del batch
+        assert alive() is None
+    assert f.stats.traces == 1
+    assert f(Batch(normal(2, 3), axis=1)).named["a"].shape == (2,)
+    slope = frit.grad(lambda batch: (batch.x * batch.scale).sum())(Batch(np.ones(2), 3.0))
+    assert (slope.x.tolist(), slope.scale) == ([3, 3], 2)
+
+
+def test_a_hashable_dataclass_without_arrays_and_a_dataclass_as_self_are_static():
+    @dataclasses.dataclass(frozen=True)
+    class Config:
+        layers: int
+
+    @dataclasses.dataclass
+    class Model:
+        w: np.ndarray
+        layers: int
+
+        @frit.jit
+        def __call__(self, x, config):
+            for _ in range(self.layers + config.layers):
+                x = x * self.w
+            return x
+
+    model = Model(np.full(1, 2.0), 1)
+    assert [model(np.ones(1), Config(n))[0] for n in (1, 2, 1)] == [4, 8, 4]
+    model.w = np.full(1, 3.0)
+    assert model(np.ones(1), Config(1))[0] == 9
+    assert model.__call__.stats.traces == 2
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        *(
+            "n in {1, 2}",
+            "{1: True}.get(n)",
+            "n in {1: 0}",
+            "x.shape[0] in {3}",
+            "x.shape in {(3,)}",
+        ),
+        *("x.sum() in {3}", "len({n, 1}) == 1", "{'w1': True}.get(f'w{n}')", "'w%d' % n == 'w1'"),
+        *("str(x.shape[0]) == '3'", "f'w{n}' in ('w1',)", "type(n) is int", "type(n) == int"),
+        *("x.dtype in {np.dtype('f4')}", "x.dtype is np.dtype('f4')"),
+        *("{np.dtype('f4'): True}.get(x.dtype)", "x.dtype in {torch.float32, torch.half}"),
+    ],
+)
+def test_a_branch_that_cannot_be_pythons_is_refused(test):
+    function = eval(f"lambda x, n: x * 2 if {test} else x")
+    with pytest.raises(frit.Error, match=r"static_argnums|use `==`|use isinstance"):
+        frit.jit(function)(np.ones(3, np.float32), 1)
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        *("x.dtype == np.float32", "x.dtype != np.float32", "x.dtype == np.float64"),
+        *(
+            "np.dtype('f4') == x.dtype",
+            "x.dtype == 'float32'",
+            "x.dtype == float",
+            "x.dtype == 'f4'",
+        ),
+        *("x.dtype in (np.float16, np.float32)", "np.issubdtype(x.dtype, np.floating)"),
+        *("isinstance(n, int)", "isinstance(n, float)", "isinstance(n / 2, float)"),
+        *("isinstance(n, numbers.Number)", "np.isscalar(n)", "isinstance(x, int)", "n is None"),
+    ],
+)
+def test_tests_of_a_dtype_or_a_type_take_pythons_branch(test):
+    function = eval(f"lambda x, n: x * 2 if {test} else x", {"np": np, "numbers": numbers})
+    for x in np.ones(3, np.float32), np.ones(3):
+        assert_array_equal(frit.jit(function)(x, 1), function(x, 1))
+
+
+def test_dtypes_of_pytorch_and_of_frit_and_printing():
+    def function(x, n):
+        print(n, x.shape[0], f"{n} of {x.shape}", "n is " + str(n))
+        return x * {frit.f16: 2}.get(x.dtype, 1) * (3 if x.dtype == torch.half else 1)
+
+    f = frit.jit(function)
+    assert [f(torch.ones(1, dtype=dtype), 1).item() for dtype in (torch.half, torch.float)] == [
+        6,
+        1,
+    ]
 
 
 def test_python_numbers_are_traced_and_do_not_widen():
@@ -238,6 +356,7 @@ def test_indexing(index):
         (lambda x: x[frit.arange(5)], "index [34]"),
         (lambda x: x[{0}], r"expected a tensor or a number, got \{0\}"),
         (lambda x: x.cast(frit.bf16), "bf16, which NumPy lacks"),
+        (lambda x: (x, types.SimpleNamespace(y=x)), "traced values in a SimpleNamespace"),
         (lambda x: None, "must return an array"),
     ],
 )

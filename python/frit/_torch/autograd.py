@@ -4,20 +4,22 @@ from typing import Any
 
 import torch
 
-from frit._core import Inputs
-from frit._jit import Compiled
+from frit._compiled import Compiled, Forward, Unused
 from frit._torch.lazy import materialized
 
 
 class JittedFunction(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, compiled: Compiled, sources: tuple[int, ...], inputs: Inputs, *leaves: Any
+        ctx: Any, compiled: Compiled, sources: tuple[int, ...], done: Forward, *leaves: Any
     ) -> tuple[Any, ...]:
-        outputs, saved, ctx.kept = compiled.forward(sources, inputs)
+        outputs, saved, ctx.kept = done
         ctx.compiled, ctx.sources = compiled, sources
         ctx.save_for_backward(*(x if isinstance(x, torch.Tensor) else None for x in saved))
         ctx.others = [None if isinstance(x, torch.Tensor) else x for x in saved]
+        if compiled.several:
+            ctx.set_materialize_grads(False)
+            ctx.types = [(y.shape, y.dtype, y.device) for y in outputs]
         return tuple(outputs)
 
     @staticmethod
@@ -28,6 +30,14 @@ class JittedFunction(torch.autograd.Function):
             )
         compiled: Compiled = ctx.compiled
         saved = [b if a is None else a for a, b in zip(ctx.saved_tensors, ctx.others, strict=True)]
-        found = compiled.backward(ctx.kept, saved, [materialized(dy) for dy in cotangents])
+        given = [materialized(dy) for dy in cotangents]
+        if compiled.several:
+            if all(dy is None for dy in given):
+                return (None,) * len(ctx.needs_input_grad)
+            for at, (shape, dtype, device) in enumerate(ctx.types):
+                if given[at] is None and compiled.floating[at]:
+                    given[at] = Unused(torch.zeros(shape, dtype=dtype, device=device))
+        found = compiled.backward(ctx.kept, saved, given)
         by_leaf = dict(zip(ctx.sources, found, strict=True))
-        return None, None, None, *map(by_leaf.get, range(len(compiled.names)))
+        needed = ctx.needs_input_grad[3:]
+        return None, None, None, *(by_leaf.get(at) if x else None for at, x in enumerate(needed))

@@ -1,0 +1,80 @@
+"""Traces one call of a function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from frit._compiled import Compiled
+from frit._core import Error, Inputs, flatten, flatten_arguments, unflatten
+from frit._outside.guards import Guards
+from frit._outside.objects import holds_traced
+from frit._outside.watcher import Watcher
+from frit._parameters import describe_leaves, describe_statics, input_shape, parameter_names
+from frit._trace import Source, Trace
+from frit._trees import unwrapped
+from frit._values import as_value, new_input
+
+
+@dataclass(frozen=True)
+class Options:
+    shapes: Sequence[Any] = ()
+    static: frozenset[int | str] = frozenset()
+    """The places and the names of the static arguments."""
+    max_iterations: int | None = None
+
+
+@dataclass(eq=False, slots=True)
+class TracedCall:
+    compiled: Compiled
+    structure: tuple[Any, ...]
+    """Of the result."""
+    guards: Guards
+    sources: list[Source]
+    used: int = 0
+
+
+def trace_call(
+    function: Callable[..., Any],
+    options: Options,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    inputs: Inputs,
+) -> tuple[TracedCall, list[Any]]:
+    """Also gives the arrays that this call captures."""
+    leaves, structure, statics = flatten_arguments((args, kwargs))
+    parameters = parameter_names(function)
+    described = describe_leaves(parameters, options.shapes, args, kwargs)
+    watcher = Watcher(function, statics, describe_statics(parameters, args, kwargs))
+    with Trace() as trace:
+        trace.source_of, trace.max_iterations = watcher.source, options.max_iterations
+        values = [
+            new_input(name, dtype, input_shape(name, declared, shape), weak=type(x) in (int, float))
+            for x, (name, declared), (dtype, shape) in zip(
+                leaves, described, inputs.types(), strict=True
+            )
+        ]
+        args, kwargs = unflatten(structure, values, statics)
+        args, kwargs = list(map(unwrapped, args)), {k: unwrapped(x) for k, x in kwargs.items()}
+        result = watcher.run(lambda: function(*args, **kwargs))
+        results, structure = flatten(result)
+        if lost := [x for x in structure if holds_traced(x) and not watcher.found_outside(x)]:
+            raise Error(
+                f"the result holds traced values in a {type(lost[0]).__name__}, which is not taken "
+                "apart: return them in a tuple, list, dict or dataclass"
+            )
+        if not results:
+            raise Error(f"a jitted function must return an array, but gave {result!r}")
+        outputs = [as_value(item) for item in results]
+        for at, output in enumerate(outputs):
+            trace.graph.output(f"out{at}", output._handle)
+    del result, results
+    watcher.finish(structure)
+
+    captured = [source.array for source in trace.captured]
+    names = [name for name, _ in described] + [f"_captured{at}" for at in range(len(captured))]
+    dtypes = [output.dtype for output in outputs]
+    compiled = Compiled(trace.graph, names, dtypes, trace.stacks, Inputs(leaves + captured))
+    sources = [x if x.at is None else Source(None, x.at) for x in trace.captured]
+    return TracedCall(compiled, structure, watcher.guards, sources), captured
