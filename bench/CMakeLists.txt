@@ -11,13 +11,20 @@ file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/workloads ${CMAKE_CURRENT_BINARY_DI
 add_library(bench_workloads STATIC workload.cpp)
 target_link_libraries(bench_workloads PUBLIC frit_internals)
 
-add_executable(frit_bench frit_bench.cpp copy.cpp stopwatch.cpp)
-target_include_directories(frit_bench SYSTEM PRIVATE ${FRIT_CUDA_INCLUDE_DIRS})
-target_link_libraries(frit_bench PRIVATE bench_workloads benchmark::benchmark OpenMP::OpenMP_CXX)
+add_library(bench_clocks STATIC copy.cpp stopwatch.cpp)
+target_include_directories(bench_clocks SYSTEM PUBLIC ${FRIT_CUDA_INCLUDE_DIRS})
+target_link_libraries(bench_clocks PUBLIC frit_internals OpenMP::OpenMP_CXX)
+
+add_executable(frit_bench frit_bench.cpp)
+target_link_libraries(frit_bench PRIVATE bench_clocks bench_workloads benchmark::benchmark)
 
 if(TARGET standin_client)
   add_executable(cuda_report cuda_report.cpp cuda_counters.cpp)
   target_link_libraries(cuda_report PRIVATE bench_workloads standin_client)
   add_test(NAME cuda_report COMMAND cuda_report)
-  set_tests_properties(cuda_report PROPERTIES ENVIRONMENT FRIT_CACHE_SIZE=0)
+
+  add_executable(cuda_sweep cuda_sweep.cpp)
+  target_link_libraries(cuda_sweep PRIVATE bench_clocks bench_workloads standin_client)
+  add_test(NAME cuda_sweep COMMAND cuda_sweep --quick)
+  set_tests_properties(cuda_report cuda_sweep PROPERTIES ENVIRONMENT FRIT_CACHE_SIZE=0)
 endif()

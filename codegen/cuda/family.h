@@ -15,7 +15,7 @@ struct Extents {
 };
 
 struct Family {
-  Family(const Kernel& kernel, Memory memory);
+  Family(const Kernel& kernel, Memory memory, const Tuning& tuning);
 
   /// The first variant that holds a row at these sizes, and its grid. Nothing if there is no work.
   std::optional<Choice> choose(std::span<const int64_t> sizes) const;
@@ -34,7 +34,9 @@ struct Family {
   Choice pointwise(const Variant& variant, const Extents& extents, int across) const;
   Choice streamed(const Variant& variant, const Extents& extents, int across) const;
   int least_across() const;
+  int64_t most_resident_steps() const;
 
+  Tuning tuning_;
   SizeList extents_;
   bool totals_, splits_, revisits_;
 };

@@ -63,9 +63,9 @@ std::vector<Dim> tiled_extents_of(const Nest& nest, int turned) {
 }  // namespace
 
 struct Variants::Dense {
-  Dense(const Kernel& kernel, const Kernel& resident)
-      : aligned(resident, Memory::aligned),
-        ragged(resident, Memory::ragged),
+  Dense(const Kernel& kernel, const Kernel& resident, const Tuning& tuning)
+      : aligned(resident, Memory::aligned, tuning),
+        ragged(resident, Memory::ragged, tuning),
         turned(transposition_of(aligned.nest).axis),
         alignments(kernel.sizes, alignments_of(aligned.nest)),
         index_bounds(kernel.sizes, index_bounds_of(aligned.nest)),
@@ -144,15 +144,15 @@ Variants::~Variants() = default;
 const Variants::Dense& Variants::dense() const {
   std::call_once(dense_made_, [&] {
     const Kernel kernel = pair_halves(lay_out(*kernel_, Layout::dense));
-    dense_ = std::make_unique<Dense>(kernel, pick_from_rows(kernel));
+    dense_ = std::make_unique<Dense>(kernel, pick_from_rows(kernel), tuning_);
   });
   return *dense_;
 }
 
 const Family& Variants::general() const {
   std::call_once(general_made_, [&] {
-    general_ =
-        std::make_unique<Family>(merge_passes(lay_out(*kernel_, Layout::strided)), Memory::general);
+    general_ = std::make_unique<Family>(merge_passes(lay_out(*kernel_, Layout::strided)),
+                                        Memory::general, tuning_);
   });
   return *general_;
 }

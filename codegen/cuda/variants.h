@@ -7,12 +7,9 @@
 #include <mutex>
 
 #include "codegen/cuda/source.h"
+#include "codegen/cuda/tuning.h"
 
 namespace frit::cuda {
-
-/// Grids are sized for a GPU with this many multiprocessors, whatever the device, so that the order
-/// of a sum does not depend on the model.
-constexpr int multiprocessors = 132;
 
 /// Into how many parts column accumulators divide `rows`. A block takes each part.
 Dim parts_for(Dim rows);
@@ -60,6 +57,7 @@ class Variants {
   const Family& family(const Variant& variant) const;
 
   std::shared_ptr<const Kernel> kernel_;
+  Tuning tuning_ = Tuning::from_environment();
   mutable std::once_flag dense_made_, general_made_;
   mutable std::unique_ptr<Dense> dense_;
   mutable std::unique_ptr<Family> general_;
