@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "runtime/reference/looseness.h"
@@ -19,11 +20,15 @@ std::string describe_element(const Array& got, const Estimate& wanted, int64_t a
 }
 
 // What an agreement is worth.
-std::string describe_agreement(const Comparison& result, const Array& value) {
+std::string describe_agreement(const Comparison& result, const Array& value,
+                               std::vector<double> ratios) {
   if (value.count() == 0) return "is empty, as in the reference";
   if (!result.conclusive) return "cannot be judged";
   std::string text =
       fmt::format("agrees with the reference; the largest error is {:.2g}", result.largest_error);
+  const auto median = ratios.begin() + (value.count() - 1) / 2;
+  std::ranges::nth_element(ratios, median);
+  if (*median > 1e-3) text += fmt::format(", where rounding allows about {:.2g}%", 100 * *median);
   int64_t nans = 0;
   for (int64_t at = 0; at < value.count(); ++at) nans += std::isnan(value.real(at)) ? 1 : 0;
   if (nans > value.count() / 2) text += fmt::format(", but {} of {} are NaN", nans, value.count());
@@ -62,7 +67,7 @@ Comparison compare(const Tensor& got, const Estimate& wanted) {
   result.agrees = result.wrong == 0;
   result.conclusive = result.undecided <= value.count() / 2;
   result.summary =
-      result.agrees ? describe_agreement(result, value)
+      result.agrees ? describe_agreement(result, value, ratios)
                     : fmt::format("{} of {} elements differ from the reference; {}", result.wrong,
                                   value.count(), describe_element(actual, wanted, worst));
   if (result.undecided > 0) {

@@ -81,6 +81,14 @@ TEST(Spread, AllowsErrorsThatAllLeanOneWay) {
   }
 }
 
+TEST(Spread, AllowsAVarianceThatIsTakenInParts) {
+  const Graph graph = parse("frit 1\ninput x: f32[n]\noutput v = var(x), y = layer_norm(x, [n])");
+  const test::Compiled compiled(graph, {});
+  std::vector<double> ramp(70'000);
+  for (size_t i = 0; i < ramp.size(); ++i) ramp[i] = 1000 + 1e-5 * static_cast<double>(i);
+  EXPECT_TRUE(compiled.matches_reference({Tensor::from(ramp, f32, {std::ssize(ramp)})}));
+}
+
 TEST(Spread, EndsWhereNoiseKeepsALoopFromConverging) {
   const Graph graph = program(f32, R"(a = x * x + 1
     output root = while_loop(fn(y) { return any(abs(y * y - a) > 1e-12) },
@@ -109,6 +117,12 @@ TEST(Looseness, ABoundAsLargeAsTheValuesJudgesNothing) {
     EXPECT_TRUE(verdict.agrees && !verdict.passes()) << text;
     EXPECT_THAT(verdict.summary, StartsWith("h: cannot be judged (64 of 64 elements")) << text;
   }
+}
+
+TEST(Looseness, TheVerdictSaysWhenItIsWorthLittle) {
+  const auto summary = [](const std::string& text) { return judge(f32, text, text)[0].summary; };
+  EXPECT_THAT(summary("output h = x + 1e5 - 1e5"), testing::HasSubstr("rounding allows about "));
+  EXPECT_THAT(summary("output h = log(x - 2)"), testing::EndsWith("but 64 of 64 are NaN"));
 }
 
 TEST(Looseness, AnOutputOfZerosIsHeldToZero) {
