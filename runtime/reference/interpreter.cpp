@@ -130,6 +130,7 @@ class Interpreter {
       most = std::max(most, trips);
     }
     if (mode_.usual_trips == nullptr) return true;
+    if (trips > as<Loop>(loop)->max_iterations.value_or(INT64_MAX)) return false;
     constexpr int64_t grace = 8;
     const auto usual = mode_.usual_trips->find(&loop);
     return trips <= grace + (usual != mode_.usual_trips->end() ? 2 * usual->second : 0);
