@@ -33,6 +33,8 @@ nb::object helper(const char* name) {
 struct Flattener {
   /// For a call's arguments, the structure holds a key in place of each static value.
   bool for_call;
+  /// The depth from which a dataclass that is a setting is static.
+  int settings_from;
   nb::list leaves, structure, statics;
 
   void add(nb::handle tree, int depth) {
@@ -50,7 +52,7 @@ struct Flattener {
     } else if (tree.is_none() || PyBool_Check(tree.ptr()) || PyUnicode_Check(tree.ptr())) {
       add_static(tree, tree);
     } else if (nb::hasattr(tree.type(), fields) &&
-               !(for_call && nb::cast<bool>(helper("is_setting")(tree)))) {
+               !(depth >= settings_from && nb::cast<bool>(helper("is_setting")(tree)))) {
       add_named(tree.type(), helper("fields_of")(tree), depth);
     } else {
       add_static(tree, for_call ? helper("static_key")(tree) : nb::borrow(tree));
@@ -109,16 +111,16 @@ void bind_trees(nb::module_& module) {
   using namespace nb::literals;
   module.def(
       "flatten",
-      [](nb::handle tree) {
-        Flattener found{false};
+      [](nb::handle tree, int settings_from) {
+        Flattener found{false, settings_from};
         found.add(tree, 0);
         return nb::make_tuple(found.leaves, nb::tuple(found.structure));
       },
-      "tree"_a.none());
+      "tree"_a.none(), "settings_from"_a = deepest + 1);
   module.def(
       "flatten_arguments",
       [](nb::handle tree) {
-        Flattener found{true};
+        Flattener found{true, 0};
         found.add(tree, 0);
         return nb::make_tuple(found.leaves, nb::tuple(found.structure), found.statics);
       },

@@ -109,7 +109,7 @@ class Ports:
         self.numbers: dict[int, DType] = {}
 
     def handles(self, tree: Any) -> list[_core.Value]:
-        leaves, structure = flatten(arranged(tree, self.first))
+        leaves, structure = flatten(arranged(tree, self.first), settings_from=1)
         if self.structure is None:
             self.first, self.structure = tree, structure
         elif structure != self.structure:

@@ -34,7 +34,10 @@ def watched(tree: Any) -> tuple[list[Value], tuple[Any, ...]]:
     values = [as_value(leaf) for leaf in leaves]
     for value in values:
         if value.dtype not in FLOATING:
-            raise Error(f"gradients are taken by floating arguments only, got {value!r}")
+            raise Error(
+                f"gradients are taken by floating arguments only, got {value!r}; declare an "
+                "integer field of a dataclass as static"
+            )
     return [watch(value) for value in values], structure
 
 
@@ -93,7 +96,10 @@ def traced_grad(
 def derived(transform: Callable[..., Any], fun: Callable[..., Any], *settings: Any) -> Jitted:
     # Unlike a closure, a partial function can be pickled.
     bound = functools.update_wrapper(functools.partial(transform, fun, *settings), fun, updated=())
-    return Jitted(bound, fun._options if isinstance(fun, Jitted) else None)
+    jitted = Jitted(bound, fun._options if isinstance(fun, Jitted) else None)
+    # As in `grad(Model.loss)`, where the gradient is by `self`.
+    jitted._is_method = False
+    return jitted
 
 
 def value_and_grad(

@@ -12,7 +12,7 @@ from typing import Any, overload
 
 from frit import _core
 from frit._core import Error, Inputs, flatten_arguments, unflatten
-from frit._parameters import static_parameters
+from frit._parameters import parameter_names, static_parameters
 from frit._trace import Trace, tracing
 from frit._traced import Options, TracedCall, trace_call
 from frit._traces import Stats, Traces
@@ -29,7 +29,7 @@ class Jitted:
         self._function = function
         self._options = options or Options()
         self._traces = Traces()
-        self._is_method = False
+        self._is_method = parameter_names(function)[:1] == ["self"]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # Dynamo, which cannot follow a call into the extension, answers True while it traces.
@@ -68,9 +68,6 @@ class Jitted:
             leaves += captured
             inputs = Inputs(leaves)
         return traced, leaves, inputs
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._is_method = True
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

@@ -16,6 +16,10 @@ from frit._core import Error
 PACKAGE = os.path.dirname(__file__) + os.sep
 
 
+TRACED_TEXT = "<traced "
+"""How the text of a traced number begins."""
+
+
 class Tracing(threading.local):
     current: Trace | None = None
 

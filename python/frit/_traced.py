@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from frit._compiled import Compiled
 from frit._core import Error, Inputs, flatten, flatten_arguments, unflatten
 from frit._outside.guards import Guards
+from frit._outside.kinds import is_plain
 from frit._outside.objects import holds_traced
 from frit._outside.watcher import Watcher
 from frit._parameters import describe_leaves, describe_statics, input_shape, parameter_names
 from frit._trace import Source, Trace
-from frit._trees import unwrapped
+from frit._trees import fields_of, items_of, unwrapped
 from frit._values import as_value, new_input
 
 
@@ -32,7 +33,28 @@ class TracedCall:
     """Of the result."""
     guards: Guards
     sources: list[Source]
+    returns_argument: bool
+    """Whether `structure` holds a static argument that is no plain value."""
     used: int = 0
+
+
+def dataclasses_in(tree: Any, whole: Sequence[Any] = ()) -> Iterator[Any]:
+    if (items := items_of(tree)) is not None and not any(tree is unwrapped(x) for x in whole):
+        if not isinstance(tree, tuple | list | dict):
+            yield tree
+        for item in items.values():
+            yield from dataclasses_in(item, whole)
+
+
+def refuse_lost_fields(copies: list[tuple[Any, dict[str, Any]]], result: Any) -> None:
+    """The function has a copy of each dataclass, so the caller would not see an assignment."""
+    for copy, before in copies:
+        changed = [name for name, x in before.items() if getattr(copy, name, x) is not unwrapped(x)]
+        if changed and not any(x is copy for x in dataclasses_in(result)):
+            raise Error(
+                f"the function assigns to the field {changed[0]} of its {type(copy).__name__}, "
+                "which is a copy: return it"
+            )
 
 
 def trace_call(
@@ -57,8 +79,10 @@ def trace_call(
         ]
         args, kwargs = unflatten(structure, values, statics)
         args, kwargs = list(map(unwrapped, args)), {k: unwrapped(x) for k, x in kwargs.items()}
+        copies = [(x, fields_of(x)) for x in dataclasses_in((args, kwargs), statics)]
         result = watcher.run(lambda: function(*args, **kwargs))
-        results, structure = flatten(result)
+        refuse_lost_fields(copies, result)
+        results, structure = flatten(result, settings_from=0)
         if lost := [x for x in structure if holds_traced(x) and not watcher.found_outside(x)]:
             raise Error(
                 f"the result holds traced values in a {type(lost[0]).__name__}, which is not taken "
@@ -70,11 +94,13 @@ def trace_call(
         for at, output in enumerate(outputs):
             trace.graph.output(f"out{at}", output._handle)
     del result, results
-    watcher.finish(structure)
+    watcher.finish(statics, structure)
 
     captured = [source.array for source in trace.captured]
     names = [name for name, _ in described] + [f"_captured{at}" for at in range(len(captured))]
     dtypes = [output.dtype for output in outputs]
     compiled = Compiled(trace.graph, names, dtypes, trace.stacks, Inputs(leaves + captured))
     sources = [x if x.at is None else Source(None, x.at) for x in trace.captured]
-    return TracedCall(compiled, structure, watcher.guards, sources), captured
+    objects = {id(unwrapped(x)) for x in statics if not is_plain(unwrapped(x))}
+    returns_argument = not objects.isdisjoint(map(id, structure))
+    return TracedCall(compiled, structure, watcher.guards, sources, returns_argument), captured

@@ -77,7 +77,8 @@ class Traces:
         except TypeError as error:
             raise TypeError(
                 "an argument that is no array, number, tuple, list, dict or dataclass is static, "
-                f"and must be hashable: {error}"
+                f"and must be hashable: {error}. An object that is named in static_argnums is not "
+                "taken apart"
             ) from None
         for traced in candidates:
             values = traced.guards.run(statics) if traced.guards.steps else []
@@ -102,7 +103,7 @@ class Traces:
             # Elements seldom change back, and such a trace holds copies of them.
             kept = [old for old, step in failed if step.test is not same_elements]
             if why := traced.guards.why_once:
-                self.note(f"the function is traced at every call, since {why}")
+                self.note(f"a trace of the function served only one call, since {why}")
             else:
                 if failed:
                     self.note(f"the function was traced again, since {failed[0][1].name} changed")
@@ -122,8 +123,9 @@ class Traces:
         latest = {key: max((x.used for x in each), default=0) for key, each in self.by_key.items()}
         for key in sorted(latest, key=latest.__getitem__, reverse=True):
             objects, count = self.objects[key], len(self.by_key[key])
-            if 0 < count <= room[bool(objects)] and all(x() is not None for x in objects):
-                room[bool(objects)] -= count
+            is_weak = bool(objects) and not any(x.returns_argument for x in self.by_key[key])
+            if 0 < count <= room[is_weak] and all(x() is not None for x in objects):
+                room[is_weak] -= count
             else:
                 del self.by_key[key], self.objects[key]
         used = {traced.compiled for each in self.by_key.values() for traced in each}

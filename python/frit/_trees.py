@@ -54,12 +54,19 @@ class Identity(weakref.ref[Any]):
 
 
 def is_setting(dataclass: Any) -> bool:
-    """One that is hashable and holds no array is taken to shape the program with its numbers."""
+    """Whether its numbers are taken to shape the program, as a configuration's or a module's do."""
+    hashing: Any = type(dataclass).__hash__
+    if hashing is None:
+        return False
+    if callable(dataclass) and hashing is object.__hash__:
+        return True
+    if any(type(leaf) not in (int, float) for leaf in flatten(dataclass)[0]):
+        return False
     try:
         hash(dataclass)
     except TypeError:
         return False
-    return all(type(leaf) in (int, float) for leaf in flatten(dataclass)[0])
+    return True
 
 
 def static_key(value: Any) -> Any:
@@ -107,7 +114,7 @@ def items_of(tree: Any) -> dict[Any, Any] | None:
 def arranged(tree: Any, like: Any) -> Any:
     """`tree`, with the keys of each dict in the order that they have in `like`."""
     ours, theirs = items_of(tree), items_of(like)
-    if ours is None or theirs is None or ours.keys() != theirs.keys():
+    if tree is like or ours is None or theirs is None or ours.keys() != theirs.keys():
         return tree
     items = {key: arranged(ours[key], theirs[key]) for key in theirs}
     if isinstance(tree, dict):

@@ -13,7 +13,7 @@ from frit import _core
 from frit._core import DType, Error
 from frit._dtypes import dtype_named
 from frit._numbers import apply_to_numbers
-from frit._trace import PACKAGE, Traced, active, caller, unknown
+from frit._trace import PACKAGE, TRACED_TEXT, Traced, active, caller, unknown
 
 
 def new_input(name: str, dtype: DType, shape: Sequence[Size], *, weak: bool = False) -> Value:
@@ -52,12 +52,17 @@ def apply(op: str, *arguments: Any) -> Any:
     if trace.locate:
         trace.graph.locate(caller())
     numbers = [x._handle for x in _core.flatten(arguments)[0] if isinstance(x, Value) and x._weak]
-    if not numbers:
-        return wrap(trace.graph.apply(op, unwrap(arguments)))
     try:
+        if not numbers:
+            return wrap(trace.graph.apply(op, unwrap(arguments)))
         return wrap(*apply_to_numbers(trace.graph, op, unwrap(arguments), numbers))
     except Error as error:
-        if "got the tensor" not in str(error):
+        if str(error).endswith("belongs to another graph"):
+            raise Error(
+                f"{error}. A traced value cannot be kept for a later call: return it, and pass "
+                "the array back as an argument"
+            ) from None
+        if not numbers or "got the tensor" not in str(error):
             raise
         raise Error(
             f"{error}. Python numbers are traced; if this one must be known while compiling, "
@@ -112,7 +117,7 @@ def on_sizes(op: str, sign: str = "", *, reflected: bool = False) -> Callable[[D
 
 def comparing(op: str) -> Callable[[Dim, Any], Any]:
     def method(self: Dim, other: Any) -> Any:
-        if not isinstance(other, int | float | np.number | Traced):
+        if not isinstance(other, int | float) and not hasattr(type(other), "__array__"):
             return NotImplemented
         if isinstance(other, int | Dim) and isinstance(difference := self - other, int):
             return getattr(difference, f"__{op}__")(0)
@@ -135,6 +140,9 @@ class Dim(Traced):
 
     def __repr__(self) -> str:
         return str(self._handle)
+
+    def __str__(self) -> str:
+        return f"{TRACED_TEXT}{self!r}>"
 
     def __hash__(self) -> int:
         unknown(self)
@@ -174,6 +182,13 @@ def unary(op: str) -> Callable[[Value], Value]:
 
 def binary(op: str) -> Callable[[Value, Any], Value]:
     return lambda self, other: apply(op, self, other)
+
+
+def equality(op: str) -> Callable[[Value, Any], Any]:
+    def method(self: Value, other: Any) -> Any:
+        return NotImplemented if isinstance(other, str | None) else apply(op, self, other)
+
+    return method
 
 
 def reflected(op: str) -> Callable[[Value, Any], Value]:
@@ -270,6 +285,9 @@ class Value(Traced):
     def __repr__(self) -> str:
         return str(self._handle)
 
+    def __str__(self) -> str:
+        return repr(self) if self.ndim else f"{TRACED_TEXT}{self!r}>"
+
     def __hash__(self) -> int:
         # A number is looked up by its value, and an array by its identity.
         return id(self) if self.ndim else unknown(self)
@@ -299,5 +317,5 @@ class Value(Traced):
     __lshift__, __rlshift__ = binary("bitwise_left_shift"), reflected("bitwise_left_shift")
     __rshift__, __rrshift__ = binary("bitwise_right_shift"), reflected("bitwise_right_shift")
     __lt__, __le__, __gt__, __ge__ = binary("lt"), binary("le"), binary("gt"), binary("ge")
-    __eq__: Any = binary("eq")
-    __ne__: Any = binary("ne")
+    __eq__: Any = equality("eq")
+    __ne__: Any = equality("ne")

@@ -109,6 +109,16 @@ def test_dataclasses_are_taken_apart():
     assert (slope.x.tolist(), slope.scale) == ([3, 3], 2)
 
 
+def test_an_assignment_to_a_dataclass_must_be_returned():
+    def advance(state):
+        state.step += 1
+        return state
+
+    assert frit.jit(advance)(State(1, {})).step == 2
+    with pytest.raises(frit.Error, match="field step of its State, which is a copy"):
+        frit.jit(lambda state: advance(state).step)(State(1, {}))
+
+
 def test_a_hashable_dataclass_without_arrays_and_a_dataclass_as_self_are_static():
     @dataclasses.dataclass(frozen=True)
     class Config:
@@ -131,6 +141,14 @@ def test_a_hashable_dataclass_without_arrays_and_a_dataclass_as_self_are_static(
     assert model(np.ones(1), Config(1))[0] == 9
     assert model.__call__.stats.traces == 2
 
+    @frit.jit
+    def step(state):
+        body = lambda s: (s[0] * s[1].layers, s[1])  # noqa: E731
+        x, config = frit.while_loop(lambda s: s[0] < 3, body, state)
+        return sum(x for _ in range(config.layers)), config
+
+    assert step(step((np.ones(()), Config(2)))) == (16, Config(2))
+
 
 @pytest.mark.parametrize(
     "test",
@@ -142,8 +160,24 @@ def test_a_hashable_dataclass_without_arrays_and_a_dataclass_as_self_are_static(
             "x.shape[0] in {3}",
             "x.shape in {(3,)}",
         ),
-        *("x.sum() in {3}", "len({n, 1}) == 1", "{'w1': True}.get(f'w{n}')", "'w%d' % n == 'w1'"),
-        *("str(x.shape[0]) == '3'", "f'w{n}' in ('w1',)", "type(n) is int", "type(n) == int"),
+        *(
+            "x.sum() in {3}",
+            "x.shape[0] == np.array(3)",
+            "f'w{n}'.endswith('1')",
+            "len({n, 1}) == 1",
+            "{'w1': True}.get(f'w{n}')",
+            "'w%d' % n == 'w1'",
+        ),
+        *(
+            "str(x.shape[0]) == '3'",
+            "f'w{n}' in ('w1',)",
+            "type(n) is int",
+            "type(n) == int",
+            "(lambda key: {'w1': 1}.get(key))(f'w{n}'.lower())",
+            "str(x.dtype) == 'float32'",
+            "'float' in str(x.dtype)",
+            "x.dtype.name == 'float32'",
+        ),
         *("x.dtype in {np.dtype('f4')}", "x.dtype is np.dtype('f4')"),
         *("{np.dtype('f4'): True}.get(x.dtype)", "x.dtype in {torch.float32, torch.half}"),
     ],
@@ -166,7 +200,15 @@ def test_a_branch_that_cannot_be_pythons_is_refused(test):
         ),
         *("x.dtype in (np.float16, np.float32)", "np.issubdtype(x.dtype, np.floating)"),
         *("isinstance(n, int)", "isinstance(n, float)", "isinstance(n / 2, float)"),
-        *("isinstance(n, numbers.Number)", "np.isscalar(n)", "isinstance(x, int)", "n is None"),
+        *(
+            "isinstance(n, numbers.Number)",
+            "np.isscalar(n)",
+            "isinstance(x, int)",
+            "n is None",
+            "np.finfo(x.dtype).eps > 1e-10",
+            "n == 'auto'",
+            "n != None",
+        ),
     ],
 )
 def test_tests_of_a_dtype_or_a_type_take_pythons_branch(test):
@@ -178,7 +220,11 @@ def test_tests_of_a_dtype_or_a_type_take_pythons_branch(test):
 def test_dtypes_of_pytorch_and_of_frit_and_printing():
     def function(x, n):
         print(n, x.shape[0], f"{n} of {x.shape}", "n is " + str(n))
-        return x * {frit.f16: 2}.get(x.dtype, 1) * (3 if x.dtype == torch.half else 1)
+        return (
+            x
+            * {frit.f16: 2, frit.f32: 1, np.float16: 2}.get(x.dtype, 1)
+            * (3 if x.dtype == torch.half else 1)
+        )
 
     f = frit.jit(function)
     assert [f(torch.ones(1, dtype=dtype), 1).item() for dtype in (torch.half, torch.float)] == [

@@ -9,6 +9,7 @@ import gc
 import itertools
 import logging
 import math
+import operator  # noqa: F401
 import os
 import random
 import sys
@@ -56,7 +57,7 @@ def shifted(x):
 
 def test_globals_of_the_function_and_of_its_helpers(monkeypatch):
     jitted = follows(
-        lambda x: shifted(x) * SCALE,
+        lambda x: shifted(x) * globals()["SCALE"],
         lambda: monkeypatch.setitem(globals(), "SCALE", 3.0),
         lambda: monkeypatch.setitem(OFFSETS, "a", 5.0),
         lambda: monkeypatch.setitem(globals(), "shifted", lambda x: -x),
@@ -111,6 +112,7 @@ def test_the_attributes_of_a_static_argument(monkeypatch):
         lambda: model.layers.append(Layer(5.0)),
         setting(model, gain=7.0),
         lambda: monkeypatch.setattr(Layer, "gain", 2.0),
+        lambda: monkeypatch.setattr(Layer, "__call__", lambda self, x: x + self.w),
         setting(model.layers[0], w=np.full(1, 9.0)),
         setting(model.layers[0], w=np.full(1, 4, np.int64)),
         arguments=(model, X),
@@ -184,6 +186,8 @@ def test_each_kind_of_holder(make):
 
 # Each reads `box`, and `box.ws[1]` in particular, in its own way.
 ROUTES = """
+x * types.SimpleNamespace(inner=box).inner.w1
+x * dict(box.by_name)["w1"]
 x * box.ws[1]
 x * box.ws[-1] + box.ws[0]
 x * box.ws[len(box.ws) - 1]
@@ -209,6 +213,12 @@ functools.reduce(lambda y, w: y * w, box.ws, x)
 (lambda w0, w1: x * w0 * w1)(**box.by_name)
 box.w1 * x
 x * box.w1.T
+x * np.asarray(box.w1)
+x * np.expand_dims(box.w1, axis=0)[0]
+x * np.split(box.w1, 2)[1]
+sum(x * row for row in box.w1.reshape(2, 1))
+sum(x * w for _, w in sorted(box.by_name.items()))
+x * box.w1 + np.zeros_like(box.w1)
 x * box.w1[::-1]
 x * box.w1.reshape(1, 2)[0]
 x * box.w1[: box.w1.shape[0] - 1]
@@ -217,9 +227,14 @@ x * box.w1[: box.w1.shape[0] - 1]
 # In these C code reads the elements, or might.
 COMPUTED = """
 functools.partial(lambda w, y: w * y, box.w1)(x)
-x * types.SimpleNamespace(inner=box).inner.w1
 x * (2 * box.w1)
+x * (2 * operator.attrgetter("w1")(box))
+x * (2 * np.split(box.w1, 2)[1])
+sum(x * (2 * row) for row in box.w1.reshape(2, 1))
 x * box.w1 + x * (2 * box.w1)
+x * (2 * operator.attrgetter("w1")(box))
+x * (2 * np.split(box.w1, 2)[1])
+sum(x * (2 * row) for row in box.w1.reshape(2, 1))
 x * np.exp(box.w1) + x * box.w1
 x * box.w1 * box.w1.sum()
 x * (2 * getattr(box, "w%d" % math.sqrt(1)))
@@ -359,14 +374,15 @@ def test_tests_of_identity_membership_and_length():
 
 
 def test_state_that_no_attribute_shows(monkeypatch):
-    variable = contextvars.ContextVar("variable", default=1)
-    table = functools.cache(lambda: np.ones(2))
-    table()
+    variable = contextvars.ContextVar("variable")
+    table = functools.cache(lambda: Layer())
     follows(
-        lambda x: x * variable.get() + int(os.environ.get("FRIT_TEST_SHIFT", "0")) + table(),
+        lambda x: x * variable.get(1) + int(os.getenv("FRIT_TEST_SHIFT", "0")) + table().w.T,
         lambda: variable.set(2),
         lambda: monkeypatch.setenv("FRIT_TEST_SHIFT", "5"),
-        scaling(table()),
+        scaling(table().w),
+        setting(table(), w=np.ones(1)),
+        traces=4,
     )
 
 
@@ -433,6 +449,49 @@ def test_a_counter_that_the_result_depends_on():
         assert [jitted(X)[0] for _ in range(3)] == [1, 2, 3]
 
 
+def test_state_that_comes_back_to_an_earlier_value():
+    data, state, queue = np.arange(9.0), types.SimpleNamespace(), collections.deque([0, 1])
+
+    @frit.jit
+    def f(x):
+        state.at += 3
+        queue.rotate()
+        return x * data[state.at - 3 : state.at].sum() + queue[0]
+
+    found = []
+    for _ in range(2):
+        state.at = 0
+        found += [f(np.ones(())).item() for _ in range(3)]
+    assert found == [4, 12, 22, 3, 13, 21]
+
+
+def test_arrays_that_the_function_swaps():
+    box, queue = Box(), collections.deque([np.ones(2), np.zeros(2)])
+
+    def swapping(x):
+        box.ws[0], box.ws[1] = box.ws[1], box.ws[0]
+        return x * box.ws[0]
+
+    f, g = frit.jit(swapping), frit.jit(lambda x: queue.rotate() or x * queue[0])
+    assert [(f(X)[0], g(X)[0]) for _ in range(3)] == [(2, 0), (1, 1), (2, 0)]
+
+
+def test_scratch_lists():
+    scopes, kept = ["outer"], []
+
+    def function(x):
+        scopes.append("inner")
+        kept.clear()
+        kept.append(x * len(scopes))
+        scopes.pop()
+        return kept[-1]
+
+    f = frit.jit(function)
+    assert [f(X)[0] for _ in range(3)] == [2, 2, 2]
+    scopes.append("more")
+    assert (f(X)[0], f.stats.traces) == (3, 2)
+
+
 def test_a_weight_that_the_first_call_makes():
     box = types.SimpleNamespace(w=None)
 
@@ -460,6 +519,22 @@ def test_state_that_would_hold_a_traced_value_is_refused_and_kept():
         frit.jit(function)(X)
     assert box.mean is X
 
+    cache = {}
+
+    def extend(x):
+        cache["k"] = frit.concat([cache["k"], x]) if "k" in cache else x
+        return cache["k"]
+
+    with pytest.raises(frit.Error, match=r"reads cache\['k'\] and then stores"):
+        frit.jit(extend)(X)
+    assert cache == {}
+
+    history = []
+    running = frit.jit(lambda x: history.append(x) or sum(history))
+    running(X)
+    with pytest.raises(frit.Error, match="cannot be kept for a later call"):
+        running(X)
+
 
 def test_a_weight_that_is_swapped_and_put_back():
     layer = Layer()
@@ -477,13 +552,20 @@ def test_a_weight_that_is_swapped_and_put_back():
 
 
 @pytest.mark.parametrize(
-    "draw", ["rng.random(2)", "np.random.rand(2)", "np.array(random.random())", "next(stream)"]
+    "draw",
+    [
+        "rng.random(2)",
+        "np.random.rand(2)",
+        "np.array(random.random())",
+        "next(stream)",
+        "np.random.default_rng().random(2)",
+    ],
 )
 def test_random_numbers_are_drawn_at_each_call(draw):
     names = {"rng": np.random.default_rng(), "stream": iter(np.eye(3)[:, :2])}
     f = frit.jit(eval(f"lambda x: x + {draw}", {"np": np, "random": random, **names}))
     assert len({f(X).tobytes() for _ in range(3)}) == 3
-    assert "traced at every call, since it draws from" in f.report
+    assert "served only one call, since it draws from" in f.report
     assert f.stats.graph_compiles == 1
 
 

@@ -81,11 +81,35 @@ def test_a_weight_that_pytorch_computes_with(formula):
     assert jitted.stats.graph_compiles == 2
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "sum(frit.abs(p).sum() for p in model.parameters())",
+        "sum(frit.sum(p) for name, p in model.named_parameters() if 'bias' in name)",
+        *("len(w) + x[0, 0]", "frit.sum(torch.ones_like(w))", "frit.sum(w.new_ones(2))"),
+        "frit.sum(torch.arange(3, device=w.device).to(w.device))",
+        "frit.sum(model.get_parameter('layers.0.weight'))",
+        *("frit.sum(w.to(torch.float32))", "frit.sum(w.unsqueeze(dim=0))", "frit.sum(torch.t(w))"),
+        *("frit.sum(w.chunk(3)[1])", "sum(frit.sum(row) for row in w)"),
+    ],
+)
+def test_what_leaves_a_parameter_live(formula):
+    model = Block()
+    names = {"model": model, "w": model.layers[0].weight, "torch": torch}
+    ours, theirs = (eval(f"lambda x: x * ({formula})", names | {"frit": m}) for m in (frit, torch))
+    jitted, x = frit.jit(ours), torch.ones(4, 3)
+    for _ in range(3):
+        assert_close(jitted(x), theirs(x))
+        for parameter in model.parameters():
+            parameter.data += 1
+    assert jitted.stats.traces == 1, jitted.report
+
+
 def test_the_report_says_why_a_function_is_traced_at_every_call():
     w = torch.ones(3, requires_grad=True)
     f = frit.jit(lambda x: x * w.exp())
     f(torch.ones(3))
-    assert "every call, since code other than frit's computes with w at " in f.report
+    assert "one call, since code other than frit's computes with w at " in f.report
 
 
 def test_random_numbers_and_modes():

@@ -24,6 +24,7 @@ from frit._trace import Source, caller
 
 PROPERTIES = {"shape", "dtype", "device", "ndim", "size", "itemsize", "requires_grad", "is_cuda"}
 VIEWS = {"T", "mT", "data", "real"}
+MOST_ROWS = 1024
 
 
 @dataclass(eq=False)
@@ -64,7 +65,7 @@ class Arrays:
             return self.view(array, operator.attrgetter(name), f".{name}")
         if callable(getattr(type(array), name, None)):
             return getattr(array, name)
-        if name in PROPERTIES or name == "grad" or name in getattr(array, "__dict__", ()):
+        if name in PROPERTIES or name == "grad" or not hasattr(type(array), name):
             return self.objects.read(place, slot_of, name, f"{place.name}.{name}")
         self.freeze(array)
         return UNKNOWN
@@ -82,22 +83,42 @@ class Arrays:
             view, again = call(array), call(array)
         except Exception:
             view = again = UNKNOWN
-        family, layout = self.family_of(place), libraries.layout_of(view)
+        name, family = place.name + spelling, self.family_of(place)
         if is_plain(view) and not family.frozen:
-            return self.objects.read(place, applied, call, place.name + spelling)
-        if layout is None or layout != libraries.layout_of(again):
+            return self.objects.read(place, applied, call, name)
+        several = isinstance(view, tuple | list)
+        layouts, others = (
+            [*map(libraries.layout_of, x if several else [x])] for x in (view, again)
+        )
+        if None in layouts or layouts != others:
             self.freeze(array)
             return UNKNOWN
         self.mind_gradients(place)
-        if layout not in self.views:
-            step = self.guards.add(applied, place, call, place.name + spelling)
-            self.views[layout] = Place(step.at, view, step.name)
-            self.families[step.at] = family
-        elif self.family_of(self.views[layout]) is not family:
-            # Two arrays share their memory now, and may not in a later call.
-            self.freeze(array)
-            self.freeze(view)
+        step = self.guards.add(applied, place, call, name)
+        whole = Place(step.at, view, name)
+        if several:
+            self.guards.require_answer(len, whole, name)
+        elif view is array:
+            self.guards.aliases.append((place.at, step))
+        for at, layout in enumerate(layouts):
+            if layout not in self.views:
+                step_at = (
+                    self.guards.add(operator.getitem, whole, at, name).at if several else whole.at
+                )
+                self.views[layout] = Place(step_at, view[at] if several else view, name)
+                self.families[step_at] = family
+            elif self.family_of(self.views[layout]) is not family:
+                # Two arrays share their memory now, and may not in a later call.
+                self.freeze(array)
+                self.freeze(self.views[layout].value)
         return view
+
+    def rows(self, array: Any) -> Any:
+        """The array is about to be iterated over."""
+        if len(getattr(array, "shape", ())) > 1 and len(array) <= MOST_ROWS:
+            return self.view(array, list, "[:]")
+        self.freeze(array)
+        return UNKNOWN
 
     def mind_gradients(self, place: Place) -> None:
         """What a library computes from a tensor depends on whether it records gradients."""

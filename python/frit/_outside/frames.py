@@ -9,6 +9,7 @@ from __future__ import annotations
 import dis
 import functools
 import operator
+import os
 import sys
 import types
 from collections.abc import Callable, Container, Sequence
@@ -16,15 +17,24 @@ from typing import Any
 
 from frit._dtypes import is_dtype
 from frit._outside import kinds
+from frit._outside.calls import Calls
 from frit._outside.kinds import Kind, is_plain, kind_of
 from frit._outside.objects import MISSING, UNKNOWN
 from frit._outside.uses import Computed, Opaque, Operand, Uses, evaluated
 
 # Their globals are none of the program's state, and they know how to test what they are given.
-LIBRARIES = sys.stdlib_module_names | {"numpy", "torch", "jax", "paddle"}
+LIBRARIES = {"numpy", "torch", "jax", "paddle"}
+STANDARD_FOLDERS = ("<frozen ", os.path.dirname(os.__file__))
 SIGNS = {"+": operator.add, "-": operator.sub, "//": operator.floordiv, "%": operator.mod}
 
 NULL = Operand()
+
+
+def is_in_library(frame: types.FrameType) -> bool:
+    library = kinds.library_of(frame.f_globals.get("__name__"))
+    if library in sys.stdlib_module_names:
+        return frame.f_code.co_filename.startswith(STANDARD_FOLDERS)
+    return library in LIBRARIES
 
 
 def hashed(keys: Sequence[Any], values: Sequence[Any]) -> Operand | None:
@@ -62,7 +72,7 @@ RULES = {
     "nothing": ("PRECALL", "COPY_FREE_VARS"),
     "copy": ("COPY",),
     "swap": ("SWAP",),
-    "format": ("FORMAT_VALUE", "FORMAT_SIMPLE", "CONVERT_VALUE"),
+    "format": ("FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC", "CONVERT_VALUE"),
     "build": ("BUILD_", "LIST_TO_TUPLE", "CALL_INTRINSIC"),
     "call": ("CALL",),
     "add_to_display": ("LIST_", "SET_ADD", "SET_UPDATE", "MAP_ADD", "DICT_"),
@@ -104,12 +114,12 @@ def instructions_of(code: types.CodeType) -> dict[int, dis.Instruction]:
 
 class Frame:
     def __init__(self, uses: Uses, frame: types.FrameType) -> None:
-        self.uses, self.objects = uses, uses.objects
+        self.uses, self.objects, self.calls = uses, uses.objects, Calls(uses)
         self.frame: Any = None
         self.instructions = instructions_of(frame.f_code)
-        self.is_users = kinds.library_of(frame.f_globals.get("__name__")) not in LIBRARIES
+        self.is_users = not is_in_library(frame)
         self.stack: list[Operand] = []
-        self.keywords = False
+        self.keywords: tuple[str, ...] = ()
         # The instruction under way, what is left to do when it ends, and its result so far.
         self.now: Any = None
         self.offset = -1
@@ -117,7 +127,7 @@ class Frame:
         self.result: Operand | None = None
 
     def step(self, frame: types.FrameType) -> None:
-        self.frame = frame
+        self.frame, self.uses.in_users_code = frame, self.is_users
         offset, before = frame.f_lasti, self.offset
         following, self.offset = self.instructions[offset], offset
         if following is self.now and before < offset:
@@ -161,7 +171,7 @@ class Frame:
             result.things = result.things | self.uses.opaque([Operand(value)]).things
             # As in `sum(values)`, or a call of a function that was not known.
             result.value = value if kind_of(value) is Kind.TRACED else UNKNOWN
-        elif result is not None and not result.known:
+        elif type(result) is Operand and not result.known:
             result.things = result.things | self.objects.within(value)
 
     def effect(self, following: dis.Instruction | None = None) -> int:
@@ -191,8 +201,6 @@ class Frame:
     def push(self, result: Operand, count: int = 1) -> None:
         """Any place beyond the first is for a call's `self`."""
         result.source = result.source or self.objects.last
-        if not self.is_users:
-            result.stands_for = None
         self.stack += [NULL] * (count - 1) + [result]
         self.result = result
 
@@ -274,7 +282,8 @@ class Frame:
 
     def global_variable(self, name: str) -> Any:
         table = self.frame.f_globals
-        guarded = self.is_users and (name in table or name not in self.frame.f_builtins)
+        is_builtin = name not in table and name in self.frame.f_builtins
+        guarded = (self.is_users and not is_builtin) or table.get(name) is os.environ
         value = self.objects.global_variable(table, name) if guarded else table.get(name, MISSING)
         return self.frame.f_builtins.get(name, UNKNOWN) if value is MISSING else value
 
@@ -290,7 +299,7 @@ class Frame:
 
     def load_from_super(self) -> None:
         function, *arguments = self.pop(3)
-        owner = self.uses.call(function, arguments, True)
+        owner = self.calls.call(function, arguments, ())
         self.push(self.uses.attribute(owner, self.now.argval), 3 + self.effect())
 
     def import_module(self) -> None:
@@ -357,24 +366,31 @@ class Frame:
         self.shuffle() if "JUMP" in self.now.opname else self.replace_top()
 
     def name_keywords(self) -> None:
-        self.keywords = True
+        self.keywords = self.frame.f_code.co_consts[self.now.arg]
 
     def call(self) -> None:
         opname = self.now.opname
         starred = opname == "CALL_FUNCTION_EX"
         count = 1 - self.effect() if starred else self.now.arg + 2 + (opname == "CALL_KW")
         callee, *arguments = [x for x in self.pop(count) if x is not NULL] or [Operand()]
-        simple, self.keywords = opname == "CALL" and not self.keywords, False
+        keywords, self.keywords = (
+            arguments.pop().value if opname == "CALL_KW" else self.keywords,
+            (),
+        )
         if starred:
             arguments = [self.uses.moved([x]) for x in arguments]
         elif callee.value is super and not arguments:
             first = self.frame.f_code.co_varnames[0]
             arguments = [Operand(self.local("__class__")), Operand(self.local(first))]
-        self.push(self.uses.call(callee, arguments, simple))
+        elif callee.value is globals:
+            return self.push(Operand(self.objects.fixed(self.frame.f_globals, "globals()").value))
+        self.push(self.calls.call(callee, arguments, None if starred else keywords))
 
     def format(self) -> None:
         operands = self.pop(1 - self.effect())
-        self.push((not self.now.arg and evaluated(format, operands)) or self.uses.text_of(operands))
+        # A conversion to text is what formatting does anyway.
+        plain = "repr" not in self.now.argrepr and "ascii" not in self.now.argrepr
+        self.push((plain and evaluated(format, operands)) or self.uses.reads_all(operands))
 
     def build(self) -> None:
         operands = self.pop(1 - self.effect())
@@ -385,7 +401,7 @@ class Frame:
         elif what == "SLICE":
             result = evaluated(slice, operands)
         elif what == "STRING":
-            result = evaluated(lambda *x: "".join(x), operands) or self.uses.text_of(operands)
+            result = evaluated(lambda *x: "".join(x), operands)
         elif "POSITIVE" in self.now.argrepr:
             result = self.uses.operate(operands)
         self.push(result or Operand(things=self.uses.things(operands)))

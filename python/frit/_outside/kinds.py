@@ -15,6 +15,7 @@ SCALARS = (type(None), bool, int, float, complex, str, bytes, range, type(...), 
 SEQUENCES = (list, tuple, collections.deque)
 MAPPINGS = (dict, types.MappingProxyType)
 SETS = (set, frozenset)
+METHODS = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
 
 HEAP_TYPE, IMMUTABLE_TYPE = 1 << 9, 1 << 8
 RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR

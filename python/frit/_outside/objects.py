@@ -91,6 +91,10 @@ def items_in(container: Any) -> list[Any]:
     return list(container)
 
 
+def restoring(put: Any, delete: Any, owner: Any, key: Any) -> Callable[[Any], None]:
+    return lambda value: delete(owner, key) if value is MISSING else put(owner, key, value)
+
+
 def quicken(step: Step, owner: Any, value: Any) -> None:
     """Makes a step read through C alone. It fails if that raises an error."""
     if step.read is slot_of and value is not MISSING:
@@ -126,9 +130,10 @@ class Objects:
         self.cells: dict[str, list[tuple[Any, int]]] = {}
         self.classes: set[type] = set()
         self.tables: dict[type, Any] = {}
-        # By id: what each container that was read whole holds, and those that were added to.
+        # By id: what each container that was read whole holds.
         self.held: dict[int, Things] = {}
-        self.grown: set[int] = set()
+        # By id: what each container that the trace changed unread held before, until it is read.
+        self.changed: dict[int, list[Any] | None] = {}
         self.pinned: set[int] = set()
         self.admit(self.guards.fixed(function, getattr(function, "__name__", "the function")))
         for at, (argument, name) in enumerate(zip(arguments, names, strict=True)):
@@ -232,15 +237,29 @@ class Objects:
     def place_of(self, container: Any) -> Place | None:
         """The place of an outside container that is about to be read."""
         place = self.places.get(id(container))
-        if place is not None and id(container) in self.grown:
-            self.guards.give_up(f"it adds to {place.name} and then reads it")
-        return place
+        if place is None or id(container) not in self.changed:
+            return place
+        if (before := self.changed[id(container)]) is not None:
+            self.guards.require(place, same_values, before)
+            self.changed[id(container)] = None
+        return None
 
-    def item(self, container: Any, key: Any, name: str | None = None) -> Any:
+    def change(self, container: Any, clears: bool) -> None:
+        """From now on it holds what it held at first, unless it is cleared, and the trace's own."""
+        if id(container) in self.places:
+            if clears:
+                self.changed[id(container)] = None
+            elif id(container) not in self.changed:
+                self.changed[id(container)] = items_in(container)
+
+    def item(self, container: Any, key: Any) -> Any:
         """The item, or MISSING. The key is plain."""
         if (place := self.place_of(container)) is None:
             return entry_of(container, key)
-        return self.read(place, entry_of, key, name or f"{place.name}[{key!r}]")
+        owner = place.name.removesuffix(".__dict__")
+        return self.read(
+            place, entry_of, key, f"{owner}.{key}" if owner != place.name else f"{owner}[{key!r}]"
+        )
 
     def ask(self, container: Any, question: Callable[[Any, Any], Any], key: Any) -> None:
         if (place := self.place_of(container)) is not None:
@@ -250,13 +269,13 @@ class Objects:
         if cls not in self.tables:
             self.tables[cls] = vars(cls)
             if kinds.can_change(cls) and kinds.library_of(cls.__module__) != "frit":
-                self.fixed(self.tables[cls], cls.__name__)
+                self.fixed(self.tables[cls], f"{cls.__name__}.__dict__")
         return self.tables[cls]
 
     def class_attribute(self, cls: type, name: str) -> Any:
         self.note_class(cls)
         for base in cls.__mro__:
-            found = self.item(self.table_of(base), name, f"{base.__name__}.{name}")
+            found = self.item(self.table_of(base), name)
             if found is not MISSING:
                 return found
         return MISSING
@@ -265,9 +284,9 @@ class Objects:
         table = getattr(owner, "__dict__", None)
         if isinstance(owner, types.ModuleType):
             if kinds.library_of(owner.__name__) != "frit":
-                self.fixed(table, owner.__name__)
+                self.fixed(table, f"{owner.__name__}.__dict__")
         elif (type(table) is dict or table is owner) and (place := self.places.get(id(owner))):
-            self.read(place, slot_of, "__dict__", place.name)
+            self.read(place, slot_of, "__dict__", f"{place.name}.__dict__")
         return table if isinstance(table, dict) else None
 
     def attribute(self, owner: Any, name: str) -> Any:
@@ -288,8 +307,7 @@ class Objects:
                     python = type(get) is types.FunctionType
                     return UNKNOWN if python else get(found, None, owner) if get else found
             elif (table := self.own_attributes(owner)) is not None:
-                place = self.places.get(id(table))
-                found = self.item(table, name, f"{place.name}.{name}" if place else None)
+                found = self.item(table, name)
                 if found is not MISSING:
                     return found
         if inherited is not MISSING:
@@ -379,6 +397,8 @@ class Objects:
 
     def pin(self, value: Any) -> None:
         """The trace depends on which object this is."""
+        if kind_of(value) is Kind.OPAQUE and type(value) not in PARTS:
+            return  # Its first test has done that, unless only its value counts.
         if (place := self.places.get(id(value))) and id(value) not in self.pinned:
             self.pinned.add(id(value))
             self.guards.require(place, *identity_test(value))
@@ -401,11 +421,13 @@ class Objects:
         if id(container) in self.places:
             self.held.pop(id(container), None)
             get = functools.partial(entry_of, container, key)
-            put = functools.partial(operator.setitem, container, key)
+            put = restoring(operator.setitem, operator.delitem, container, key)
+            if (id(container), (operator.contains, key)) in self.variables:
+                self.item(container, key)
             self.write((id(container), (entry_of, key)), get, put, source)
 
     def write_attribute(self, owner: Any, name: str, source: Variable | None) -> None:
-        get, put = functools.partial(slot_of, owner, name), functools.partial(setattr, owner, name)
+        get, put = functools.partial(slot_of, owner, name), restoring(setattr, delattr, owner, name)
         if isinstance(owner, type):
             self.write((id(self.table_of(owner)), (entry_of, name)), get, put, source)
         elif type(kinds.in_class(type(owner), name)) is types.MemberDescriptorType:
@@ -417,8 +439,22 @@ class Objects:
     def write_free_variable(self, name: str, old: Any, source: Variable | None) -> None:
         for function, at in self.cells_holding(name, old):
             cell = function.__closure__[at]
-            put = functools.partial(setattr, cell, "cell_contents")
+            put = restoring(setattr, delattr, cell, "cell_contents")
             self.write((id(cell), None), functools.partial(cell_of, function, at), put, source)
+
+    def changed_by_trace(self, arguments: list[Any]) -> str | None:
+        """Names a variable that no longer holds what the trace read."""
+        values = self.guards.run(arguments)
+        if isinstance(values, Step):
+            return values.name
+        places = (x.place for x in self.variables.values() if x.place is not None)
+        objects = (
+            x for x in places if not is_plain(x.value) and kind_of(x.value) is not Kind.OPAQUE
+        )
+        return next(
+            (x.name for x in objects if x.value is not MISSING and values[x.at] is not x.value),
+            None,
+        )
 
     def finish(self) -> None:
         """Drops the guards of counters, and refuses a function whose state would be lost."""
@@ -428,7 +464,7 @@ class Objects:
                 continue
             get, put = variable.written
             before = variable.place.value
-            if holds_traced(get()) and not holds_traced(before) and before is not MISSING:
+            if holds_traced(get()) and not holds_traced(before):
                 put(before)
                 lost.append(variable.place.name)
             elif variable.reads == 0 and (before is MISSING or is_plain(before)):
@@ -436,7 +472,8 @@ class Objects:
         if lost:
             raise Error(
                 f"the function reads {lost[0]} and then stores a traced value in it, which has no "
-                "elements for the next call to read: pass it as an argument, and return the new one"
+                "elements for the next call to read: pass it as an argument and return the new "
+                "one, or compute it each time"
             )
 
 

@@ -13,7 +13,7 @@ from frit._outside import kinds
 from frit._outside.arrays import Arrays
 from frit._outside.frames import Frame
 from frit._outside.objects import Objects
-from frit._outside.uses import Operand, Uses
+from frit._outside.uses import Operand, Settled, Uses
 from frit._trace import Source
 
 # Code that runs this many instructions and calls none of frit's is only computing constants.
@@ -75,11 +75,14 @@ class Watcher:
     def found_outside(self, value: Any) -> bool:
         return id(value) in self.objects.places
 
-    def finish(self, returned: Sequence[Any]) -> None:
+    def finish(self, arguments: list[Any], returned: Sequence[Any]) -> None:
         """`returned` has the objects that every call will give back as they are."""
         for value in returned:
             self.objects.pin(value)
         self.arrays.finish()
+        # Otherwise the state could come back to what the trace saw, and the change would be missed.
+        if self.guards.why_once is None and (name := self.objects.changed_by_trace(arguments)):
+            self.guards.give_up(f"it changes {name}, which it also reads")
 
     def source(self, array: Any) -> Source:
         self.paused += 1
@@ -101,12 +104,13 @@ class Watcher:
         if kinds.is_frits(frame.f_code):
             self.ops += 1
             return Hook(self, frame, theirs) if watched_caller(frame) else theirs
-        if frame.f_code.co_filename.startswith("<frozen importlib"):
-            return Import(self, frame, theirs)
+        caller = watched_caller(frame)
+        is_settled = caller and caller.model and type(caller.model.result) is Settled
+        if is_settled or frame.f_code.co_filename.startswith("<frozen importlib"):
+            return Pause(self, frame, theirs)
         pace = self.paces.get(frame.f_code)
         if pace is None or pace.ops != self.ops:
             pace = self.paces[frame.f_code] = Pace(self.ops)
-        caller = watched_caller(frame)
         if pace.unwatched and not (caller and caller.watching):
             self.read_unwatched(frame, pace)
             return theirs
@@ -136,7 +140,8 @@ class Hook:
         watch: tuple[Frame, Pace] | None = None,
     ) -> None:
         self.watcher, self.theirs = watcher, theirs
-        self.model, self.pace = watch or (None, Pace())
+        self.model = None if watch is None else watch[0]
+        self.pace = Pace() if watch is None else watch[1]
         frame.f_trace = self
         self.watching = frame.f_trace_opcodes = watch is not None
         frame.f_trace_lines = theirs is not None
@@ -173,8 +178,9 @@ class Hook:
             pace.unwatched |= pace.lines
             pace.count, pace.lines = 0, set()
         if not pace.unwatched or frame.f_lineno not in pace.unwatched:
-            return self.model.step(frame)
-        self.set_pace(frame, False)
+            self.model.step(frame)
+        else:
+            self.set_pace(frame, False)
 
     def set_pace(self, frame: types.FrameType, watching: bool) -> None:
         assert self.model is not None
@@ -195,8 +201,8 @@ class Hook:
             self.model.suspend()
 
 
-class Import(Hook):
-    """What a module reads while it is imported is no part of the trace."""
+class Pause(Hook):
+    """Watches nothing until its frame ends, such as what a module reads while it is imported."""
 
     def __init__(self, watcher: Watcher, frame: types.FrameType, theirs: Any) -> None:
         super().__init__(watcher, frame, theirs)

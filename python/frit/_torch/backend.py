@@ -2,7 +2,6 @@
 
 import collections
 import os
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -18,6 +17,7 @@ from torch._functorch.partitioners import default_partition
 from frit import _core
 from frit._devices import compile_graph
 from frit._explain import Report
+from frit._once import ProcessLock
 from frit._torch import aten_calls, heads, losses, rewrites
 from frit._torch.cotangents import Backward
 from frit._torch.coverage import Coverage, computes
@@ -35,10 +35,10 @@ KEPT_PROGRAMS = 2048
 
 # By text, so that layers and graphs that compute the same thing share their code.
 programs: collections.OrderedDict[tuple[str, int, bool], _core.Program] = collections.OrderedDict()
-programs_lock = threading.Lock()
+programs_lock = ProcessLock()
 # How many programs this process has dumped to each folder.
 dumped: collections.Counter[str] = collections.Counter()
-dumped_lock = threading.Lock()
+dumped_lock = ProcessLock()
 
 
 class Compiler:
@@ -163,7 +163,7 @@ class Compiler:
 
     def program(self, graph: _core.Graph, cuda_index: int) -> _core.Program:
         key = str(graph), cuda_index, bool(self.options["fuse"])
-        with programs_lock:
+        with programs_lock.here():
             if key not in programs:
                 programs[key] = compile_graph(graph, None, *key[1:])
             programs.move_to_end(key)
@@ -179,7 +179,7 @@ class DumpError(_core.Error):
 
 def dump(scheduled: Sequence[_core.Program], folder: str) -> None:
     """The first programs replace what an earlier process dumped, and the others join them."""
-    with dumped_lock:
+    with dumped_lock.here():
         first = dumped[folder]
         named = {f"program{at}/": program for at, program in enumerate(scheduled, first)}
         try:
