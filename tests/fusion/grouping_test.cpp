@@ -16,7 +16,7 @@ using testing::HasSubstr;
 Compilation compiled(const std::string& body, const std::vector<std::string>& sources = {},
                      const CompileOptions& options = {}) {
   const Graph graph = parse("frit 1\n" + body);
-  const Graph prepared = sources.empty() ? graph : differentiate(graph, sources);
+  const Graph prepared = sources.empty() ? graph : differentiate(graph, sources, false);
   Signature signature(graph.inputs(), "input");
   signature.add_requirements(Module::of(prepared));
   const CompileRequest request{

@@ -102,7 +102,7 @@ class Checker {
       if (is_floating(y.dtype()))
         all.push_back(make_tensor(*call_, fmt::format("dy{}", all.size()), y.dtype(), y.shape()));
     }
-    if (!joint_) joint_ = differentiate(graph_, test_.sources);
+    if (!joint_) joint_ = differentiate(graph_, test_.sources, false);
     Expected backward = forward.error.empty() ? expect(*joint_, all, sizes) : forward;
     Saved saved;
     const auto run_forward = [&](const RunOptions& how) {
