@@ -77,6 +77,11 @@ def test_a_mean_into_a_half_type_takes_elements_beyond_it():
     exactly(function(torch.tensor([2.0**17, 0, 0, 0])), torch.tensor(2.0**15).half())
 
 
+def test_a_huber_loss_has_its_inputs_dtype():
+    function, _ = compiled(lambda x, target: F.huber_loss(x, target))
+    assert_close(function(HALVES, torch.ones(4)), F.huber_loss(HALVES, torch.ones(4)))
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_equal_elements_normalise_to_zero(dtype):
     def norms(x):
@@ -178,6 +183,12 @@ def test_what_eager_refuses_is_refused(function, good, bad):
     assert isinstance(attempt(function, *bad), RuntimeError)
     with pytest.raises(RuntimeError):
         program(*bad)
+
+
+def test_an_empty_vector_that_joins_any_rank_is_not_taken_for_a_refusal():
+    function, report = compiled(lambda cache, x: torch.cat([cache, x], 1) * 2)
+    exactly(function(torch.empty(0), torch.ones(3, 4)), torch.full((3, 4), 2.0))
+    assert not report.fallbacks
 
 
 def test_a_refusal_is_eagers_own_and_is_explained():

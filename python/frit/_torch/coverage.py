@@ -92,8 +92,8 @@ class Coverage:
         fresh = symbols_in(value) - self.known
         need(not fresh or node.target in SIZED_BY_DATA, "a size is not known in time")
 
-        check_accepted(node)
         region = Region(operands(node), self.known)
+        check_accepted(node)
         with region.trace:
             region.lower(node)
         for tensor in [] if view or is_assigned_part(node) else results:

@@ -53,7 +53,7 @@ def can_shrink(target: OpOverload) -> bool:
 def shrunk(size: Any) -> Any:
     if isinstance(size, tuple | list):
         return tuple(map(shrunk, size))
-    return 1 if isinstance(size, int) and size == 1 else 2
+    return size if isinstance(size, int) and size in (0, 1) else 2
 
 
 def stand_in(given: Any, end: int) -> Any:

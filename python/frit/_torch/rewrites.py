@@ -34,6 +34,14 @@ def bmm(a: Tensor, b: Tensor) -> Any:
     return aten._unsafe_view(product, (*a.shape[:2], b.shape[2]))
 
 
+def huber_loss(x: Tensor, target: Tensor, *options: Any) -> Any:
+    """Eager's result has the input's dtype, and tracing would give it a wider target's."""
+    common = torch.promote_types(x.dtype, target.dtype)
+    if common == x.dtype or not x.is_floating_point():
+        return NotImplemented
+    return aten.huber_loss(x.to(common), target.to(common), *options).to(x.dtype)
+
+
 def with_wide_statistics(norm: Any) -> Callable[..., Any]:
     """Beside f32 parameters, eager saves a half tensor's statistics in f32. Tracing rounds them."""
 
@@ -56,6 +64,7 @@ NORMS = (
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.addmm.default: addmm,
     aten.bmm.default: bmm,
+    aten.huber_loss.default: huber_loss,
     **{norm: with_wide_statistics(norm) for norm in NORMS},
 }
 
