@@ -1,13 +1,18 @@
-"""Runs PyTorch's op database through the backend, against eager: values and gradients.
+"""Runs PyTorch's op database through the backend, against eager: values, gradients and errors.
 
-    python -m tests.python.op_database [--samples N] [--dtype bfloat16] [--static] [OP ...]
+    python -m tests.python.op_database [--traced] [--samples N] [--dtype bfloat16] [OP ...]
 
-A sample counts if eager computes it only with ops that frit lowers. It is traced by AOTAutograd
-without Dynamo, which is several times faster and gives the backend the same graphs.
+Each op's reference inputs and error inputs run in every dtype that frit has, those that the op
+refuses included, and each ATen call that they make is compiled and compared by itself.
+
+With --traced, an op's samples are traced whole, with dynamic sizes. That is done by AOTAutograd
+without Dynamo, which is several times faster and gives the backend the same graphs. A sample then
+counts if eager computes it only with ops that frit lowers.
 """
 
 import argparse
-import collections
+import itertools
+import logging
 import random
 import sys
 import warnings
@@ -21,15 +26,17 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 from tqdm import tqdm
 
+from frit._dtypes import DTYPE_NAMED
 from frit._explain import Report
 from frit._torch import losses, rewrites
 from frit._torch.backend import Compiler
 from frit._torch.lowering.table import LOWERINGS
+from tests.python.single_calls import SingleCalls, attempt, described
 
 aten = torch.ops.aten
 # What becomes lowered ops on the way to the backend.
 REWRITTEN = (aten.native_batch_norm, aten._local_scalar_dense, aten.lift_fresh)
-DTYPES = (torch.float32, torch.int64)
+DTYPES = tuple(getattr(torch, name) for name in reversed(DTYPE_NAMED))
 # Two half-precision results that each round a few times.
 HALF_TOLERANCE = {torch.bfloat16: 4e-2, torch.float16: 5e-3}
 
@@ -71,7 +78,7 @@ def difference(function, tensors, expected, tolerance):
         found = observe(function, tensors)
         torch.testing.assert_close(found, expected, equal_nan=True, rtol=tolerance, atol=tolerance)
     except Exception as error:
-        return " ".join(f"{type(error).__name__}: {error}".split())[:300]
+        return described(error)
     return None
 
 
@@ -84,7 +91,7 @@ def in_double(function, tensors, like):
         return None
 
 
-def check(op, sample, dtype, dynamic):
+def check(op, sample, dtype):
     """Gives "right", "skipped", "untraceable" or what is wrong."""
     leaves, structure = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
     tensors = [x for x in leaves if isinstance(x, torch.Tensor)]
@@ -125,7 +132,7 @@ def check(op, sample, dtype, dynamic):
         compile_graph,
         partition_fn=rewrites.partition,
         decompositions=rewrites.DECOMPOSITIONS,
-        dynamic=dynamic,
+        dynamic=True,
     )
     tolerance = HALF_TOLERANCE.get(dtype, 1e-4)
     problem = difference(compiled, tensors, expected, tolerance)
@@ -136,7 +143,7 @@ def check(op, sample, dtype, dynamic):
         refused = [why for _, why in report.fallbacks if "did not compile" in why]
         return refused[0] if refused else "right" if report.fused else "skipped"
     # PyTorch's own tracing may be what fails.
-    traced = aot_function(function, nop, dynamic=dynamic)
+    traced = aot_function(function, nop, dynamic=True)
     return "untraceable" if difference(traced, tensors, expected, tolerance) else problem
 
 
@@ -144,48 +151,116 @@ def name_of(op):
     return f"{op.name}.{op.variant_test_name}".rstrip(".")
 
 
-def run(ops, samples, dtypes=DTYPES, dynamic=True, log=None):
-    """Gives the counts of outcomes, and a line for each wrong result.
+def samples_of(op, dtype, gradients=False, reference=False):
+    # The op's own methods inspect the stack first, which takes longer than all the rest.
+    make = (reference and op.reference_inputs_func) or op.sample_inputs_func
+    return make(op, "cpu", dtype, gradients)
 
-    Each op runs in the first of `dtypes` that it supports.
-    """
-    counts: collections.Counter[str] = collections.Counter()
-    wrong = []
+
+def watched(op, sample):
+    with Watcher() as watcher, torch.no_grad():
+        copy = sample.transform(lambda x: x.clone() if isinstance(x, torch.Tensor) else x)
+        attempt(op.op, copy.input, *copy.args, **copy.kwargs)
+    return watcher
+
+
+def is_covered(op):
+    """Whether eager computes one of the op's first samples only with ops that frit lowers."""
+    supported = [dtype for dtype in DTYPES if dtype in op.supported_dtypes("cpu")]
+    # The `empty` ops return memory that nothing has written.
+    if not supported or "empty" in op.name:
+        return False
+    first = itertools.islice(samples_of(op, supported[0]), 4)
+    return any(watched(op, sample).covered for sample in first)
+
+
+def inputs_of(op, dtype, traced):
+    torch.manual_seed(0)
+    if dtype not in op.supported_dtypes("cpu"):
+        # Not every op can make samples in a dtype that it refuses.
+        first = attempt(lambda: list(itertools.islice(samples_of(op, dtype), 3)))
+        return [] if traced or isinstance(first, Exception) else first
+    differentiable = op.supports_autograd and dtype.is_floating_point
+    gradients = differentiable and dtype in op.supported_backward_dtypes("cpu")
+    every = attempt(list, samples_of(op, dtype, gradients, not traced))
+    # Some ask for the gradients of integers too.
+    return list(samples_of(op, dtype, False, not traced)) if isinstance(every, Exception) else every
+
+
+def call_singly(calls, op, sample):
+    with calls:
+        result = attempt(op.op, sample.input, *sample.args, **sample.kwargs)
+    roots = [y for y in pytree.tree_leaves(result) if getattr(y, "requires_grad", False)]
+    given = pytree.tree_leaves((sample.input, sample.args, sample.kwargs))
+    leaves = [x for x in given if getattr(x, "requires_grad", False)]
+    cotangents = [torch.randn(y.shape).to(y.dtype) for y in roots]
+    if roots and leaves:
+        with calls:
+            attempt(torch.autograd.grad, roots, leaves, cotangents, allow_unused=True)
+
+
+def picked(samples, most, seed):
+    return random.Random(seed).sample(samples, min(most, len(samples)))
+
+
+def run_singly(op, samples, dtypes, calls):
+    for dtype in dtypes:
+        for sample in picked(inputs_of(op, dtype, False), samples, str(dtype)):
+            call_singly(calls, op, sample)
+            calls.counts["inputs"] += 1
+    errors = list(op.error_inputs_func(op, "cpu")) if op.error_inputs_func else []
+    for error in picked(errors, samples, 0):
+        call_singly(calls, op, error.sample_input)
+        calls.counts["error inputs"] += 1
+
+
+def run_traced(op, samples, dtypes, calls):
+    every = [(dtype, sample) for dtype in dtypes for sample in inputs_of(op, dtype, True)]
+    for dtype, sample in picked(every, samples, op.name):
+        outcome = check(op, sample, dtype)
+        if outcome not in ("right", "skipped", "untraceable"):
+            calls.wrong.append(f"{dtype} {sample.summary()}: {outcome}")
+            outcome = "wrong"
+        calls.counts[outcome] += 1
+
+
+def run(ops, samples, dtypes=DTYPES, traced=False, log=None):
+    """Gives the counts of outcomes, and a line for each wrong result."""
+    calls, wrong = SingleCalls(), []
     for op in ops:
-        dtype = next((d for d in dtypes if d in op.supported_dtypes("cpu")), None)
-        # The `empty` ops return memory that nothing has written.
-        if dtype is None or "empty" in op.name:
-            continue
-        torch.manual_seed(0)
-        gradients = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
-        every = list(op.sample_inputs("cpu", dtype, requires_grad=gradients))
-        right = counts["right"]
-        for at in random.Random(0).sample(range(len(every)), min(samples, len(every))):
-            with warnings.catch_warnings(action="ignore"):
-                outcome = check(op, every[at], dtype, dynamic)
-            if outcome not in ("right", "skipped", "untraceable"):
-                wrong.append(f"{name_of(op)} sample {at}, {every[at].summary()}: {outcome}")
-                outcome = "wrong"
-                if log is not None:
-                    print(wrong[-1], file=log, flush=True)
-            counts[outcome] += 1
-        counts["ops"] += counts["right"] > right
-    return counts, wrong
+        right = calls.counts["right"]
+        with warnings.catch_warnings(action="ignore"):
+            if is_covered(op):
+                (run_traced if traced else run_singly)(op, samples, dtypes, calls)
+        calls.counts["ops"] += calls.counts["right"] > right
+        lines = [f"{name_of(op)}: {line}" for line in calls.wrong]
+        calls.wrong.clear()
+        wrong += lines
+        if log is not None and lines:
+            print(*lines, sep="\n", file=log, flush=True)
+    return calls.counts, wrong
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ops", nargs="*", metavar="OP")
-    parser.add_argument("--samples", type=int, default=sys.maxsize, help="the most for each op")
-    parser.add_argument("--dtype", help="by default float32, or int64 for ops on integers alone")
-    parser.add_argument("--static", action="store_true", help="trace with fixed sizes")
+    parser.add_argument("--traced", action="store_true", help="trace whole samples")
+    parser.add_argument(
+        "--samples",
+        type=int,
+        default=sys.maxsize,
+        help="the most for each op and dtype, or with --traced for each op",
+    )
+    parser.add_argument("--dtype", action="append", help="by default all; may be repeated")
     parser.add_argument("--part", default="0/1", help="I/N takes every Nth op, from the Ith")
     options = parser.parse_args()
     first, step = map(int, options.part.split("/"))
     ops = [op for op in op_db if not options.ops or {op.name, name_of(op)} & set(options.ops)]
-    dtypes = [getattr(torch, options.dtype)] if options.dtype else DTYPES
+    dtypes = [getattr(torch, name) for name in options.dtype] if options.dtype else DTYPES
+    # It logs each call that it refuses.
+    logging.getLogger("torch._subclasses.fake_tensor").disabled = True
     counts, wrong = run(
-        tqdm(ops[first::step], leave=False), options.samples, dtypes, not options.static, sys.stdout
+        tqdm(ops[first::step], leave=False), options.samples, dtypes, options.traced, sys.stdout
     )
     print(dict(counts))
     return bool(wrong)

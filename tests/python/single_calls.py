@@ -20,6 +20,12 @@ from frit._torch.backend import Compiler
 from frit._torch.graphs import add_call
 from frit._torch.lowering.table import LOWERINGS
 
+aten = torch.ops.aten
+# These are given a sum that eager made in their own dtype, and frit makes it again.
+TOTAL_WEIGHTS = {
+    aten.nll_loss_backward.default: aten.nll_loss_forward,
+    aten.nll_loss2d_backward.default: aten.nll_loss2d_forward,
+}
 # Relative and absolute. A half-precision result may round to the neighbouring value.
 TOLERANCES = {
     torch.float64: (1e-7, 1e-11),
@@ -55,6 +61,13 @@ def agreement(found, expected):
 def same_dtypes(inferred, expected):
     pairs = zip(pytree.tree_leaves(inferred), pytree.tree_leaves(expected), strict=True)
     return all(a is None or b is None or a.dtype == b.dtype for a, b in pairs)
+
+
+def is_defined(x, dtype):
+    """C leaves the cast of a float undefined beyond the integer that it goes through."""
+    if not x.is_floating_point() or dtype.is_floating_point or dtype == torch.bool:
+        return torch.tensor(True)
+    return x.double().abs() < 2.0 ** (63 if dtype == torch.int64 else 31)
 
 
 def in_double(x):
@@ -152,9 +165,13 @@ class SingleCalls(TorchDispatchMode):
             return described(found)
         if flat:
             found = found[0].view_as(expected)
+        if func is aten._to_copy.default:
+            found = found[0].where(is_defined(args[0], expected.dtype), expected)
 
         def opinion(change):
             other_args, other_kwargs = pytree.tree_map(change, (args, kwargs))
+            if func in TOTAL_WEIGHTS:
+                other_args = *other_args[:-1], TOTAL_WEIGHTS[func](*other_args[1:-1])[1]
             return attempt(func, *other_args, **other_kwargs)
 
         return difference(found, expected, opinion, filter(torch.is_tensor, leaves)) or "right"
