@@ -117,6 +117,19 @@ Value recurrence(Builder& b, Value x, Value w) {
 
 TEST(Control, Recurrence) { expect_like_unrolled(recurrence); }
 
+// The third iteration takes the root of 0, and the fourth overwrites that.
+TEST(Control, WhatIsOverwrittenHasNoGradient) {
+  expect_like_unrolled([](Builder& b, Value x, Value w) {
+    const Value h = row(x, b.index(0));
+    const auto overwrite = [&](Value i, const Values& s) {
+      const Value root = matmul(sqrt(h * h * abs(i - 2)), w);
+      return Values{root, array_write(s[1], 0, root), s[2] * h};
+    };
+    const Values state = b.repeat(overwrite, {h, array_of({h}), h});
+    return state[0] * array_read(state[1], 0) + state[2] * sum(w);
+  });
+}
+
 TEST(Control, StateThatGrows) {
   expect_like_unrolled([](Builder& b, Value x, Value w) {
     return b.repeat(
@@ -235,6 +248,19 @@ TEST(Control, AnEndlessLoopCanBeStopped) {
     cancel = true;
   });
   EXPECT_EQ(error_of([&] { program.run(inputs, {.cancel = &cancel}); }), "the call was cancelled");
+}
+
+TEST(Control, ALoopKeepsItsOwnLimit) {
+  Graph g;
+  g.output("y", while_loop([](const Values& s) { return s[0] > 0; },
+                           [](const Values& s) { return Values{s[0] - 1}; },
+                           {g.input("x", f32, {})}, 3)[0]);
+  const auto from = [](double x) { return std::vector{Tensor::from(std::vector{x}, f32, {})}; };
+  const Program program = compile(parse(g.str()));
+  EXPECT_EQ(error_of([&] { program.run(from(3)); }), "no error");
+  EXPECT_THAT(error_of([&] { program.run(from(4)); }), HasSubstr("limit of 3 iterations"));
+  EXPECT_THAT(error_of([&] { test::reference_outputs(g, from(4)); }),
+              HasSubstr("limit of 3 iterations"));
 }
 
 TEST(Control, MistakesNameTheOp) {
