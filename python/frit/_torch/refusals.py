@@ -17,7 +17,8 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import _disable_current_modes
 
 from frit._core import Error
-from frit._torch.lowering.table import aten
+from frit._torch.lowering.table import Role, aten
+from frit._torch.region import role_of
 
 # Parameters that hold sizes, which shrink as the tensors do.
 SIZES = ("size", "normalized_shape", "N", "C", "HxW", "group", "pad")
@@ -47,7 +48,7 @@ def can_shrink(target: OpOverload) -> bool:
     """Nor can an op that takes positions, as other SymInts or as a list of indices."""
     names = re.findall(r"(?:SymInt\S*|Tensor\?\[\]) (\w+)", str(target._schema))
     has_positions = bool(set(names) - {*SIZES, "ignore_index"})
-    return not (has_positions or target.is_view or target.overloadpacket in UNSHRINKABLE)
+    return not (has_positions or target.overloadpacket in UNSHRINKABLE)
 
 
 def shrunk(size: Any) -> Any:
@@ -114,7 +115,7 @@ def complaint(target: OpOverload, arguments: tuple[tuple[str, Any], ...]) -> str
 def check_accepted(node: fx.Node) -> None:
     """Raises `frit.Error` if ATen's kernel refuses the node's arguments, or may in some call."""
     target = node.target
-    if not isinstance(target, OpOverload) or not can_shrink(target):
+    if not isinstance(target, OpOverload) or role_of(node) is Role.VIEW or not can_shrink(target):
         return
     least, most = (small_arguments(node, target, end) for end in (0, 1))
     if (said := complaint(target, least) or complaint(target, most)) is not None:
