@@ -106,8 +106,9 @@ DatumPtr HostWork::operator()(const host::Get& get) const {
 DatumPtr HostWork::operator()(const host::Has& has) const {
   const DatumArray& array = operands[0]->array;
   const bool found = has.index ? array.get(registers[*has.index]) != nullptr : array.count() > 0;
-  DatumPtr result = context.allocate(boolean, {}, runnable.device);
-  runnable.backend->upload(result->tensor.data(), &found, 1, context.options.stream);
+  // On the host, where a branch can read it without a wait.
+  DatumPtr result = context.allocate(boolean, {}, Device::cpu());
+  result->tensor.elements<bool>()[0] = found;
   return result;
 }
 

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstring>
 
 #include "frontend/interruption.h"
+#include "runtime/foreign_memory.h"
 #include "runtime/host_work.h"
 #include "runtime/matmul.h"
 #include "runtime/overlap.h"
@@ -14,6 +16,17 @@ namespace frit {
 void CallContext::check_cancelled() const {
   if (options.cancel != nullptr && options.cancel->load()) fail("the call was cancelled");
   Watcher::ask();
+}
+
+void CallContext::read(void* to, const void* from, size_t bytes, Backend& backend,
+                       std::string_view place) const {
+  if (backend.is_capturing(options.stream)) {
+    fail(
+        "{}the host must read a size or a condition from the GPU, so this program cannot be "
+        "captured in a CUDA graph",
+        place);
+  }
+  backend.download(to, from, bytes, options.stream);
 }
 
 void CallContext::count(int64_t bytes) {
@@ -47,7 +60,8 @@ Call::Call(const Runnable& runnable, CallContext& context, const Observer* obser
 
 void Call::lend(int input, const Tensor& tensor) {
   Slot& slot = slots_[input];
-  slot.argument = {tensor.data(), tensor.strides().data()};
+  slot.argument = {tensor.data(), tensor.strides().data(),
+                   tensor.device() != runnable_.device && tensor.defined()};
   slot.bytes = bytes_of(tensor);
   slot.dense = tensor.is_contiguous();
   slot.tensor = &tensor;
@@ -86,6 +100,14 @@ Tensor Call::tensor_of(int buffer) const {
                         runnable_.device, slot.memory);
 }
 
+void Call::move_to_device(int buffer) {
+  const Slot& slot = slots_[buffer];
+  if (!slot.argument.on_host) return;
+  DatumPtr copy = context_.allocate(slot.tensor->dtype(), {}, runnable_.device);
+  runnable_.backend->upload(copy->tensor.data(), slot.argument.data, slot.bytes, options_.stream);
+  give(buffer, std::move(copy));
+}
+
 void Call::perform(const step::Evaluate& step) {
   plan_.sizes.run(registers_.data(), step.from, step.to);
 }
@@ -98,8 +120,12 @@ void Call::perform(const step::Check& step) {
 
 void Call::perform(const step::ReadSize& step) {
   int64_t& size = registers_[step.symbol];
-  runnable_.backend->download(&size, slots_[step.buffer].argument.data, sizeof size,
-                              options_.stream);
+  const BufferArgument& buffer = slots_[step.buffer].argument;
+  if (buffer.on_host) {
+    std::memcpy(&size, buffer.data, sizeof size);
+  } else {
+    context_.read(&size, buffer.data, sizeof size, *runnable_.backend, step.error_prefix);
+  }
   if (size < 0) fail("{}the size or index {} is negative", step.error_prefix, size);
   ++known_symbols_;
 }
@@ -111,7 +137,8 @@ void Call::perform(const step::Allocate& step) {
   auto bytes = static_cast<int64_t>(size_of(buffer.type.dtype));
   for (const Register size : shape) bytes = checked_mul(bytes, registers_[size]);
   Slot& slot = slots_[step.buffer];
-  slot.memory = runnable_.backend->allocate(bytes, options_.stream);
+  slot.memory = ForeignMemory::allocate(runnable_.device, buffer.type.dtype, bytes);
+  if (slot.memory == nullptr) slot.memory = runnable_.backend->allocate(bytes, options_.stream);
   slot.argument.data = slot.memory.get();
   context_.count(slot.bytes = bytes);
 }
@@ -127,8 +154,8 @@ bool Call::take_memory(int giver, int taker) {
   const bool alone = from.datum != nullptr
                          ? from.datum.use_count() == 1 && from.tensor->owner().use_count() == 1
                          : from.memory.use_count() == 1;
-  if (!alone || !from.dense || reinterpret_cast<uintptr_t>(from.argument.data) % 64 != 0 ||
-      given_for(buffer) != nullptr)
+  if (!alone || !from.dense || from.argument.on_host ||
+      reinterpret_cast<uintptr_t>(from.argument.data) % 64 != 0 || given_for(buffer) != nullptr)
     return false;
   std::shared_ptr<void> memory =
       from.datum != nullptr ? from.tensor->owner() : std::exchange(from.memory, nullptr);
@@ -237,6 +264,7 @@ void Call::perform(const step::Launch& step) {
 void Call::perform(const step::Multiply& step) {
   const std::array buffers = {step.a.buffer, step.b.buffer, step.result.buffer};
   const DType dtype = plan_.slots[step.result.buffer].buffer.type.dtype;
+  for (const int buffer : buffers) move_to_device(buffer);
   timed("matmul", buffers, [&](std::string* /*variant*/) {
     std::array<void*, 3> data{};
     std::ranges::transform(buffers, data.begin(),
@@ -244,12 +272,12 @@ void Call::perform(const step::Multiply& step) {
     const bool dense =
         std::ranges::all_of(buffers, [&](int buffer) { return slots_[buffer].dense; });
     if (const auto product =
-            dense ? as_one_product(step, registers_.data(), dtype, data) : std::nullopt) {
+            dense ? as_one_product(step, registers_.data(), dtype, data, options_) : std::nullopt) {
       return runnable_.backend->multiply(*product, options_.stream);
     }
     run_multiply(step, registers_.data(),
                  std::array{tensor_of(buffers[0]), tensor_of(buffers[1]), tensor_of(buffers[2])},
-                 options_.stream);
+                 options_);
   });
   if (observer_ != nullptr)
     (*observer_)("matmul", plan_.slots[buffers[2]].buffer, tensor_of(buffers[2]));
@@ -273,7 +301,12 @@ DatumPtr Call::hand_over(const Handover& handover) {
 
 void Call::perform(const step::Host& step) {
   SmallBuffer<DatumPtr, 4> operands(step.operands.size());
-  for (size_t i = 0; i < step.operands.size(); ++i) operands[i] = hand_over(step.operands[i]);
+  const bool runs_regions = std::holds_alternative<host::Loop>(step.work) ||
+                            std::holds_alternative<host::Branch>(step.work);
+  for (size_t i = 0; i < step.operands.size(); ++i) {
+    if (!runs_regions || step.operands[i].shape) move_to_device(step.operands[i].buffer);
+    operands[i] = hand_over(step.operands[i]);
+  }
   const HostWork work{step, operands.span(), registers_.data(), runnable_, context_};
   DatumPtr result = std::visit(work, step.work);
   for (size_t axis = 0; axis < step.shape.size(); ++axis) {
@@ -291,8 +324,10 @@ void Call::perform(const step::Host& step) {
 
 void Call::perform(const step::Return& step) {
   returned.resize(plan_.outputs);
-  for (size_t i = 0; i < step.ports.size(); ++i)
+  for (size_t i = 0; i < step.ports.size(); ++i) {
+    move_to_device(step.values[i].buffer);
     returned[step.ports[i]] = hand_over(step.values[i]);
+  }
 }
 
 }  // namespace frit

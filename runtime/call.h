@@ -15,6 +15,9 @@ class CallContext {
   const RunOptions& options;
 
   void check_cancelled() const;
+  /// Waits for a size or a condition. `place` begins the message if that is not allowed.
+  void read(void* to, const void* from, size_t bytes, Backend& backend,
+            std::string_view place) const;
   void count(int64_t bytes);
   int64_t peak_bytes() const { return peak_; }
   /// Makes `datum` answer for bytes that have been counted.
@@ -57,6 +60,8 @@ class Call {
 
   Tensor::Sizes values_of(const std::vector<Register>& sizes) const;
   Tensor tensor_of(int buffer) const;
+  /// Kernels, loops and branches can take a scalar from the host's memory. Other steps call this.
+  void move_to_device(int buffer);
   DatumPtr hand_over(const Handover& handover);
   /// Gives one buffer the memory of another, if that is this call's alone. The giver stays
   /// readable.

@@ -6,8 +6,10 @@ namespace frit {
 namespace {
 
 bool read_flag(const HostWork& work, const DatumPtr& flag) {
+  const Tensor& tensor = flag->tensor;
+  if (tensor.device() == Device::cpu()) return *static_cast<const uint8_t*>(tensor.data()) != 0;
   uint8_t value = 0;
-  work.runnable.backend->download(&value, flag->tensor.data(), 1, work.context.options.stream);
+  work.context.read(&value, tensor.data(), 1, *work.runnable.backend, work.step.error_prefix);
   return value != 0;
 }
 

@@ -56,7 +56,8 @@ Tensor readable(const Operand& operand, const Tensor& buffer, const int64_t* reg
 }
 
 // Batch axes that all three walk as one go to BLAS together. Those before them are looped over.
-void multiply_batches(const std::array<Tensor, 3>& tensors, bool accumulates, Stream stream) {
+void multiply_batches(const std::array<Tensor, 3>& tensors, bool accumulates,
+                      const RunOptions& options) {
   const Tensor& c = tensors[2];
   const Tensor::Sizes& shape = c.shape();
   std::array matrices = {*as_matrix(tensors[0], true), *as_matrix(tensors[1], true),
@@ -88,16 +89,18 @@ void multiply_batches(const std::array<Tensor, 3>& tensors, bool accumulates, St
       }
     }
     backend_for(c.device())
-        .multiply({c.dtype(), batch, shape.end()[-2], shape.back(), tensors[0].shape().back(),
-                   moved[0], moved[1], moved[2], accumulates},
-                  stream);
+        .multiply(
+            {c.dtype(), batch, shape.end()[-2], shape.back(), tensors[0].shape().back(), moved[0],
+             moved[1], moved[2], accumulates, options.deterministic, options.allow_tf32},
+            options.stream);
   }
 }
 
 }  // namespace
 
 std::optional<MatrixProduct> as_one_product(const step::Multiply& step, const int64_t* registers,
-                                            DType dtype, std::span<void* const, 3> data) {
+                                            DType dtype, std::span<void* const, 3> data,
+                                            const RunOptions& options) {
   if (step.a.shape.size() != 2) return {};
   const auto matrix = [&](const step::Multiply::Operand& x, void* buffer, bool may_be_transposed) {
     return as_matrix(
@@ -112,11 +115,13 @@ std::optional<MatrixProduct> as_one_product(const step::Multiply& step, const in
   const std::optional<Matrix> b = matrix(step.b, data[1], true);
   const std::optional<Matrix> c = matrix(step.result, data[2], false);
   if (m == 0 || n == 0 || k == 0 || !a || !b || !c) return {};
-  return MatrixProduct{dtype, 1, m, n, k, *a, *b, *c, step.accumulates};
+  return MatrixProduct{
+      dtype, 1, m, n, k, *a, *b, *c, step.accumulates, options.deterministic, options.allow_tf32};
 }
 
 void run_multiply(const step::Multiply& step, const int64_t* registers,
-                  std::span<const Tensor, 3> buffers, Stream stream) {
+                  std::span<const Tensor, 3> buffers, const RunOptions& options) {
+  Stream stream = options.stream;
   const Tensor& result = buffers[2];
   const bool nothing_to_sum = registers[step.a.shape.back()] == 0;
   if (result.numel() == 0 || (nothing_to_sum && step.accumulates)) return;
@@ -134,7 +139,7 @@ void run_multiply(const step::Multiply& step, const int64_t* registers,
     multiply_batches({readable(step.a, buffers[0], registers, stream),
                       readable(step.b, buffers[1], registers, stream),
                       in_place ? *direct : *view_of(step.result, target, registers)},
-                     step.accumulates, stream);
+                     step.accumulates, options);
   }
   if (!in_place) copy_strided(result, target, stream);
 }

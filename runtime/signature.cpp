@@ -100,7 +100,7 @@ void Signature::check_tensors(std::span<const Tensor> tensors, Device device) co
                                                        : ": the ranks differ";
       fail("{} {}: expected {}, got {}{}", role_, name, type.str(), tensor.str(), why);
     }
-    if (tensor.device() != device) {
+    if (tensor.device() != device && (tensor.rank() > 0 || tensor.device() != Device::cpu())) {
       fail("{} {} is on {}, but the program runs on {}: copy it with to()", role_, name,
            tensor.device().str(), device.str());
     }

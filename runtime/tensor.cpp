@@ -7,6 +7,7 @@
 #include "frontend/fail.h"
 #include "runtime/backend.h"
 #include "runtime/copy.h"
+#include "runtime/foreign_memory.h"
 
 namespace frit {
 namespace {
@@ -65,7 +66,9 @@ Tensor Tensor::empty(DType dtype, Sizes shape, Device device, Stream stream) {
   tensor.dtype_ = dtype;
   tensor.device_ = device;
   tensor.defined_ = true;
-  tensor.owner_ = backend_for(device).allocate(tensor.numel() * size_of(dtype), stream);
+  const size_t bytes = tensor.numel() * size_of(dtype);
+  tensor.owner_ = ForeignMemory::allocate(device, dtype, bytes);
+  if (tensor.owner_ == nullptr) tensor.owner_ = backend_for(device).allocate(bytes, stream);
   tensor.data_ = tensor.owner_.get();
   return tensor;
 }

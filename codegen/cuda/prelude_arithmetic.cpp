@@ -137,7 +137,7 @@ template <class T> struct Moments {
 };)"},
       {{"Fault", "check"}, R"(
 // In host memory. The first thread to fail claims it.
-struct Fault { int claimed, ready; i64 kernel, number, value, size; };
+struct Fault { int claimed, ready; i64 kernel, number, value, size, fatal; };
 FN bool check(bool applies, bool holds, Fault* fault, i64 kernel, int number, i64 value, i64 size) {
   if (applies && !holds && atomicCAS(&fault->claimed, 0, 1) == 0) {
     volatile Fault* record = fault;
@@ -147,6 +147,11 @@ FN bool check(bool applies, bool holds, Fault* fault, i64 kernel, int number, i6
     record->size = size;
     __threadfence_system();
     record->ready = 1;
+    if (record->fatal) {
+      __threadfence_system();
+      assert(!"an index is out of range, or an integer is divided by zero");
+      __trap();
+    }
   }
   return applies && holds;
 })"},

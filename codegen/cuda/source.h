@@ -32,6 +32,7 @@ struct Variant {
 struct Argument {
   enum class Kind : uint8_t {
     buffer,    ///< The address of buffer `number`.
+    scalar,    ///< The one element of buffer `number`, if its address is null.
     size,      ///< `size`, as an Index.
     divisor,   ///< `size`, as a Divisor.
     chunks,    ///< The blocks along a row in this launch, as a Divisor.

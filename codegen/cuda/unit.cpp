@@ -29,11 +29,30 @@ std::string bracketed(const std::string& text) {
   return text.find_first_of(" -") == std::string::npos ? text : "(" + text + ")";
 }
 
+bool may_come_by_value(const Kernel& kernel, int buffer) {
+  const Parameter& parameter = kernel.buffers[buffer];
+  return parameter.external && parameter.shape.empty() && !parameter.written &&
+         !parameter.in_place && std::ranges::all_of(kernel.code, [&](const Instruction& in) {
+           return !in.is_access() || in.buffer != buffer || in.size == 0;
+         });
+}
+
 }  // namespace
 
 Unit::Unit(const Nest& nest, const Variant& variant) : nest(nest), variant(variant) {
   for (int number = 0; number < nest.kernel.buffers.size(); ++number) {
     const Parameter& parameter = nest.kernel.buffers[number];
+    if (may_come_by_value(nest.kernel, number)) {
+      const std::string type = memory_type(parameter.dtype);
+      const std::string address =
+          add(fmt::format("const {}* __restrict__", type), buffer(number) + "_at",
+              parameter.name + ", if the GPU has it", {Argument::Kind::buffer, number});
+      const std::string value =
+          add(type, buffer(number) + "_value", parameter.name + ", if the host has it",
+              {Argument::Kind::scalar, number});
+      out.line("const {0} {1}[] = {{{2} ? *{2} : {3}}};", type, buffer(number), address, value);
+      continue;
+    }
     add(fmt::format("{}{}*{}", parameter.written ? "" : "const ", memory_type(parameter.dtype),
                     parameter.in_place ? "" : " __restrict__"),
         buffer(number), parameter.name + ": " + Type{parameter.dtype, parameter.shape}.str(),
@@ -79,6 +98,7 @@ std::string Unit::argument(Argument::Kind kind) {
     case fault: return add("Fault*", "fault", "where a failed check reports", {kind});
     case kernel: return add("i64", "kernel", "whose check it was", {kind});
     case Argument::Kind::buffer:
+    case Argument::Kind::scalar:
     case Argument::Kind::size:
     case Argument::Kind::divisor:
     case Argument::Kind::partials: break;

@@ -27,14 +27,15 @@ bool is_cheap(const Value& seed) {
 // Copies a graph, with one chain as a loop.
 class Streamer {
  public:
-  Streamer(const Chain& chain, const std::optional<RowMask>& mask, Dim block)
+  Streamer(const Chain& chain, const std::optional<RowMask>& mask, Dim block, bool drops_rows)
       : chain_(chain),
         mask_(mask),
         source_(module_of(chain.seed)),
         module_(source_.empty_copy()),
         copies_(source_.size()),
         rows_(chain.seed.size(0)),
-        block_(block) {}
+        block_(block),
+        drops_rows_(drops_rows) {}
 
   Graph run() {
     const NodeSet live = source_.live();
@@ -128,7 +129,7 @@ class Streamer {
 
   Values loop() {
     const Module::OnBehalfOf scope(*module_, node_of(chain_.seed).origin);
-    const Selector select = mask_ && !is_cheap(chain_.seed) ? kept_rows() : consecutive_rows();
+    const Selector select = drops_rows_ ? kept_rows() : consecutive_rows();
     Values initial;
     for (const int id : chain_.exits)
       initial.push_back(Block::initial(*module_, source_.value(id), chain_.members.at(id)));
@@ -162,6 +163,7 @@ class Streamer {
   std::shared_ptr<Module> module_;
   std::vector<Value> copies_, unscaled_;
   Dim rows_, block_;
+  bool drops_rows_;
 };
 
 // Whether the chain gives the whole of a product that may be wider than its own, as a layer before
@@ -218,11 +220,14 @@ bool stream_one(Streamed& result, size_t first_late, const CompileOptions& optio
   const Value& seed = chain->seed;
   const std::optional<RowMask> mask = find_row_mask(*chain);
   const Dim block = block_rows(limits, as<Matmul>(seed)->a.size(1), seed.size(1));
+  std::string rows = "with every row";
+  if (mask) {
+    rows = fmt::format("{} those that {} drops", limits.drops_rows ? "without" : "masking",
+                       node_of(mask->condition).origin->op);
+  }
   result.report +=
-      fmt::format("{} is streamed in blocks of {} rows, {}\n", subject_of(seed), block.str(),
-                  mask ? "without those that " + node_of(mask->condition).origin->op + " drops"
-                       : "with every row");
-  result.graph = Streamer(*chain, mask, block).run();
+      fmt::format("{} is streamed in blocks of {} rows, {}\n", subject_of(seed), block.str(), rows);
+  result.graph = Streamer(*chain, mask, block, mask && limits.drops_rows && !is_cheap(seed)).run();
   ++result.loops;
   return true;
 }
@@ -230,8 +235,8 @@ bool stream_one(Streamed& result, size_t first_late, const CompileOptions& optio
 }  // namespace
 
 BlockLimits BlockLimits::of(Device device) {
-  return device == Device::cpu() ? BlockLimits{256, 512, 1 << 18}
-                                 : BlockLimits{1024, 4096, 1 << 24};
+  return device == Device::cpu() ? BlockLimits{256, 512, 1 << 18, true}
+                                 : BlockLimits{1024, 4096, 1 << 24, false};
 }
 
 Streamed stream_rows(const Graph& graph, size_t first_late, const CompileOptions& options,

@@ -16,6 +16,9 @@ struct BlockLimits {
   int64_t least_rows, most_rows;
   /// Short rows come in larger numbers: enough to fill a CPU's private caches, or to occupy a GPU.
   int64_t least_elements;
+  /// Whether ignored rows are left out, and not only masked. The host must then read the length of
+  /// each block, which would stall a GPU and keep the program out of a CUDA graph.
+  bool drops_rows;
 
   static BlockLimits of(Device device);
 };

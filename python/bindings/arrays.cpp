@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "frontend/fail.h"
+#include "python/bindings/pytorch.h"
 
 namespace frit::python {
 namespace {
@@ -24,6 +25,11 @@ constexpr auto elements = std::to_array<dlpack::Element>({
     {dlpack::real, 32},
     {dlpack::real, 64},
 });
+
+// Known once a tensor of PyTorch's has been seen.
+const dlpack::Exchange* pytorch_exchange = nullptr;
+// PyTorch needs a real GPU, so tests send its CPU tensors the way of its CUDA tensors.
+bool cpu_is_like_gpu = false;
 
 int32_t kind_of(Device device) {
   return device.kind == Device::Kind::cpu ? dlpack::cpu : dlpack::cuda;
@@ -79,12 +85,21 @@ void release(Managed* managed) {
   if (managed->deleter != nullptr) managed->deleter(managed);
 }
 
+// In another major version, only the deleter is sure to be in the same place.
+void check_version(const dlpack::Versioned& managed) {
+  const auto [major, minor] = managed.version;
+  if (major != 1)
+    fail("an array comes in DLPack {}.{}, but frit reads only version 1", major, minor);
+}
+
 template <class Managed>
 Tensor consume(nb::handle capsule, nb::handle array) {
   auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), Managed::name));
   if (managed == nullptr) throw nb::python_error();
   PyCapsule_SetName(capsule.ptr(), Managed::used_name);
-  return tensor_of(managed->view, array, std::shared_ptr<Managed>(managed, release<Managed>));
+  std::shared_ptr<Managed> owner(managed, release<Managed>);
+  if constexpr (std::same_as<Managed, dlpack::Versioned>) check_version(*managed);
+  return tensor_of(managed->view, array, std::move(owner));
 }
 
 PyObject* dlpack_method() {
@@ -185,6 +200,7 @@ std::shared_ptr<void> allocate(const dlpack::Exchange& exchange, Device device, 
   if (exchange.allocate(&wanted, &block, &problem, note) != 0)
     fail("cannot allocate {} bytes on {}: {}", bytes, device.str(), problem);
   const std::shared_ptr<dlpack::Versioned> owner(block, release<dlpack::Versioned>);
+  check_version(*block);
   return {owner, static_cast<char*>(block->view.data) + block->view.byte_offset};
 }
 
@@ -228,6 +244,8 @@ const ArrayType& ArrayType::of(nb::handle type) {
   traits.may_be_negated = traits.exchange != nullptr && nb::hasattr(type, "is_neg");
   traits.is_masked = derives_from(type, "numpy.ma", "MaskedArray") ||
                      derives_from(type, "torch.masked", "MaskedTensor");
+  if (traits.exchange != nullptr && derives_from(type, "torch", "Tensor"))
+    pytorch_exchange = exchange_of(nb::module_::import_("torch").attr("Tensor"));
   // The reference keeps another type from taking this address.
   return known[type.inc_ref().ptr()] = traits;
 }
@@ -247,6 +265,9 @@ Tensor borrow_array(nb::handle array, const dlpack::Exchange* exchange) {
 
 nb::object share_tensor(Tensor tensor, const dlpack::Exchange* exchange, nb::handle from_dlpack) {
   if (exchange == nullptr) return from_dlpack(Result{std::move(tensor)});
+  if (tensor.device() != Device::cpu() || cpu_is_like_gpu) {
+    if (nb::object own = pytorch::own_tensor(tensor); own.is_valid()) return own;
+  }
   PyObject* array = nullptr;
   if (exchange->adopt(manage<dlpack::Versioned>(std::move(tensor)), &array) != 0)
     throw nb::python_error();
@@ -254,12 +275,27 @@ nb::object share_tensor(Tensor tensor, const dlpack::Exchange* exchange, nb::han
 }
 
 Guest::Guest(Device device, const dlpack::Exchange* exchange) {
-  if (device.kind == Device::Kind::cpu || exchange == nullptr) return;
-  if (exchange->current_stream(dlpack::cuda, device.index, &stream) != 0) throw nb::python_error();
-  memory.emplace([=](size_t bytes) { return allocate(*exchange, device, bytes); });
+  const bool on_gpu = device.kind == Device::Kind::cuda;
+  if ((!on_gpu && !cpu_is_like_gpu) || exchange == nullptr) return;
+  if (on_gpu && exchange->current_stream(dlpack::cuda, device.index, &options.stream) != 0)
+    throw nb::python_error();
+  if (exchange == pytorch_exchange) {
+    pytorch::read_switches(options);
+    memory.emplace(device, pytorch::allocator(device));
+  } else {
+    memory.emplace(device, [=](DType dtype, int64_t count) {
+      return allocate(*exchange, device, count * size_of(dtype));
+    });
+  }
 }
 
 void bind_arrays(nb::module_& module) {
+  module.def("treat_cpu_like_gpu", [](bool on) { cpu_is_like_gpu = on; });
+  module.def("switches_for", [](nb::handle array) {
+    const dlpack::Exchange* exchange = ArrayType::of(array.type()).exchange;
+    const RunOptions options = Guest(borrow_array(array, exchange).device(), exchange).options;
+    return nb::make_tuple(options.deterministic, options.allow_tf32, options.fatal_faults);
+  });
   module.def("empty_matrix", [](nb::handle like, int64_t rows, int64_t columns) {
     const dlpack::Exchange* exchange = ArrayType::of(like.type()).exchange;
     const DType dtype = borrow_array(like, exchange).dtype();

@@ -6,9 +6,9 @@
 
 #include <optional>
 
-#include "frit/tensor.h"
+#include "frit/program.h"
 #include "python/bindings/dlpack.h"
-#include "runtime/cuda/foreign_memory.h"
+#include "runtime/foreign_memory.h"
 
 namespace frit::python {
 
@@ -38,9 +38,9 @@ nb::object share_tensor(Tensor tensor, const dlpack::Exchange* exchange, nb::han
 struct Guest {
   Guest(Device device, const dlpack::Exchange* exchange);
 
-  /// That library's current stream.
-  Stream stream = nullptr;
-  std::optional<cuda::ForeignMemory> memory;
+  /// With that library's current stream and switches.
+  RunOptions options;
+  std::optional<ForeignMemory> memory;
 };
 
 void bind_arrays(nb::module_& module);

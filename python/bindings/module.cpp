@@ -1,9 +1,12 @@
 // frit._core: what the Python package needs from the library. None of it is public.
 
+#include <nanobind/stl/vector.h>
+
 #include "frit/cache.h"
 #include "frit/error.h"
 #include "python/bindings/arrays.h"
 #include "python/bindings/gil.h"
+#include "runtime/cuda/library.h"
 
 NB_MODULE(_core, module) {
   using namespace frit::python;
@@ -24,6 +27,7 @@ NB_MODULE(_core, module) {
         frit::empty_pool(cuda_index < 0 ? frit::Device::cpu() : frit::Device::cuda(cuda_index));
       },
       nb::call_guard<ReleasedGil>());
+  module.def("cuda_versions", &frit::cuda::toolkit_versions);
   bind_graphs(module);
   bind_arrays(module);
   bind_trees(module);

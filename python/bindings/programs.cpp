@@ -35,6 +35,11 @@ Tensor scalar(T number) {
   return tensor;
 }
 
+// A GPU's kernels take these as arguments.
+bool is_host_scalar(const Tensor& tensor) {
+  return tensor.rank() == 0 && tensor.device() == Device::cpu();
+}
+
 // The tensors of one call. They run on the first device among them that is not the CPU.
 struct Inputs {
   nb::list leaves;
@@ -83,7 +88,7 @@ struct Inputs {
   // Scalars may join tensors on another device, as in PyTorch, and NumPy's arrays, as in JAX.
   void gather(Stream stream) {
     for (size_t i = 0; i < tensors.size(); ++i) {
-      if (tensors[i].device() == device) continue;
+      if (tensors[i].device() == device || is_host_scalar(tensors[i])) continue;
       if (tensors[i].rank() == 0 ||
           nb::isinstance(leaves[i], nb::module_::import_("numpy").attr("ndarray")))
         tensors[i] = tensors[i].to(device, stream);
@@ -141,9 +146,9 @@ struct Compiled {
   auto call(Inputs& inputs, const Work& work) const {
     adopt_torch_threads();
     const Guest guest(device, inputs.exchange);
-    inputs.gather(guest.stream);
+    inputs.gather(guest.options.stream);
     const ReleasedGil released;
-    return work({.stream = guest.stream});
+    return work(guest.options);
   }
 
   Executable::Forward launch(Inputs& inputs) const {
@@ -234,12 +239,13 @@ struct Step {
       Tensor tensor = PyFloat_Check(argument.ptr()) ? scalar(nb::cast<double>(argument))
                                                     : permuted(borrow_array(argument, exchange),
                                                                input_axes.at(inputs.size()));
-      inputs.push_back(tensor.rank() == 0 ? tensor.to(compiled.device, guest.stream)
-                                          : std::move(tensor));
+      inputs.push_back(tensor.rank() == 0 && !is_host_scalar(tensor)
+                           ? tensor.to(compiled.device, guest.options.stream)
+                           : std::move(tensor));
     }
     std::vector<Tensor> tensors = [&] {
       const ReleasedGil released;
-      return compiled.executable->forward(inputs, {.stream = guest.stream}).tensors;
+      return compiled.executable->forward(inputs, guest.options).tensors;
     }();
     nb::list results;
     for (size_t i = 0; i < tensors.size(); ++i)

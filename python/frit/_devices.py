@@ -21,14 +21,25 @@ def nvidia_folders() -> list[Path]:
     return [folder for root in roots for folder in sorted(Path(root).glob("*/lib"))]
 
 
+def libraries_for(versions: Sequence[int], folders: Sequence[Path]) -> list[Path]:
+    """NVRTC and cuBLAS, each in the first major version that is there, after what it needs."""
+    found: list[Path] = []
+    for names in (("nvrtc-builtins", "nvrtc"), ("cublasLt", "cublas")):
+        for version in versions:
+            patterns = [f"lib{name}.so.{version}*" for name in names]
+            paths = [path for x in patterns for folder in folders for path in folder.glob(x)]
+            if paths:
+                found += paths
+                break
+    return found
+
+
 @functools.cache
 def load_cuda_libraries() -> None:
     # The library opens these by name, which finds them once they are loaded.
-    for folder in nvidia_folders():
-        for name in ("nvrtc-builtins", "nvrtc", "cublasLt", "cublas"):
-            for path in folder.glob(f"lib{name}.so.*"):
-                with contextlib.suppress(OSError):
-                    ctypes.CDLL(str(path))
+    for path in libraries_for(_core.cuda_versions(), nvidia_folders()):
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(str(path))
 
 
 def compile_graph(

@@ -9,16 +9,6 @@
 namespace frit::cuda {
 namespace {
 
-// Whether the driver knows the memory, and so would read it only when the stream gets there.
-bool is_pinned(const void* data) {
-  CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
-  unsigned type = 0;
-  void* result = &type;
-  check(driver().cuPointerGetAttributes(1, &attribute, &result, address_of(data)),
-        "inspect an address");
-  return type != 0;
-}
-
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(int index) : index_(index) {}
@@ -44,14 +34,11 @@ class CudaBackend final : public Backend {
   }
 
   void upload(void* to, const void* from, size_t bytes, Stream stream) override {
-    if (bytes == 0) return;
-    const Gpu::Current current(gpu());
-    check(driver().cuMemcpyHtoDAsync(address_of(to), from, bytes, static_cast<CUstream>(stream)),
-          "copy to the GPU");
-    if (is_pinned(from)) gpu().wait(stream);
+    if (bytes != 0) gpu().upload(to, from, bytes, stream);
   }
 
   void download(void* to, const void* from, size_t bytes, Stream stream) override {
+    gpu().expect_no_capture(stream);
     if (bytes != 0) {
       const Gpu::Current current(gpu());
       check(driver().cuMemcpyDtoHAsync(to, address_of(from), bytes, static_cast<CUstream>(stream)),
@@ -71,12 +58,14 @@ class CudaBackend final : public Backend {
     cuda::multiply(gpu(), product, stream);
   }
 
+  bool is_capturing(Stream stream) override { return gpu().is_capturing(stream); }
+
   void synchronize(Stream stream) override {
     gpu().wait(stream);
-    gpu().raise_known_fault();
+    gpu().raise_known_fault(stream);
   }
 
-  void raise_known_fault(Stream /*stream*/) override { gpu().raise_known_fault(); }
+  void raise_known_fault(Stream stream) override { gpu().raise_known_fault(stream); }
 
  private:
   Gpu& gpu() const { return Gpu::at(index_); }

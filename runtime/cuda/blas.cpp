@@ -1,6 +1,7 @@
 #include "runtime/cuda/blas.h"
 
 #include <cublas_v2.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <limits>
@@ -16,6 +17,7 @@ struct Cublas {
 
   FRIT_IMPORT(cublasCreate);
   FRIT_IMPORT(cublasSetStream);
+  FRIT_IMPORT(cublasSetWorkspace);
   FRIT_IMPORT(cublasSetMathMode);
   FRIT_IMPORT(cublasGetStatusString);
 
@@ -36,9 +38,11 @@ struct Cublas {
 
 const Cublas& cublas() {
   static const Cublas* const api = [] {
-    const Library library(toolkit_names("cublas"));
-    if (!library.loaded())
-      fail("matrix products on CUDA need cuBLAS 12 or 13 ({})", library.problem());
+    const Library library(toolkit_names("cublas", toolkit_versions()));
+    if (!library.loaded()) {
+      fail("matrix products on CUDA need cuBLAS {} ({})", fmt::join(toolkit_versions(), " or "),
+           library.problem());
+    }
     return new Cublas{library};
   }();
   return *api;
@@ -88,6 +92,13 @@ Transposed transposed(const Matrix& matrix, int64_t columns) {
 // Computes the transpose of c as the transpose of b times the transpose of a.
 void multiply(Gpu& gpu, const MatrixProduct& product, Stream stream) {
   const Cublas& api = cublas();
+  // Left to itself, cuBLAS gives each graph memory of its own, and lets streams that run at once
+  // change its choice of algorithm. The sizes are those that NVIDIA recommends.
+  const size_t workspace_bytes = size_t{gpu.capability() >= 90 ? 32U : 4U} << 20;
+  const std::shared_ptr<void> workspace =
+      product.deterministic || (stream != nullptr && gpu.is_capturing(stream))
+          ? gpu.allocate(workspace_bytes, stream)
+          : nullptr;
   const Gpu::Current current(gpu);
   auto& [mutex, handle] = handle_of(gpu);
   const std::scoped_lock lock(mutex);
@@ -100,6 +111,8 @@ void multiply(Gpu& gpu, const MatrixProduct& product, Stream stream) {
               "set its precision");
   }
   api.check(api.cublasSetStream(handle, static_cast<cudaStream_t>(stream)), "use the stream");
+  if (workspace != nullptr)
+    api.check(api.cublasSetWorkspace(handle, workspace.get(), workspace_bytes), "take a workspace");
 
   static constexpr double doubles[] = {1, 0};
   static constexpr float floats[] = {1, 0};

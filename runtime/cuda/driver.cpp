@@ -20,6 +20,8 @@ const Driver* load() {
   const Library library({"libcuda.so.1"});
   if (!library.loaded())
     fail("CUDA is not available: no NVIDIA driver is installed (libcuda.so.1 was not found)");
+  if (toolkit_versions().empty())
+    fail("CUDA is not available: the NVIDIA driver is older than 525, the first to run CUDA 12");
   const Driver api{library};
   const CUresult result = api.cuInit(0);
   if (result == CUDA_ERROR_STUB_LIBRARY)

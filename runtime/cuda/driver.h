@@ -24,6 +24,8 @@ struct Driver {
   FRIT_IMPORT(cuCtxPopCurrent);
   FRIT_IMPORT(cuCtxSynchronize);
   FRIT_IMPORT(cuStreamSynchronize);
+  FRIT_IMPORT(cuStreamIsCapturing);
+  FRIT_IMPORT(cuThreadExchangeStreamCaptureMode);
   FRIT_IMPORT(cuModuleLoadData);
   FRIT_IMPORT(cuModuleGetFunction);
   FRIT_IMPORT(cuModuleUnload);
@@ -33,6 +35,7 @@ struct Driver {
   FRIT_IMPORT(cuMemPoolTrimTo);
   FRIT_IMPORT(cuMemAllocFromPoolAsync);
   FRIT_IMPORT(cuMemFreeAsync);
+  FRIT_IMPORT(cuMemFree);
   FRIT_IMPORT(cuMemGetInfo);
   FRIT_IMPORT(cuMemHostAlloc);
   FRIT_IMPORT(cuMemHostGetDevicePointer);
@@ -40,6 +43,7 @@ struct Driver {
   FRIT_IMPORT(cuMemcpyHtoDAsync);
   FRIT_IMPORT(cuMemcpyDtoHAsync);
   FRIT_IMPORT(cuMemsetD8Async);
+  FRIT_IMPORT(cuMemsetD32Async);
 };
 
 /// The initialised driver. With no driver or no GPU, an Error of one sentence.

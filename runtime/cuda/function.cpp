@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <limits>
 
 #include "runtime/small_buffer.h"
@@ -25,6 +26,13 @@ Slot indices(bool wide, int64_t a, int64_t b = 0, int64_t c = 0) {
 }
 
 Slot address(uint64_t bits) { return indices(true, static_cast<int64_t>(bits)); }
+
+Slot scalar(const Launch& launch, int buffer) {
+  Slot slot = address(0);
+  if (launch.buffers[buffer].on_host)
+    std::memcpy(&slot, launch.buffers[buffer].data, size_of(launch.kernel->buffers[buffer].dtype));
+  return slot;
+}
 
 // Granlund and Montgomery's division by an invariant integer, for dividends without their top bit.
 Slot divisor(bool wide, int64_t value) {
@@ -56,10 +64,21 @@ Function::Function(Gpu& gpu, Source source, std::span<const Dim> symbols, Target
   check(found, "load a kernel");
 }
 
-Function::~Function() { driver().cuModuleUnload(module_); }
+Function::~Function() {
+  if (!captured_)
+    gpu_.release_after(std::move(streams_),
+                       [module = module_] { driver().cuModuleUnload(module); });
+}
 
-void Function::launch(const Launch& launch, std::span<const int64_t> sizes,
-                      const Choice& choice) const {
+void Function::note_use(Stream stream) const {
+  const bool captures = stream != nullptr && gpu_.is_capturing(stream);
+  const std::scoped_lock lock(mutex_);
+  captured_ |= captures;
+  streams_.insert(stream);
+}
+
+void Function::launch(const Launch& launch, std::span<const int64_t> sizes, const Choice& choice,
+                      const Kernel* reporter) const {
   const std::vector<Argument>& arguments = source_.arguments;
   const bool wide = choice.variant.memory == Memory::general;
   const SizeList::Values values = sizes_.evaluate(sizes);
@@ -69,6 +88,22 @@ void Function::launch(const Launch& launch, std::span<const int64_t> sizes,
       partials[i] = gpu_.allocate(choice.rows * choice.chunks * arguments[i].number, launch.stream);
   }
 
+  // A scalar that the code reads as an array has to be in the GPU's memory.
+  std::vector<std::shared_ptr<void>> uploads;
+  SmallBuffer<void*> data(launch.buffers.size());
+  for (int i = 0; i < launch.buffers.size(); ++i) {
+    const BufferArgument& buffer = launch.buffers[i];
+    data[i] = buffer.on_host ? nullptr : buffer.data;
+    const auto carries_it = [&](const Argument& x) {
+      return x.kind == Kind::scalar && x.number == i;
+    };
+    if (!buffer.on_host || std::ranges::any_of(arguments, carries_it)) continue;
+    const size_t bytes = size_of(launch.kernel->buffers[i].dtype);
+    data[i] = uploads.emplace_back(gpu_.allocate(bytes, launch.stream)).get();
+    gpu_.upload(data[i], buffer.data, bytes, launch.stream);
+  }
+
+  note_use(launch.stream);
   const Gpu::Current current(gpu_);
   SmallBuffer<Slot> slots(arguments.size());
   SmallBuffer<void*> pointers(arguments.size());
@@ -81,9 +116,8 @@ void Function::launch(const Launch& launch, std::span<const int64_t> sizes,
       Slot& slot = slots[i];
       pointers[i] = &slot;
       switch (arguments[i].kind) {
-        case Kind::buffer:
-          slot = address(address_of(launch.buffers[arguments[i].number].data));
-          break;
+        case Kind::buffer: slot = address(address_of(data[arguments[i].number])); break;
+        case Kind::scalar: slot = scalar(launch, arguments[i].number); break;
         case Kind::size: slot = indices(wide, values[i]); break;
         case Kind::divisor: slot = divisor(wide, values[i]); break;
         case Kind::chunks: slot = divisor(wide, chunks); break;
@@ -94,8 +128,8 @@ void Function::launch(const Launch& launch, std::span<const int64_t> sizes,
         case Kind::partials:
           slot = address(partials.empty() ? 0 : address_of(partials[i].get()));
           break;
-        case Kind::fault: slot = address(gpu_.fault_record()); break;
-        case Kind::kernel: slot = address(address_of(launch.kernel.get())); break;
+        case Kind::fault: slot = address(gpu_.fault_record(launch.fatal_faults)); break;
+        case Kind::kernel: slot = address(address_of(reporter)); break;
       }
     }
     // Only the general variant can have more blocks than a grid, and it loops over them.

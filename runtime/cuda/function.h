@@ -16,18 +16,25 @@ class Function {
   Function(Gpu& gpu, Source source, std::span<const Dim> symbols, Target target,
            std::atomic<int64_t>& compiles);
   Function(const Function&) = delete;
-  /// No launch of it may still be running.
+  /// The code is unloaded once its launches are known to be over, and never if a graph has one.
   ~Function();
 
-  /// `sizes` has a value for each symbol. A split row takes several launches.
-  void launch(const Launch& launch, std::span<const int64_t> sizes, const Choice& choice) const;
+  /// `sizes` has a value for each symbol. A split row takes several launches. `reporter` is
+  /// from `reporter_for`.
+  void launch(const Launch& launch, std::span<const int64_t> sizes, const Choice& choice,
+              const Kernel* reporter) const;
 
  private:
+  void note_use(Stream stream) const;
+
   Gpu& gpu_;
   Source source_;
   SizeList sizes_;
   CUmodule module_ = nullptr;
   CUfunction function_ = nullptr;
+  mutable Mutex mutex_;
+  mutable std::set<Stream> streams_;
+  mutable bool captured_ = false;
 };
 
 }  // namespace frit::cuda

@@ -2,12 +2,17 @@
 
 // One GPU: its primary context, its memory pool and its record of failed checks.
 
+#include <atomic>
+#include <functional>
+#include <list>
 #include <memory>
-#include <string>
+#include <optional>
+#include <set>
 
 #include "frit/tensor.h"
 #include "frontend/mutex.h"
 #include "runtime/cuda/driver.h"
+#include "runtime/cuda/faults.h"
 
 namespace frit::cuda {
 
@@ -19,12 +24,16 @@ class Gpu {
   /// Null if the device has not been started.
   static Gpu* started(int index);
 
-  /// Makes the primary context current, and then restores the caller's.
+  /// Makes the primary context current, and then restores the caller's. Meanwhile this thread may
+  /// load code or start cuBLAS without spoiling a capture, as no replay has to repeat that.
   class Current {
    public:
     explicit Current(const Gpu& gpu);
     Current(const Current&) = delete;
     ~Current();
+
+   private:
+    CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
   };
 
   int index() const { return index_; }
@@ -34,32 +43,42 @@ class Gpu {
   /// The memory is freed in the order of `stream`, which must outlive it.
   std::shared_ptr<void> allocate(size_t bytes, Stream stream);
   void empty_pool();
+  /// As Backend's. A capture keeps the values that the host has now.
+  void upload(void* to, const void* from, size_t bytes, Stream stream);
+
+  bool is_capturing(Stream stream) const;
+  /// An Error, which leaves the capture valid, if the stream is being captured.
+  void expect_no_capture(Stream stream) const;
   void wait(Stream stream);
 
-  /// Where kernels report a failed check, with the address of their Kernel.
-  CUdeviceptr fault_record() const { return fault_address_; }
-  void raise_known_fault();
-  /// Waits for all streams. Afterwards no launch so far needs its module or its Kernel.
-  void retire_launches();
+  /// Calls `release` once the host has next waited for these streams, so that no destructor has to.
+  void release_after(std::set<Stream> streams, std::function<void()> release);
+  /// Waits for the stream if much is held for want of that.
+  void limit_leftovers(Stream stream);
+
+  CUdeviceptr fault_record(bool fatal) const { return faults_.record(fatal); }
+  void raise_known_fault(Stream stream);
 
  private:
   explicit Gpu(int index);
-  void collect_fault();
+  void free(void* data, Stream stream, bool in_graph);
+  /// Waits for one stream, or for all, and releases what is then idle.
+  void finish(std::optional<Stream> stream);
 
-  /// The `Fault` of the generated source.
-  struct Fault {
-    int claimed, ready;
-    int64_t kernel, number, value, size;
+  struct Leftover {
+    uint64_t number;
+    std::set<Stream> streams;
+    std::function<void()> release;
   };
 
   int index_;
   int capability_ = 0;
   CUcontext context_ = nullptr;
   CUmemoryPool pool_ = nullptr;
-  Fault* fault_ = nullptr;
-  CUdeviceptr fault_address_ = 0;
-  Mutex fault_mutex_;
-  std::string fault_message_;
+  Faults faults_;
+  Mutex leftovers_mutex_;
+  std::list<Leftover> leftovers_;
+  std::atomic<uint64_t> next_leftover_ = 0;
 };
 
 }  // namespace frit::cuda

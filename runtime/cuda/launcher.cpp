@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <deque>
-#include <set>
+#include <map>
 
 #include "frontend/fail.h"
 #include "frontend/mutex.h"
@@ -18,32 +18,18 @@ class Launcher final : public KernelVariants {
            std::atomic<int64_t>& compiles)
       : device_(device), arch_(std::move(arch)), compiles_(compiles), variants_(kernel) {}
 
-  ~Launcher() override {
-    if (std::ranges::none_of(slots_, [](const Slot& slot) { return slot.function != nullptr; }))
-      return;
-    try {
-      Gpu& gpu = Gpu::at(device_);
-      gpu.retire_launches();
-      const Gpu::Current current(gpu);
-      slots_.clear();
-    } catch (const std::exception&) {
-      // The context is lost or the process is ending, and the modules go with it.
-      for (Slot& slot : slots_) std::ignore = slot.function.release();
-    }
-  }
-
   void launch(const Launch& launch) override {
     const std::optional<Choice> choice = choose(launch);
     if (launch.variant != nullptr) *launch.variant = choice ? choice->name() : "empty";
     if (!choice) return;
-    if (!launch.kernel->faults.empty()) keep_reporter(launch.kernel);
-    const Function& function = function_for(choice->variant);
+    const Kernel* reporter = reporter_of(*launch.kernel);
+    const Function& function = function_for(choice->variant, launch.stream);
     if (choice->variant.memory == Memory::general) {
       std::vector<int64_t> sizes(launch.sizes.begin(), launch.sizes.end());
       launch.copy_strides(std::back_inserter(sizes));
-      function.launch(launch, sizes, *choice);
+      function.launch(launch, sizes, *choice, reporter);
     } else {
-      function.launch(launch, launch.sizes, *choice);
+      function.launch(launch, launch.sizes, *choice, reporter);
     }
   }
 
@@ -106,30 +92,25 @@ class Launcher final : public KernelVariants {
     return found != slots_.end() ? *found : slots_.emplace_back(variant);
   }
 
-  const Function& function_for(const Variant& variant) {
+  const Function& function_for(const Variant& variant, Stream stream) {
     Slot& slot = slot_for(variant);
     const std::scoped_lock lock(slot.mutex);
     if (slot.function == nullptr) {
       Gpu& gpu = Gpu::at(device_);
+      gpu.limit_leftovers(stream);
       slot.function = std::make_unique<Function>(
           gpu, variants_.source(variant), variants_.symbols(variant), target_on(gpu), compiles_);
     }
     return *slot.function;
   }
 
-  // Programs come and go while the code that they share stays. Letting go of their kernels takes a
-  // wait for the device, so it is done for many at once.
-  void keep_reporter(const std::shared_ptr<const Kernel>& kernel) {
-    constexpr int most_abandoned = 16;
+  // Kernels that share this code differ only in their messages.
+  const Kernel* reporter_of(const Kernel& kernel) {
+    if (kernel.faults.empty()) return nullptr;
     const std::scoped_lock lock(mutex_);
-    if (!reporters_.insert(kernel).second) return;
-    std::vector<const std::shared_ptr<const Kernel>*> abandoned;
-    for (const std::shared_ptr<const Kernel>& reporter : reporters_) {
-      if (reporter.use_count() == 1) abandoned.push_back(&reporter);
-    }
-    if (abandoned.size() < most_abandoned) return;
-    Gpu::at(device_).retire_launches();
-    for (const auto* reporter : abandoned) reporters_.erase(reporters_.find(*reporter));
+    const Kernel*& reporter = reporters_[kernel.faults];
+    if (reporter == nullptr) reporter = reporter_for(kernel);
+    return reporter;
   }
 
   int device_;
@@ -138,8 +119,7 @@ class Launcher final : public KernelVariants {
   Variants variants_;
   Mutex mutex_;
   std::deque<Slot> slots_;
-  // The kernels whose addresses a launch may yet write to the fault record.
-  std::set<std::shared_ptr<const Kernel>> reporters_;
+  std::map<std::vector<std::string>, const Kernel*> reporters_;
 };
 
 }  // namespace

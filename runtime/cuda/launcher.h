@@ -6,8 +6,7 @@
 
 namespace frit::cuda {
 
-/// Touches neither the driver nor NVRTC until the first launch or dump. Destroying one that has
-/// launched waits for the device, since its code must outlive its launches.
+/// Touches neither the driver nor NVRTC until the first launch or dump.
 std::unique_ptr<KernelVariants> make_launcher(int device,
                                               const std::shared_ptr<const Kernel>& kernel,
                                               const std::string& arch,

@@ -1,5 +1,6 @@
 #include "runtime/cuda/library.h"
 
+#include <cuda.h>
 #include <dlfcn.h>
 
 #include <filesystem>
@@ -23,10 +24,21 @@ void* Library::symbol(const char* name) const {
   return address;
 }
 
-std::vector<std::string> toolkit_names(const std::string& library) {
+// A driver runs any toolkit of its own major version or an older one.
+std::vector<int> toolkit_versions() {
+  std::vector<int> versions(known_toolkit_versions.begin(), known_toolkit_versions.end());
+  const Library library({"libcuda.so.1"});
+  if (!library.loaded()) return versions;
+  const FRIT_IMPORT(cuDriverGetVersion);
+  if (int newest = 0; cuDriverGetVersion(&newest) == CUDA_SUCCESS && newest > 0)
+    std::erase_if(versions, [&](int version) { return version > newest / 1000; });
+  return versions;
+}
+
+std::vector<std::string> toolkit_names(const std::string& library, std::span<const int> versions) {
   const std::filesystem::path folder = std::filesystem::path(FRIT_NVRTC_LIBRARY).parent_path();
   std::vector<std::string> names;
-  for (const int version : {13, 12}) {
+  for (const int version : versions) {
     const std::string name = fmt::format("lib{}.so.{}", library, version);
     names.push_back(name);
     names.push_back(folder / name);

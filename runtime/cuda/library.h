@@ -2,6 +2,8 @@
 
 // Shared libraries that are loaded at run time, and stay loaded.
 
+#include <array>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -24,9 +26,15 @@ class Library {
   std::string problem_;
 };
 
-/// The names to try for a library of the CUDA toolkit, such as "nvrtc": wherever the system looks,
-/// and then the toolkit that frit was built with.
-std::vector<std::string> toolkit_names(const std::string& library);
+/// The major versions of the CUDA toolkit that frit works with, best first.
+inline constexpr std::array known_toolkit_versions = {13, 12};
+
+/// Those of them that the driver can run; all, if there is no driver. It starts no GPU.
+std::vector<int> toolkit_versions();
+
+/// The names to try for a library of the CUDA toolkit, such as "nvrtc": for each version, wherever
+/// the system looks, and then the toolkit that frit was built with.
+std::vector<std::string> toolkit_names(const std::string& library, std::span<const int> versions);
 
 }  // namespace frit::cuda
 

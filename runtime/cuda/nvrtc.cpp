@@ -36,6 +36,9 @@ struct Nvrtc {
 
   std::vector<int> capabilities{};  // Ascending.
   std::string identity{};
+  int major = 0;
+  int minor = 0;
+  bool suits_driver = false;
 
   void check(nvrtcResult result) const {
     if (result != NVRTC_SUCCESS) fail("NVRTC failed: {}", nvrtcGetErrorString(result));
@@ -56,20 +59,24 @@ std::string build_of(const void* function) {
 }
 
 const Nvrtc* load() {
-  const Library library(toolkit_names("nvrtc"));
+  // One that is too new for the driver can still make a dump.
+  const std::vector<int> usable = toolkit_versions();
+  std::vector<int> versions = usable;
+  versions.insert(versions.end(), known_toolkit_versions.begin(), known_toolkit_versions.end());
+  const Library library(toolkit_names("nvrtc", versions));
   if (!library.loaded())
     fail("CUDA kernels cannot be compiled without NVRTC 12 or 13 ({})", library.problem());
   Nvrtc api{library};
 
+  api.check(api.nvrtcVersion(&api.major, &api.minor));
+  api.suits_driver = std::ranges::count(usable, api.major) > 0;
+
   // NVRTC opens its built-ins by name alone, which finds them once they are loaded.
-  int major = 0;
-  int minor = 0;
-  api.check(api.nvrtcVersion(&major, &minor));
-  const std::string builtins = fmt::format("libnvrtc-builtins.so.{}.{}", major, minor);
+  const std::string builtins = fmt::format("libnvrtc-builtins.so.{}.{}", api.major, api.minor);
   const Library preloaded(
       {builtins, std::filesystem::path(FRIT_NVRTC_LIBRARY).replace_filename(builtins)});
 
-  api.identity = fmt::format("NVRTC {}.{} {}", major, minor,
+  api.identity = fmt::format("NVRTC {}.{} {}", api.major, api.minor,
                              build_of(reinterpret_cast<const void*>(api.nvrtcVersion)));
 
   int count = 0;
@@ -138,6 +145,8 @@ Compiled compile_source(const std::string& source, Target target) {
 
   const std::string arch = arch_option(target);
   std::vector<const char*> options{arch.c_str(), "--std=c++17", "--fmad=false", "-w"};
+  // Beside a driver, NVRTC has a cache of its own, and a hit there leaves the log empty.
+  if (std::pair(api.major, api.minor) >= std::pair(12, 9)) options.push_back("--no-cache");
   if (target.native) options.push_back("--ptxas-options=-v");
   const nvrtcResult result =
       api.nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
@@ -156,6 +165,12 @@ Compiled compile_source(const std::string& source, Target target) {
 }
 
 std::string image_for(const std::string& source, Target target, std::atomic<int64_t>& compiles) {
+  if (!nvrtc().suits_driver) {
+    fail(
+        "the NVIDIA driver is too old for NVRTC {}: update it to 580 or newer, or install NVRTC "
+        "and cuBLAS 12",
+        nvrtc().major);
+  }
   const auto compile = [&] {
     Compiled compiled = compile_source(source, target);
     return std::move(target.native ? compiled.cubin : compiled.ptx);

@@ -1,13 +1,18 @@
 // Streams, contexts, memory, faults and index widths.
 
+#include <fmt/core.h>
+
+#include <cstdlib>
+#include <iostream>
 #include <thread>
 
 #include "codegen/cuda/variants.h"
 #include "fusion/kernel/builder.h"
 #include "runtime/backend.h"
 #include "runtime/cuda/driver.h"
-#include "runtime/cuda/foreign_memory.h"
 #include "runtime/cuda/nvrtc.h"
+#include "runtime/foreign_memory.h"
+#include "tests/cuda/caller.h"
 #include "tests/cuda/harness.h"
 
 namespace frit::test {
@@ -17,27 +22,6 @@ using testing::HasSubstr;
 
 constexpr auto softmax_text = "input x: f32[m, n]\noutput y = softmax(x)";
 constexpr auto lookup_text = "input x: f32[n]\ninput at: i64[m]\noutput y = index_select(x, 0, at)";
-
-// What a caller of frit does with the driver itself.
-struct Caller {
-  cuda::Library library{(gpu(), std::vector<std::string>{"libcuda.so.1"})};
-  FRIT_IMPORT(cuDevicePrimaryCtxRetain);
-  FRIT_IMPORT(cuCtxGetCurrent);
-  FRIT_IMPORT(cuCtxSetCurrent);
-  FRIT_IMPORT(cuStreamCreate);
-  FRIT_IMPORT(cuStreamDestroy);
-  FRIT_IMPORT(cuMemHostAlloc);
-  FRIT_IMPORT(cuMemFreeHost);
-
-  Caller() {
-    synchronize(gpu());
-    CUcontext context = nullptr;
-    cuda::check(cuDevicePrimaryCtxRetain(&context, 0), "retain");
-    cuda::check(cuCtxSetCurrent(context), "select");
-  }
-  Caller(const Caller&) = delete;
-  ~Caller() { cuCtxSetCurrent(nullptr); }
-};
 
 Tensor indices(const std::vector<double>& values) {
   return Tensor::from(values, i64, {static_cast<int64_t>(values.size())}).to(gpu());
@@ -77,7 +61,7 @@ TEST(ForeignMemory, SuppliesOutputsAndTemporaries) {
   const Tensor arena = Tensor::empty(u8, {4096}, gpu());
   std::vector<void*> given;
   const Tensor y = [&] {
-    const cuda::ForeignMemory memory([&](size_t /*bytes*/) {
+    const ForeignMemory memory(gpu(), [&](DType /*dtype*/, int64_t /*count*/) {
       given.push_back(static_cast<char*>(arena.data()) + 512 * given.size());
       return std::shared_ptr<void>(arena.owner(), given.back());
     });
@@ -227,11 +211,111 @@ TEST_F(Emulated, ACallWaitsOnlyForADataDependentSize) {
   const Tensor x = softmax.inputs({{2, 40000}})[0].to(gpu());
   const auto inputs = selected.inputs({{50}, {50}});
   const std::vector placed{inputs[0].to(gpu()), inputs[1].to(gpu())};
+  synchronize(gpu());
   probe->reset();
   softmax.program.run({x});
   EXPECT_EQ(probe->now().host_waits, 0);
   selected.program.run(placed);
   EXPECT_EQ(probe->now().host_waits, 1);
+}
+
+TEST(Scalars, MayStayOnTheHost) {
+  for (const std::string body :
+       {"output y = x * a + cast(k, f32), z = where(flag, h, -h), same = a",
+        "output y = index_select(view(a, [1]), 0, cast(x * 0, i64)), z = slice(view(a, [1]), 0, 0, "
+        "n)",
+        "output y = matmul(view(x, [n, 1]), view(a, [1, 1]))", "output y = arange(to_size(k))",
+        "output y = index_put(view(a, [1]), [cast(x * 0, i64)], x, accumulate=true)"}) {
+    OnGpu step(
+        "input x: f32[n]\ninput a: f32[]\ninput k: i64[]\ninput flag: bool[]\n"
+        "input h: bf16[]\n" +
+        body);
+    const std::vector<Tensor> inputs = step.inputs({{9}, {}, {}, {}, {}});
+    std::vector<Tensor> mixed = inputs;
+    mixed[0] = inputs[0].to(gpu());
+    const Outputs got = step.program.run(mixed);
+    const std::vector<Tensor> want = reference_outputs(step.graph, inputs);
+    for (size_t i = 0; i < want.size(); ++i) {
+      EXPECT_EQ(got[i].device(), gpu());
+      EXPECT_TRUE(is_close(got[i], want[i], 1e-5)) << body;
+    }
+  }
+}
+
+// Whoever waits learns of it, through the driver alone.
+void fail_an_assertion() {
+  const Caller caller;
+  const OnGpu lookup(lookup_text);
+  const Tensor x = Tensor::from(std::vector{1.0}, f32, {1}).to(gpu());
+  lookup.program.run({x, indices({0})}, {.fatal_faults = true});
+  const bool passes = caller.cuStreamSynchronize(nullptr) == CUDA_SUCCESS;
+  lookup.program.run({x, indices({0, 7})}, {.fatal_faults = true});
+  const bool fails = caller.cuStreamSynchronize(nullptr) == CUDA_ERROR_ASSERT;
+  std::cerr << error_of([] { synchronize(gpu()); });
+  std::_Exit(passes && fails ? 0 : 1);
+}
+
+TEST(Faults, CanBeAssertions) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(fail_an_assertion(), testing::ExitedWithCode(0),
+              "index_select: index 7 is out of range for size 1");
+}
+
+// On hardware cuBLAS may choose not to round.
+TEST_F(Emulated, ProductsUseTf32OnlyInTheCallsThatAllowIt) {
+  const double fine = 1 + 0x1p-15;
+  for (const Tensor::Sizes& shape : {Tensor::Sizes{2, 2}, Tensor::Sizes{1, 2, 2}}) {
+    const OnGpu square(fmt::format("input x: f32[{}n, n]\noutput y = matmul(x, x)",
+                                   shape.size() > 2 ? "b, " : ""));
+    const Tensor x = Tensor::from(std::vector{fine, 0.0, 0.0, 1.0}, f32, shape).to(gpu());
+    EXPECT_EQ(square.program.run({x}, {.allow_tf32 = true})[0].values()[0], 1);
+    EXPECT_EQ(square.program.run({x})[0].values()[0], 1 + 0x1p-14);
+  }
+}
+
+void run_on_a_driver_of(const char* version) {
+  setenv("STANDIN_DRIVER_VERSION", version, 1);
+  std::cerr << testing::PrintToString(cuda::toolkit_versions()) << " ";
+  try {
+    OnGpu(softmax_text).at({{2, 3}});
+    std::cerr << "ran";
+  } catch (const Error& error) {
+    std::cerr << error.what();
+  }
+  std::_Exit(0);
+}
+
+TEST_F(Emulated, TheDriverDecidesTheVersionOfTheLibraries) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const testing::ExitedWithCode exits(0);
+  EXPECT_EXIT(run_on_a_driver_of("13000"), exits, "^. 13, 12 . ran");
+  // It runs where NVRTC 12 is installed.
+  EXPECT_EXIT(run_on_a_driver_of("12080"), exits,
+              "^. 12 . (ran|the NVIDIA driver is too old for NVRTC 13: update it to 580)");
+  EXPECT_EXIT(run_on_a_driver_of("11080"), exits, "the NVIDIA driver is older than 525");
+}
+
+// NVRTC starts the driver to reach its cache.
+void compile_and_see_if_the_driver_started() {
+  const cuda::Library library({"libcuda.so.1"});
+  const FRIT_IMPORT(cuDeviceGetCount);
+  cuda::compile_source("extern \"C\" __global__ void f() {}", cuda::target_named("sm_90"));
+  int count = 0;
+  std::_Exit(cuDeviceGetCount(&count) == CUDA_ERROR_NOT_INITIALIZED ? 0 : 1);
+}
+
+TEST_F(Emulated, NvrtcKeepsNoCacheOfItsOwn) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(compile_and_see_if_the_driver_started(), testing::ExitedWithCode(0), "");
+}
+
+TEST_F(Emulated, DestroyingAProgramDoesNotWait) {
+  const Tensor x = Tensor::from(std::vector{5.0}, f32, {1}).to(gpu());
+  synchronize(gpu());
+  probe->reset();
+  const Tensor y = OnGpu(lookup_text).program.run({x, indices({0})})[0];
+  EXPECT_EQ(probe->now().host_waits, 0);
+  EXPECT_EQ(y.values()[0], 5);
 }
 
 TEST_F(Emulated, NothingLeaks) {

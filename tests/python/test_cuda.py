@@ -7,9 +7,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 import frit
+from frit._devices import libraries_for
 
 DRIVER = Path(frit.__file__).parents[2] / "standin" / "libcuda.so.1"
 CUDA = 2
@@ -27,10 +29,14 @@ class View(ctypes.Structure):
     )
 
 
-def view_of(capsule):
+def address_in(capsule, name):
     pointer = ctypes.pythonapi.PyCapsule_GetPointer
     pointer.restype, pointer.argtypes = ctypes.c_void_p, (ctypes.py_object, ctypes.c_char_p)
-    return View.from_address(pointer(capsule, b"dltensor"))
+    return pointer(capsule, name)
+
+
+def view_of(capsule):
+    return View.from_address(address_in(capsule, b"dltensor"))
 
 
 def call(name, *arguments):
@@ -84,6 +90,30 @@ def test_arrays_on_a_gpu_are_computed_there():
     # In a process of its own, since PyTorch must not find this driver.
     paths = {"PYTHONPATH": os.pathsep.join(sys.path), "LD_LIBRARY_PATH": str(DRIVER.parent)}
     subprocess.run([sys.executable, __file__], check=True, env=os.environ | paths)
+
+
+def test_the_wheels_that_are_loaded_suit_the_driver(tmp_path):
+    old = ["libnvrtc-builtins.so.12.8", "libnvrtc.so.12", "libcublasLt.so.12", "libcublas.so.12"]
+    new = ["libnvrtc-builtins.so.13.0", "libnvrtc.so.13"]
+    for name in old + new:
+        (tmp_path / name).touch()
+    assert [x.name for x in libraries_for([12], [tmp_path])] == old
+    assert [x.name for x in libraries_for([13, 12], [tmp_path])] == new + old[2:]
+
+
+def test_a_later_major_version_of_dlpack_is_refused():
+    host = np.ones(3, np.float32)
+
+    class Future:
+        def __dlpack__(self, max_version):
+            capsule = host.__dlpack__(max_version=max_version)
+            ctypes.c_uint32.from_address(address_in(capsule, b"dltensor_versioned")).value = 2
+            return capsule
+
+    references = sys.getrefcount(host)
+    with pytest.raises(frit.Error, match=r"comes in DLPack 2\.\d+, but frit reads only version 1"):
+        frit.jit(lambda x: x + 1)(Future())
+    assert sys.getrefcount(host) == references
 
 
 if __name__ == "__main__":

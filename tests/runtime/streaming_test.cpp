@@ -79,12 +79,13 @@ const std::vector<Case> cases = {
 };
 
 // With blocks of 4 rows, so that small inputs take several.
-Streamed in_small_blocks(const Graph& graph) {
+Streamed in_small_blocks(const Graph& graph, Device device = {}) {
   Signature signature(graph.inputs(), "input");
   signature.add_requirements(Module::of(graph));
   Graph lowered = rebuild(graph, Module::of(graph).empty_lowered_copy(signature.conditions("")));
   simplify(lowered, {});
-  return stream_rows(lowered, graph.inputs().size(), {}, {4, 4, 0});
+  return stream_rows(lowered, graph.inputs().size(), {},
+                     {4, 4, 0, BlockLimits::of(device).drops_rows});
 }
 
 std::vector<Tensor> inputs_for(int64_t b, int64_t s, double ignored, int64_t width = classes) {
@@ -117,11 +118,16 @@ TEST_P(Heads, MatchTheUnblockedProgram) {
   const Streamed streamed = in_small_blocks(graph);
   ASSERT_EQ(streamed.loops, 1) << streamed.report;
   EXPECT_THAT(streamed.report, HasSubstr(GetParam().skips_rows ? "without those" : "every row"));
-  for (const Device device : devices()) {
-    // Compiling for CUDA is slow, and the blocks are the same graph on both devices.
+  const Graph masking = in_small_blocks(graph, Device::cuda()).graph;
+  std::vector<std::pair<Graph, Device>> runs;
+  for (const Device device : devices())
+    runs.emplace_back(device == Device::cpu() ? streamed.graph : masking, device);
+  if (GetParam().skips_rows) runs.emplace_back(masking, Device::cpu());
+  for (const auto& [blocks, device] : runs) {
+    // Compiling for CUDA is slow, so the CPU runs its form of the blocks too.
     const bool sampled = GetParam().name == std::string("weighted") || exhaustive();
     if (device != Device::cpu() && !sampled) continue;
-    const Compiled program(streamed.graph, {.device = device});
+    const Compiled program(blocks, {.device = device});
     for (const auto& [b, s, ignored] :
          {std::tuple(0, 3, 0.0), {1, 1, 0.0}, {2, 4, 0.0}, {3, 7, 0.3}, {2, 3, 1.0}}) {
       SCOPED_TRACE(fmt::format("{} x {} on {}", b, s, device.str()));

@@ -6,6 +6,8 @@
 #pragma GCC visibility pop
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstring>
 #include <tuple>
 #include <vector>
@@ -18,6 +20,7 @@ struct cublasContext {
   CUdevice device = 0;
   CUstream stream = nullptr;
   cublasMath_t math = CUBLAS_DEFAULT_MATH;
+  uint64_t workspace = 0;
 };
 
 namespace standin {
@@ -99,6 +102,15 @@ std::vector<double> gather(const Matrix& matrix, int batch, int64_t rows, int64_
   return dense;
 }
 
+// Keeps 10 bits of the fraction.
+void round_to_tf32(std::vector<double>& values) {
+  for (double& value : values) {
+    if (!std::isfinite(value)) continue;
+    auto bits = std::bit_cast<uint32_t>(static_cast<float>(value));
+    value = std::bit_cast<float>((bits + 0x1000) & ~uint32_t{0x1fff});
+  }
+}
+
 // Sums in f64 whatever the compute type. As documented, C is not read when beta is 0, nor A and B
 // when alpha is 0.
 void multiply(const Gemm& g) {
@@ -109,6 +121,10 @@ void multiply(const Gemm& g) {
     if (depth > 0) {
       a = gather(g.a, batch, g.m, depth, g.device);
       b = gather(g.b, batch, depth, g.n, g.device);
+    }
+    if (g.compute == CUBLAS_COMPUTE_32F_FAST_TF32) {
+      round_to_tf32(a);
+      round_to_tf32(b);
     }
     for (int64_t j = 0; j < g.n; ++j) {
       sums.assign(g.m, 0);
@@ -184,7 +200,12 @@ cublasStatus_t gemm(const char* call, cublasHandle_t handle, const void* alpha, 
   g.alpha = element(alpha, 0, scale);
   g.beta = element(beta, 0, scale);
   g.device = handle->device;
-  return submit_gemm(call, handle->context, handle->stream, [g] { multiply(g); }) == CUDA_SUCCESS
+  auto work = [g, workspace = handle->workspace] {
+    if (workspace) bytes_to_write(workspace, 1, g.device);
+    multiply(g);
+  };
+  return submit_gemm(call, handle->context, handle->stream, handle->workspace != 0, work) ==
+                 CUDA_SUCCESS
              ? CUBLAS_STATUS_SUCCESS
              : CUBLAS_STATUS_EXECUTION_FAILED;
 }
@@ -198,7 +219,7 @@ using namespace standin;
 
 cublasStatus_t cublasCreate(cublasHandle_t* handle) {
   cublasContext made;
-  if (cuCtxGetDevice(&made.device) != CUDA_SUCCESS ||
+  if (start_library(__func__, 13) != CUDA_SUCCESS || cuCtxGetDevice(&made.device) != CUDA_SUCCESS ||
       cuCtxGetCurrent(&made.context) != CUDA_SUCCESS) {
     return CUBLAS_STATUS_NOT_INITIALIZED;
   }
@@ -218,7 +239,10 @@ cublasStatus_t cublasGetVersion(cublasHandle_t, int* version) {
 }
 
 cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
-  return with_handle(__func__, handle, [&] { handle->stream = stream; });
+  return with_handle(__func__, handle, [&] {
+    handle->stream = stream;
+    handle->workspace = 0;
+  });
 }
 
 cublasStatus_t cublasGetStream(cublasHandle_t handle, cudaStream_t* stream) {
@@ -245,7 +269,8 @@ cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, size_t
     return refuse(CUBLAS_STATUS_INVALID_VALUE, __func__, "{} is not aligned to 256 bytes",
                   workspace);
   }
-  return with_handle(__func__, handle, [] {});
+  return with_handle(__func__, handle,
+                     [&] { handle->workspace = reinterpret_cast<uintptr_t>(workspace); });
 }
 
 const char* cublasGetStatusName(cublasStatus_t status) {

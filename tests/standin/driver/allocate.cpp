@@ -26,11 +26,20 @@ Allocation& allocate(Kind kind, Context& context, size_t bytes) {
 
 CUdeviceptr allocate_in_order(size_t bytes, CUmemoryPool pool, Stream& stream) {
   if (bytes == 0) return 0;
+  if (!stream.capture) check_unsafe_call();
   Allocation& made = allocate(Kind::pooled, context_of(state().pools[pool]->device), bytes);
   made.pool = pool;
   made.reached = false;
+  if (stream.capture) {
+    stream.capture->graph->allocations.push_back(made.address);
+    state().graph_memory[made.address] = stream.capture->graph;
+  }
+  // Each launch of a graph gets it anew.
   auto reach = [address = made.address] {
-    if (Allocation* live = state().memory.find(address)) live->reached = true;
+    Allocation* live = state().memory.find(address);
+    if (!live) return;
+    live->reached = true;
+    if (state().graph_memory.contains(address)) live->shadow.set(0, live->size, false);
   };
   stream.submit({.run = reach, .is_bookkeeping = true});
   return made.address;
@@ -49,8 +58,18 @@ Allocation& release(uint64_t address, bool host) {
   return *found;
 }
 
+// A graph keeps its addresses for its next launch.
+void give_back(uint64_t address) {
+  if (state().graph_memory.contains(address)) {
+    state().memory.find(address)->reached = false;
+  } else {
+    state().memory.free(address);
+  }
+}
+
 void free_now(uint64_t address, bool host) {
   current_context();
+  check_unsafe_call();
   if (!address) return;
   Allocation& allocation = release(address, host);
   // A fault that this meets is kept for the next wait, since callers seldom check a free.
@@ -58,7 +77,7 @@ void free_now(uint64_t address, bool host) {
     ++state().stats.host_waits;
     context_of(allocation.device).drain();
   }
-  state().memory.free(address);
+  give_back(address);
 }
 
 uint64_t bytes_in_pool(CUmemoryPool pool) {
@@ -117,6 +136,7 @@ using namespace standin;
 CUresult cuMemAlloc(CUdeviceptr* pointer, size_t bytes) {
   return entry(__func__, [&] {
     CUdeviceptr& result = out(pointer);
+    check_unsafe_call();
     result = allocate(Kind::device, current_context(), bytes).address;
   });
 }
@@ -145,8 +165,19 @@ CUresult cuMemFreeAsync(CUdeviceptr pointer, CUstream on) {
   return entry(__func__, [&] {
     Stream& stream = stream_of(on);
     if (!pointer) return;
+    auto found = state().graph_memory.find(pointer);
+    std::shared_ptr<Graph> graph =
+        found != state().graph_memory.end() ? found->second.lock() : nullptr;
+    if (!stream.capture) {
+      check_unsafe_call();
+    } else if (!graph) {
+      stream.capture->invalidated = true;
+      fail(CUDA_ERROR_INVALID_VALUE, "a capture frees {:#x}, which no graph allocated", pointer);
+    } else if (graph == stream.capture->graph) {
+      graph = nullptr;
+    }
     release(pointer, false);
-    stream.submit({.run = [pointer] { state().memory.free(pointer); }, .is_bookkeeping = true});
+    stream.submit({.run = [pointer, graph] { give_back(pointer); }, .is_bookkeeping = true});
   });
 }
 
@@ -157,6 +188,7 @@ CUresult cuMemHostAlloc(void** pointer, size_t bytes, unsigned flags) {
       fail(CUDA_ERROR_INVALID_VALUE, "unknown flags {}", flags);
     }
     void*& result = out(pointer);
+    check_unsafe_call();
     result = allocate(Kind::host, current_context(), bytes).data;
   });
 }

@@ -81,12 +81,13 @@ CUresult copy(const char* call, uint64_t to, Side to_side, uint64_t from, Side f
       fail(CUDA_ERROR_INVALID_VALUE, "the ranges overlap");
     bool synchronous = mode == Mode::synchronous;
     bool waits = synchronous ? on_host(target) || (source && on_host(source))
-                             : on_host(target) && on_host(source);
+                             : on_host(target) && on_host(source) && !stream.capture;
     if (!synchronous && (!target || !source)) ++state().stats.pageable_copies;
 
-    // A pageable source is staged, so the call returns before the bytes have arrived.
+    // A pageable source is staged, so the call returns before the bytes have arrived. A graph
+    // keeps only its address, and reads it at each launch.
     std::vector<std::byte> staged;
-    if (!source && !waits) {
+    if (!source && !waits && !stream.capture) {
       if (synchronous) {
         stream.submit({});
         wait_for(stream.end());

@@ -1,5 +1,6 @@
 // Initialisation, devices, contexts and error names.
 #include <cstdio>
+#include <cstdlib>
 #include <utility>
 
 #include "tests/standin/driver/state.h"
@@ -115,6 +116,11 @@ constexpr ErrorText error_texts[] = {
     ERROR_TEXT(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned address"),
     ERROR_TEXT(CUDA_ERROR_LAUNCH_FAILED, "unspecified launch failure"),
     ERROR_TEXT(CUDA_ERROR_NOT_SUPPORTED, "operation not supported"),
+    ERROR_TEXT(CUDA_ERROR_ASSERT, "device-side assert triggered"),
+    ERROR_TEXT(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, "the PTX is from an unsupported toolchain"),
+    ERROR_TEXT(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "not permitted while a stream is capturing"),
+    ERROR_TEXT(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "an earlier error invalidated the capture"),
+    ERROR_TEXT(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "the legacy stream would depend on a capture"),
     ERROR_TEXT(CUDA_ERROR_UNKNOWN, "unknown error"),
 };
 #undef ERROR_TEXT
@@ -129,6 +135,11 @@ CUresult error_text(CUresult code, const char* ErrorText::* which, const char** 
 }
 
 }  // namespace
+
+int driver_version() {
+  const char* text = std::getenv("STANDIN_DRIVER_VERSION");
+  return text ? static_cast<int>(std::strtol(text, nullptr, 10)) : CUDA_VERSION;
+}
 
 Context& context_of(CUdevice device) {
   if (device < 0 || device >= limits::devices) answer(CUDA_ERROR_INVALID_DEVICE);
@@ -163,7 +174,7 @@ CUresult cuInit(unsigned flags) {
 
 CUresult cuDriverGetVersion(int* version) {
   if (!version) return CUDA_ERROR_INVALID_VALUE;
-  *version = CUDA_VERSION;
+  *version = driver_version();
   return CUDA_SUCCESS;
 }
 
@@ -266,6 +277,7 @@ CUresult cuCtxGetDevice(CUdevice* device) {
 CUresult cuCtxSynchronize() {
   return entry(__func__, [&] {
     Context& context = current_context();
+    check_no_captures(context);
     ++state().stats.host_waits;
     context.drain();
     context.raise_fault();

@@ -1,5 +1,6 @@
 // Modules, functions and launches.
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 
 #include "tests/standin/driver/state.h"
@@ -22,6 +23,11 @@ CUmodule load(const char* image) {
   if (text.find(".version") == std::string_view::npos) {
     fail(CUDA_ERROR_INVALID_IMAGE, "the image is not PTX");
   }
+  check_unsafe_call();
+  // CUDA 12 has PTX 8, and CUDA 13 has PTX 9.
+  const char* version = text.data() + text.find(".version") + std::strlen(".version");
+  if (long major = std::strtol(version, nullptr, 10); major > driver_version() / 1000 - 4)
+    fail(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, "PTX {} is too new for this driver", major);
   return state().modules.add(std::make_shared<LoadedModule>(
       LoadedModule{&context, Module(text, state().memory, context.device)}));
 }
@@ -150,11 +156,15 @@ CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned count,
   return result;
 }
 
-// Pending launches keep the module alive.
+// It waits for the device, as NVIDIA's does. A fault that this meets is kept for the next wait.
 CUresult cuModuleUnload(CUmodule module) {
   return entry(__func__, [&] {
     current_context();
+    check_unsafe_call();
     std::shared_ptr<LoadedModule> loaded = state().modules.remove(module);
+    ++state().stats.host_waits;
+    loaded->context->drain();
+    loaded->unloaded = true;
     for (auto [kernel, function] : loaded->functions) state().functions.remove(function);
   });
 }
@@ -257,8 +267,12 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
                   gather_params(*function->kernel, params, extra),
                   context.device};
     check_shape(*function, launch);
-    stream.submit({"cuLaunchKernel",
-                   [function, launch = std::move(launch)] { run(*function->kernel, launch); }});
+    stream.submit({"cuLaunchKernel", [function, launch = std::move(launch)] {
+                     if (function->owner->unloaded)
+                       fail(CUDA_ERROR_ILLEGAL_INSTRUCTION, "the module of kernel {} is unloaded",
+                            function->kernel->name);
+                     run(*function->kernel, launch);
+                   }});
   });
 }
 

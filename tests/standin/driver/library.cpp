@@ -9,7 +9,16 @@ void report_misuse(const char* call, const std::string& text) {
   report(call, text);
 }
 
-CUresult submit_gemm(const char* call, CUcontext owner, CUstream on, std::function<void()> work) {
+CUresult start_library(const char* call, int major) {
+  return entry(call, [&] {
+    check_unsafe_call();
+    if (driver_version() / 1000 < major)
+      fail(CUDA_ERROR_NOT_SUPPORTED, "the driver is too old for a library of CUDA {}", major);
+  });
+}
+
+CUresult submit_gemm(const char* call, CUcontext owner, CUstream on, bool has_workspace,
+                     std::function<void()> work) {
   return entry(call, [&] {
     auto& context = *reinterpret_cast<Context*>(owner);
     Stream& stream = stream_of(on);
@@ -18,6 +27,7 @@ CUresult submit_gemm(const char* call, CUcontext owner, CUstream on, std::functi
            "the handle is of device {} and its stream of device {}, but device {} is current",
            context.device, stream.context.device, current_context().device);
     }
+    if (stream.capture && !has_workspace) ++state().stats.allocations;
     stream.submit({call, [work = std::move(work)] {
                      work();
                      ++state().stats.gemms;

@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 
+#include "tests/standin/driver/capture.h"
 #include "tests/standin/driver/stream.h"
 #include "tests/standin/memory.h"
 #include "tests/standin/ptx/module.h"
@@ -73,6 +74,7 @@ struct LoadedModule {
   Context* context;
   Module module;
   std::map<const Kernel*, CUfunction> functions;
+  bool unloaded = false;
 };
 
 struct KernelFunction {
@@ -99,6 +101,9 @@ struct State {
   Handles<CUmodule, LoadedModule> modules{"module"};
   Handles<CUfunction, KernelFunction> functions{"function"};
   Handles<CUmemoryPool, Pool> pools{"memory pool"};
+  Handles<CUgraph, Graph> graphs{"graph"};
+  Handles<CUgraphExec, ExecutableGraph> executable_graphs{"executable graph"};
+  std::map<uint64_t, std::weak_ptr<Graph>> graph_memory;
   StandinStats stats{};
   std::deque<StandinLaunch> launches;
   std::string last_fault;
@@ -106,6 +111,9 @@ struct State {
 
 // Never destroyed, because static destructors call the driver.
 State& state();
+
+// 13000 for CUDA 13.0. The variable STANDIN_DRIVER_VERSION sets it.
+int driver_version();
 
 Context& context_of(CUdevice device);
 Context& current_context();

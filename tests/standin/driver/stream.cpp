@@ -29,6 +29,8 @@ void poll(const Point& point) {
 // Waiting for the legacy stream also waits for every blocking stream.
 Point end_of(CUstream handle) {
   Stream& stream = stream_of(handle);
+  check_not_captured(stream);
+  check_unsafe_call();
   if (&stream == stream.context.streams[0].get()) stream.submit({});
   return stream.end();
 }
@@ -53,7 +55,14 @@ void Point::reach() const {
 }
 
 void Stream::submit(Operation operation) {
+  if (capture) {
+    if (capture->invalidated) answer(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    if (!operation.run) fail(CUDA_ERROR_NOT_SUPPORTED, "events in a capture are not modelled");
+    capture->graph->nodes.push_back(std::move(operation));
+    return;
+  }
   Stream* legacy = context.streams[0].get();
+  if (this == legacy) check_no_blocking_captures(context);
   for (const auto& other : context.streams) {
     if (other.get() == this || other->pending.empty()) continue;
     if ((this == legacy || other.get() == legacy) &&
@@ -134,16 +143,9 @@ CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
                [&] { out(context) = reinterpret_cast<CUcontext>(&stream_of(stream).context); });
 }
 
-CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
-  return entry(__func__, [&] {
-    stream_of(stream);
-    out(status) = CU_STREAM_CAPTURE_STATUS_NONE;
-  });
-}
-
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
   return entry(__func__, [&] {
-    if (flags) fail(CUDA_ERROR_INVALID_VALUE, "flags {} need stream capture", flags);
+    if (flags) fail(CUDA_ERROR_INVALID_VALUE, "flags {} are not modelled", flags);
     stream_of(stream).submit({.after = {state().events[event]->point}});
   });
 }
@@ -170,6 +172,7 @@ CUresult cuEventRecord(CUevent handle, CUstream on) {
       fail(CUDA_ERROR_INVALID_HANDLE, "the event is of device {} and the stream of device {}",
            event.context->device, stream.context.device);
     }
+    if (stream.capture) fail(CUDA_ERROR_NOT_SUPPORTED, "events in a capture are not modelled");
     event.time = std::make_shared<std::chrono::steady_clock::time_point>();
     stream.submit({.run = [time = event.time] { *time = std::chrono::steady_clock::now(); },
                    .is_bookkeeping = true});

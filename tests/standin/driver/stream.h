@@ -13,6 +13,7 @@
 
 namespace standin {
 
+struct Capture;
 struct Context;
 struct Stream;
 
@@ -37,7 +38,8 @@ struct Operation {
 struct Stream : std::enable_shared_from_this<Stream> {
   Stream(Context& context, unsigned flags) : context(context), flags(flags) {}
 
-  // Adds the implicit order between the legacy stream and blocking streams.
+  // Adds the implicit order between the legacy stream and blocking streams. During a capture it
+  // only adds a node.
   void submit(Operation operation);
   Point end() { return {shared_from_this(), done + pending.size()}; }
 
@@ -47,6 +49,7 @@ struct Stream : std::enable_shared_from_this<Stream> {
   uint64_t done = 0;
   uint64_t polled = 0;  // The latest count that a query has called "not ready".
   std::deque<Operation> pending;
+  std::shared_ptr<Capture> capture;
 };
 
 // A device's primary context.

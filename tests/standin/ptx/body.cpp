@@ -1,6 +1,7 @@
 #include "tests/standin/ptx/body.h"
 
 #include <algorithm>
+#include <bit>
 #include <charconv>
 #include <ranges>
 #include <unordered_map>
@@ -327,6 +328,13 @@ class BodyDecoder {
     if (tokens_.accept(",")) {
       tokens_.expect("(");
       params = names_until(")");
+    }
+    if (name == "__assertfail") {
+      b_.emit(Flow::effect, [](Warp& warp, const Step&, Mask mask) {
+        warp.lane = std::countr_zero(mask);
+        fail(CUDA_ERROR_ASSERT, "an assertion failed");
+      });
+      return;
     }
     auto callee = globals_.functions.find(name);
     if (callee == globals_.functions.end()) reject("the module does not define {}", name);

@@ -99,6 +99,7 @@ TEST_F(FaultTest, ThreadsThatMissABarrierOrShuffle) {
                "lane 16 is not in its own member mask");
   expect_fault(run("if (tid == 9) __trap();"), CUDA_ERROR_LAUNCH_FAILED,
                R"(thread \(9, 0, 0\).*trap)");
+  expect_fault(run("assert(tid != 9);"), CUDA_ERROR_ASSERT, R"(thread \(9, 0, 0\).*assertion)");
 }
 
 TEST_F(FaultTest, LaunchLimits) {
