@@ -233,7 +233,9 @@ class Emitter {
     const Reg shift =
         own / count -
         whole / tile_.points_between(b_.integer(0), frame_.control(Control::length), in.dtype);
-    return of_segment(reduction) + count * shift * shift;
+    if (in.opcode == Opcode::sum_deviations) return of_segment(reduction) + count * shift;
+    const Reg deviations = of_segment(in.operands[2]);
+    return of_segment(reduction) + shift * (deviations + deviations + count * shift);
   }
 
   const Loops& loops_;

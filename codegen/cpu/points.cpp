@@ -219,6 +219,7 @@ void Points::run(int at) {
     case Opcode::reduce:
     case Opcode::scan:
     case Opcode::sum_exp:
+    case Opcode::sum_deviations:
     case Opcode::sum_squares: break;
   }
   broken("an accumulator belongs to its pass");

@@ -168,7 +168,7 @@ std::vector<int> Tile::hoist(Points& points, const Pass& pass, int axis) {
     }
     rest.push_back(at);
     for (const int input : kernel.code[at].inputs) {
-      if (!varies(input)) points.get(input);
+      if (!varies(input) && !std::ranges::binary_search(rest, input)) points.get(input);
     }
   }
   return rest;
@@ -225,7 +225,7 @@ Reg Tile::term(Points& points, int reduction) {
     return exp_nonpositive(x - select(all_absent, frame.b.constant(in.dtype, 0.0), partner));
   }
   const Reg deviation = x - partner / points_between(from, to, in.dtype);
-  return deviation * deviation;
+  return in.opcode == Opcode::sum_squares ? deviation * deviation : deviation;
 }
 
 }  // namespace frit::cpu

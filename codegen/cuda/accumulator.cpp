@@ -9,7 +9,7 @@ bool is_streamed(const Unit& unit) { return unit.variant.schedule == Variant::Sc
 
 std::string op_of(Unit& unit, const Instruction& in) {
   if (in.opcode == Opcode::sum_exp) return fmt::format("ExpSum<{}>", register_type(in.dtype));
-  if (in.opcode == Opcode::sum_squares) return fmt::format("Moments<{}>", register_type(in.dtype));
+  if (in.is_moment()) return fmt::format("Moments<{}>", register_type(in.dtype));
   return unit.combiner(in.combiner.value_or(Combiner::sum), in.dtype);
 }
 
@@ -28,12 +28,10 @@ Accumulator::Accumulator(Unit& unit, Body& body, int at)
   unit.reserve_scratch(unit.variant.most_threads / 32 * unit.nest.most_across(), state_bytes());
 }
 
-bool Accumulator::is_online() const {
-  return in_.opcode == Opcode::sum_exp || in_.opcode == Opcode::sum_squares;
-}
+bool Accumulator::is_online() const { return in_.opcode == Opcode::sum_exp || in_.is_moment(); }
 
 int Accumulator::state_bytes() const {
-  const int fields = in_.opcode == Opcode::sum_squares ? 3 : in_.opcode == Opcode::sum_exp ? 2 : 1;
+  const int fields = in_.is_moment() ? 4 : in_.opcode == Opcode::sum_exp ? 2 : 1;
   return fields * static_cast<int>(size_of(in_.dtype)) * (by_column_ ? unit_.nest.width : 1);
 }
 
@@ -107,13 +105,13 @@ void Accumulator::store_partial() {
 
 void Accumulator::finish() {
   std::string result = fmt::format("a{}{}", at_, lane_);
-  if (in_.opcode == Opcode::sum_squares) result += ".squares";
-  if (in_.opcode == Opcode::sum_exp) {
+  if (is_online()) {
     const Kernel& kernel = unit_.nest.kernel;
     result =
         fmt::format("{}::result({}, {}, {})", element_op_, result, body_.value(in_.operands[1]),
                     unit_.size(kernel.extent(kernel.reduced_axes())));
   }
+  if (in_.is_moment()) result += in_.opcode == Opcode::sum_squares ? ".squares" : ".deviations";
   body_.define(at_, result);
 }
 

@@ -130,6 +130,7 @@ std::string Body::expression(int at) {
     case Opcode::reduce:
     case Opcode::scan:
     case Opcode::sum_exp:
+    case Opcode::sum_deviations:
     case Opcode::sum_squares:
     case Opcode::store:
     case Opcode::total: break;

@@ -115,24 +115,35 @@ template <class T> struct ExpSum {
   }
 };)"},
       {{"Moments"}, R"(
-// The sum of squared deviations: two passes over each chunk, merged by Chan's formula.
+// The sums of deviations and of their squares: two passes over each chunk, about its rounded mean.
 template <class T> struct Moments {
-  struct State { T count, mean, squares; };
-  static FN State identity() { return {0, 0, 0}; }
+  struct State { T count, mean, deviations, squares; };
+  static FN State identity() { return {0, 0, 0, 0}; }
   template <int N> static FN State of(const T (&x)[N], unsigned live) {
-    State s = {T(__popc(live)), 0, 0};
+    State s = {T(__popc(live)), 0, 0, 0};
     EACH(i, N) if (live >> i & 1) s.mean += x[i];
     s.mean /= fmax(s.count, T(1));
-    EACH(i, N) if (live >> i & 1) s.squares += (x[i] - s.mean) * (x[i] - s.mean);
+    EACH(i, N) if (live >> i & 1) {
+      s.deviations += x[i] - s.mean;
+      s.squares += (x[i] - s.mean) * (x[i] - s.mean);
+    }
     return s;
+  }
+  static FN State about(State s, T mean) {
+    const T shift = s.mean - mean, deviations = s.deviations + s.count * shift;
+    return {s.count, mean, deviations, s.squares + shift * (s.deviations + deviations)};
   }
   // Symmetric to the bit, so that every thread of a team gets the same result.
   static FN State merge(State a, State b) {
     if (a.count == 0 || b.count == 0) return a.count == 0 ? b : a;
-    const T count = a.count + b.count, gap = fabs(a.mean - b.mean);
-    const T upper = a.mean < b.mean ? b.count : a.count, lower = a.mean < b.mean ? a.count : b.count;
-    const T step = gap * (upper / count);
-    return {count, fmin(a.mean, b.mean) + step, a.squares + b.squares + gap * step * lower};
+    const T count = a.count + b.count, upper = a.mean < b.mean ? b.count : a.count;
+    const T mean = fmin(a.mean, b.mean) + fabs(a.mean - b.mean) * (upper / count);
+    a = about(a, mean);
+    b = about(b, mean);
+    return {count, mean, a.deviations + b.deviations, a.squares + b.squares};
+  }
+  static FN State result(State s, T sum, Index count) {
+    return count == 0 ? s : about(s, sum / T(count));
   }
 };)"},
       {{"Fault", "check"}, R"(

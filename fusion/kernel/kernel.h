@@ -56,9 +56,12 @@ enum class Opcode : uint8_t {
   reduce,  ///< The operand, merged by `combiner` over all reduced axes. Never a half type.
   scan,    ///< The operand's running sum along the one reduced axis. Never a half type.
 
-  // Only `merge_passes` makes these two. Each accumulates in the same pass as its second operand.
-  sum_exp,      ///< The sum of `exp(x - m)`, for operands x and m, the max `reduce` of x.
-  sum_squares,  ///< The sum of squared deviations from the mean, for x and the sum `reduce` of x.
+  // Only `merge_passes` makes these. Each accumulates in the same pass as its second operand.
+  sum_exp,  ///< The sum of `exp(x - m)`, for operands x and m, the max `reduce` of x.
+  /// The sum of the deviations from the rounded mean, for x and the sum `reduce` of x.
+  sum_deviations,
+  /// The sum of their squares. Its third operand is their `sum_deviations`.
+  sum_squares,
 
   /// Writes the operand to offset `size` of `buffer` where the predicate holds, once for each point
   /// or, if `per_row`, once for each row. With a `combiner` it merges with what is there.
@@ -100,8 +103,11 @@ struct Instruction {
 
   bool is_sink() const { return opcode == Opcode::store || opcode == Opcode::total; }
   bool is_access() const { return opcode == Opcode::load || is_sink(); }
+  bool is_moment() const {
+    return opcode == Opcode::sum_deviations || opcode == Opcode::sum_squares;
+  }
   bool is_reduction() const {
-    return opcode == Opcode::reduce || opcode == Opcode::sum_exp || opcode == Opcode::sum_squares;
+    return opcode == Opcode::reduce || opcode == Opcode::sum_exp || is_moment();
   }
   /// Whether it carries a value from one point of a row to the next.
   bool accumulates_in_row() const { return is_reduction() || opcode == Opcode::scan; }

@@ -86,6 +86,7 @@ class Printer {
       case Opcode::reduce: return fmt::format("reduce {}({})", name_of(*in.combiner), operands);
       case Opcode::scan: return fmt::format("scan({})", operands);
       case Opcode::sum_exp: return fmt::format("reduce sum_exp({})", operands);
+      case Opcode::sum_deviations: return fmt::format("reduce sum_deviations({})", operands);
       case Opcode::sum_squares: return fmt::format("reduce sum_squares({})", operands);
       case Opcode::store:
         return fmt::format("{} {}= {}{}", place(in), in.combiner ? name_of(*in.combiner) : "",

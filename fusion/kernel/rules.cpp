@@ -96,8 +96,6 @@ Result online_sum_of_exp(Scalar x) {
                                    .combiner = Combiner::sum}));
 }
 
-Scalar map(ScalarOp op, Scalar a, Scalar b) { return beside(a, a.builder->map(op, {a.at, b.at})); }
-
 // Whether x is an element less the mean of its row.
 bool is_deviation(Scalar x) {
   if (!is(x, ScalarOp::sub) || !is(x.operand(1), ScalarOp::div)) return false;
@@ -112,41 +110,27 @@ bool is_deviation(Scalar x) {
   return is(count, ScalarOp::cast) && as_size(kernel, count->operands[0]) == length;
 }
 
-Scalar extreme(Combiner which, Scalar x) {
-  return beside(
-      x, x.builder->add(
-             {.opcode = Opcode::reduce, .dtype = x->dtype, .operands = {x.at}, .combiner = which}));
+Instruction moment(Opcode opcode, Scalar deviation) {
+  return {.opcode = opcode,
+          .dtype = deviation->dtype,
+          .operands = {deviation->operands[0], deviation.operand(1)->operands[0]},
+          .combiner = Combiner::sum};
 }
 
-// `level` in a row whose elements x are finite and all equal, and `otherwise` in any other.
-Scalar if_level(Scalar x, Scalar level, Scalar otherwise) {
-  const Scalar range = map(ScalarOp::sub, extreme(Combiner::max, x), extreme(Combiner::min, x));
-  const Scalar is_level = map(ScalarOp::eq, range, beside(x, x.builder->constant(0.0, x->dtype)));
-  return beside(x, x.builder->map(ScalarOp::select, {is_level.at, level.at, otherwise.at}));
+Result online_deviations(Scalar x) {
+  if (!is_reduce(x, Combiner::sum) || !is_deviation(x.operand(0))) return {};
+  return beside(x, x.builder->add(moment(Opcode::sum_deviations, x.operand(0))));
 }
 
-// The parts of a level row may round their means apart, which is no variance.
+// Each part of a row has a rounded mean of its own. Moving its squares to the row's mean without
+// losing their digits takes the sum of its deviations, which is not quite 0.
 Result online_variance(Scalar x) {
   if (!is_reduce(x, Combiner::sum) || !is(x.operand(0), ScalarOp::mul)) return {};
   const Scalar deviation = x.operand(0).operand(0);
   if (deviation.at != x.operand(0)->operands[1] || !is_deviation(deviation)) return {};
-  const Scalar element = deviation.operand(0);
-  const int squares = x.builder->add({.opcode = Opcode::sum_squares,
-                                      .dtype = x->dtype,
-                                      .operands = {element.at, deviation.operand(1)->operands[0]},
-                                      .combiner = Combiner::sum});
-  return if_level(element, beside(x, x.builder->constant(0.0, x->dtype)), beside(x, squares));
-}
-
-// Deviations sum to what rounding took from the mean. Only a level row needs that back exactly,
-// and there any element tells it.
-Result online_residue(Scalar x) {
-  if (!is_reduce(x, Combiner::sum) || !is_deviation(x.operand(0))) return {};
-  const Scalar element = x.operand(0).operand(0);
-  const Scalar mean = x.operand(0).operand(1);
-  const Scalar miss = map(ScalarOp::sub, extreme(Combiner::max, element), mean);
-  const Scalar zero_or_nan = map(ScalarOp::sub, mean.operand(0), mean.operand(0));
-  return if_level(element, map(ScalarOp::mul, miss, mean.operand(1)), zero_or_nan);
+  Instruction squares = moment(Opcode::sum_squares, deviation);
+  squares.operands.push_back(x.builder->add(moment(Opcode::sum_deviations, deviation)));
+  return beside(x, x.builder->add(squares));
 }
 
 std::optional<Dim> as_size(const Kernel& kernel, int at, int depth) {
@@ -186,7 +170,7 @@ Kernel merge_passes(Kernel kernel) {
   static const std::vector<Rule<Scalar>> rules = {
       {"online_sum_of_exp", online_sum_of_exp},
       {"online_variance", online_variance},
-      {"online_residue", online_residue},
+      {"online_deviations", online_deviations},
   };
   rewrite(kernel, static_cast<int64_t>(kernel.code.size()), rules, {});
   return kernel;

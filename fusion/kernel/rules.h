@@ -11,7 +11,7 @@ namespace frit {
 RewriteReport simplify(Kernel& kernel, const RewriteLimits& limits);
 
 /// For rows too long to keep: saves a pass where a sum of exponentials follows a max, or a variance
-/// follows a mean, by making `sum_exp` and `sum_squares`.
+/// follows a mean, by making `sum_exp` and the moments.
 Kernel merge_passes(Kernel kernel);
 
 /// The value of an i64 instruction as a size, if it is plain index arithmetic.

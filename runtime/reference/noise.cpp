@@ -42,39 +42,12 @@ void refuse_a_race(const Node& node, const Operands& operands, const SizeValues&
     fail("any of the values that meet may win");
 }
 
-bool is_map(const Node& node, ScalarOp op) {
-  const auto* map = as<Map>(node);
-  return map != nullptr && map->op == op;
-}
-
-bool subtracts_a_mean(const Node& node) {
-  if (!is_map(node, ScalarOp::sub)) return false;
-  const Node& mean = node_of(under_views(node.operands[1]));
-  if (!is_map(mean, ScalarOp::div) && !is_map(mean, ScalarOp::mul)) return false;
-  const auto* total = as<Reduce>(node_of(under_views(mean.operands[0])));
-  return total != nullptr && total->combiner == Combiner::sum;
-}
-
-// A kernel may take a variance in parts, each about a rounded mean of its own. So deviations err in
-// proportion to the mean, both together and apart, and those errors need not cancel.
-void move_deviations(const Array& means, uint64_t seed, Array& result) {
-  const double reach = 16 * unit_roundoff(compute_dtype(result.dtype()));
-  Cursor from = Cursor::broadcasting(means.shape(), result.shape());
-  for (int64_t at = 0; at < result.count(); ++at) {
-    const double mean = means.real(from.next());
-    const double value = result.real(at);
-    const double apart = value < 0 ? -uniform(~seed, mean) : uniform(~seed, mean);
-    if (std::isfinite(value)) result.set(at, value + reach * mean * (uniform(seed, mean) + apart));
-  }
-}
-
 }  // namespace
 
 void add_noise(const Node& node, const Operands& operands, const SizeValues& sizes, uint64_t seed,
                Array& result) {
   refuse_a_race(node, operands, sizes, result);
   if (!is_floating(result.dtype()) || !does_arithmetic(node)) return;
-  if (subtracts_a_mean(node)) move_deviations(*operands[1], seed, result);
   const Array most = own_error(node, operands, result, sizes);
   // A polynomial's errors, or a sum's, need not average out over a loop, so a part is shared.
   const double bias = uniform(seed, 0) / 8;

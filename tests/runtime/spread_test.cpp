@@ -81,14 +81,6 @@ TEST(Spread, AllowsErrorsThatAllLeanOneWay) {
   }
 }
 
-TEST(Spread, AllowsAVarianceThatIsTakenInParts) {
-  const Graph graph = parse("frit 1\ninput x: f32[n]\noutput v = var(x), y = layer_norm(x, [n])");
-  const test::Compiled compiled(graph, {});
-  std::vector<double> ramp(70'000);
-  for (size_t i = 0; i < ramp.size(); ++i) ramp[i] = 1000 + 1e-5 * static_cast<double>(i);
-  EXPECT_TRUE(compiled.matches_reference({Tensor::from(ramp, f32, {std::ssize(ramp)})}));
-}
-
 TEST(Spread, EndsWhereNoiseKeepsALoopFromConverging) {
   const Graph graph = program(f32, R"(a = x * x + 1
     output root = while_loop(fn(y) { return any(abs(y * y - a) > 1e-12) },

@@ -114,6 +114,23 @@ output spread = var(x, correction=0))");
   }
 }
 
+// The parts of a long row have means that differ by less than a thousand times their rounding.
+TEST(Variants, AVarianceThatIsTakenInPartsKeepsItsDigits) {
+  const Graph graph = parse("frit 1\ninput x: f32[n, m]\noutput v = var(x, 0, correction=0)");
+  for (const Device device : test::devices()) {
+    const test::Compiled compiled(graph, {.device = device});
+    for (const int64_t columns : {1, 8}) {
+      const Tensor x = Tensor::empty(f32, {70'000, columns});
+      const std::span<float> elements = x.elements<float>();
+      std::ranges::fill(elements, 1000.1F);
+      std::ranges::fill(elements.first(elements.size() / 2), 1000.4F);
+      const double half_gap = (double{1000.4F} - double{1000.1F}) / 2;
+      for (const double found : compiled.run({x})[0].values())
+        EXPECT_NEAR(found / (half_gap * half_gap), 1, 1e-5) << device.str() << " " << x.str();
+    }
+  }
+}
+
 TEST(Variants, ColumnAccumulators) {
   sweep(R"(input x: f32[m, n]
 input dy: f32[m, n]
