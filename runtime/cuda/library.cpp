@@ -29,8 +29,9 @@ std::vector<int> toolkit_versions() {
   std::vector<int> versions(known_toolkit_versions.begin(), known_toolkit_versions.end());
   const Library library({"libcuda.so.1"});
   if (!library.loaded()) return versions;
-  const FRIT_IMPORT(cuDriverGetVersion);
-  if (int newest = 0; cuDriverGetVersion(&newest) == CUDA_SUCCESS && newest > 0)
+  const auto ask =
+      reinterpret_cast<decltype(&cuDriverGetVersion)>(library.symbol("cuDriverGetVersion"));
+  if (int newest = 0; ask(&newest) == CUDA_SUCCESS && newest > 0)
     std::erase_if(versions, [&](int version) { return version > newest / 1000; });
   return versions;
 }

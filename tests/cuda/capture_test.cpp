@@ -97,6 +97,18 @@ TEST_F(Capture, TakesSplitRowsAndTheSizesOfArrays) {
       {{2, 33000}});
 }
 
+TEST_F(Capture, TakesBranchesAndSizesThatTheHostAlreadyKnows) {
+  expect_replays(R"(input x: f32[n]
+input flag: bool[]
+input count: i64[]
+input a: f32[]
+y, b = cond(flag, fn() { return x * a, a }, fn() { return x + a, a })
+found = has_element(array_unstack(x), 1)
+z = cond(found, fn() { return y + 1 }, fn() { return y })
+output z, b, found, steps = arange(to_size(count)))",
+                 {{3}, {}, {}, {}});
+}
+
 TEST_F(Capture, TakesAStreamedHeadThatIgnoresRows) {
   expect_replays(R"(input x: f32[n, h]
 input w: f32[v, h]

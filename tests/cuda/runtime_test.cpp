@@ -225,6 +225,10 @@ TEST(Scalars, MayStayOnTheHost) {
         "output y = index_select(view(a, [1]), 0, cast(x * 0, i64)), z = slice(view(a, [1]), 0, 0, "
         "n)",
         "output y = matmul(view(x, [n, 1]), view(a, [1, 1]))", "output y = arange(to_size(k))",
+        "y, t = while_loop(fn(y, t) { return t < 3 }, fn(y, t) { return y * a, t + 1 }, [a, "
+        "k])\noutput y, t",
+        "y, t = while_loop(fn(y, t) { return t < 0 }, fn(y, t) { return y * a, t + 1 }, [a, "
+        "k])\noutput y, t",
         "output y = index_put(view(a, [1]), [cast(x * 0, i64)], x, accumulate=true)"}) {
     OnGpu step(
         "input x: f32[n]\ninput a: f32[]\ninput k: i64[]\ninput flag: bool[]\n"
@@ -298,10 +302,11 @@ TEST_F(Emulated, TheDriverDecidesTheVersionOfTheLibraries) {
 // NVRTC starts the driver to reach its cache.
 void compile_and_see_if_the_driver_started() {
   const cuda::Library library({"libcuda.so.1"});
-  const FRIT_IMPORT(cuDeviceGetCount);
+  const auto ask =
+      reinterpret_cast<decltype(&cuDeviceGetCount)>(library.symbol("cuDeviceGetCount"));
   cuda::compile_source("extern \"C\" __global__ void f() {}", cuda::target_named("sm_90"));
   int count = 0;
-  std::_Exit(cuDeviceGetCount(&count) == CUDA_ERROR_NOT_INITIALIZED ? 0 : 1);
+  std::_Exit(ask(&count) == CUDA_ERROR_NOT_INITIALIZED ? 0 : 1);
 }
 
 TEST_F(Emulated, NvrtcKeepsNoCacheOfItsOwn) {
