@@ -1,10 +1,12 @@
 """The `torch.compile` backend: AOTAutograd's graphs, scheduled as frit programs and ATen calls."""
 
 import collections
+import inspect
 import os
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch._functorch.config
@@ -209,8 +211,21 @@ def explain(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> 
     report = Report()
     compiler = Compiler(None, report)
     plain = function._orig_mod if isinstance(function, OptimizedModule) else function
-    # Isolated, so that it does not use up the recompiles that Dynamo allows the function.
-    settings: dict[str, Any] = {"backend": compiler, "dynamic": True, "isolate_recompiles": True}
     with torch._functorch.config.patch(force_non_lazy_backward_lowering=True):
-        torch.compile(plain, **settings)(*args, **kwargs)
+        compiled_apart(plain, backend=compiler, dynamic=True)(*args, **kwargs)
     return report
+
+
+def compiled_apart(function: Callable[..., Any], **settings: Any) -> Callable[..., Any]:
+    """As `torch.compile`, but it does not use up the recompiles that Dynamo allows the function."""
+    compile: Callable[..., Callable[..., Any]] = torch.compile
+    if "isolate_recompiles" in inspect.signature(compile).parameters:
+        return compile(function, isolate_recompiles=True, **settings)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    # Dynamo counts by code object. It compiles the function's own only after a graph break.
+    call.__code__ = call.__code__.replace()
+    unlimited = torch._dynamo.config.patch(recompile_limit=sys.maxsize)
+    return cast(Callable[..., Any], unlimited(compile(call, **settings)))

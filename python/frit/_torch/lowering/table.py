@@ -48,12 +48,16 @@ class Lowering:
 LOWERINGS: dict[Any, Lowering] = {}
 
 
+def overloads_of(op: Any) -> list[OpOverload]:
+    return [op] if isinstance(op, OpOverload) else [getattr(op, name) for name in op.overloads()]
+
+
 def lowers(*targets: Any, role: Role = Role.PLAIN) -> Callable[[Function], Function]:
     """Registers a lowering. An op stands for each of its overloads."""
 
     def register(function: Function) -> Function:
         for target in targets:
-            for overload in [target] if isinstance(target, OpOverload) else target.op_overloads():
+            for overload in overloads_of(target):
                 if not overload._schema.is_mutable:
                     LOWERINGS[overload] = Lowering(function, role)
         return function
