@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 import transformers
 from torch import Tensor, nn
+
+from bench.workloads import loss_of_selected
 
 Batch = dict[str, Any]
 
@@ -16,6 +17,7 @@ Batch = dict[str, Any]
 class Scale:
     width: int = 256
     layers: int = 2
+    heads: int = 4
     vocabulary: int | None = None  # None is each model's own.
 
 
@@ -33,7 +35,11 @@ def loss_of(output: Any) -> Tensor:
 
 
 def encoder(scale: Scale) -> dict[str, Any]:
-    return {"hidden_size": scale.width, "num_hidden_layers": scale.layers, "num_attention_heads": 4}
+    return {
+        "hidden_size": scale.width,
+        "num_hidden_layers": scale.layers,
+        "num_attention_heads": scale.heads,
+    }
 
 
 def gpt2(scale: Scale) -> Any:
@@ -76,7 +82,7 @@ class Predictor(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor, label: Tensor) -> Tensor:
         rows = x[mask[..., None].expand_as(x)].reshape(-1, 8)
-        return F.cross_entropy(self.head(rows).view(-1, 16), label)
+        return loss_of_selected(self.head(rows).view(-1, 16), label)
 
 
 def text(scored_share: float) -> Callable[[Any, int, int], Batch]:

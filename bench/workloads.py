@@ -10,6 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+# An older Dynamo cannot trace a cross-entropy whose number of rows depends on the data.
+NEEDS_SIZE_HINT = torch.__version__ < "2.14"
+
 
 def softmax(x: Tensor) -> Tensor:
     return x.softmax(-1)
@@ -53,11 +56,17 @@ def rotary(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return (heads * cos + turned * sin).contiguous()
 
 
+def loss_of_selected(logits: Tensor, label: Tensor) -> Tensor:
+    if NEEDS_SIZE_HINT:
+        torch._check(logits.shape[0] == label.shape[0])
+    return F.cross_entropy(logits, label)
+
+
 def masked_predictor(
     x: Tensor, mask: Tensor, label: Tensor, weight: Tensor, bias: Tensor
 ) -> Tensor:
     rows = x[mask.unsqueeze(-1).expand_as(x)].reshape(-1, 8)
-    return F.cross_entropy(F.linear(rows, weight, bias).view(-1, 16), label)
+    return loss_of_selected(F.linear(rows, weight, bias).view(-1, 16), label)
 
 
 def rnn(x: Tensor, w: Tensor) -> Tensor:
@@ -117,8 +126,16 @@ class Workload:
     program: Callable[..., Tensor]
     sizes: dict[str, int]
     inputs: list[Input]
-    passes: float = math.nan
-    """The least traffic of a step, in units of the first input's size."""
+    each_pass: tuple[float, ...] = ()
+    """The least traffic forward and backward, in units of the first input's size."""
+
+    @property
+    def passes(self) -> float:
+        return sum(self.each_pass)
+
+    @property
+    def first_elements(self) -> int:
+        return evaluate(self.inputs[0].shape.replace(",", "*"), self.sizes)
 
     @property
     def selects(self) -> bool:
@@ -147,7 +164,7 @@ def read_table() -> dict[str, Workload]:
                 PROGRAMS[program],
                 {size: int(full) for size, full in re.findall(r"(\w+)=(\d+)", sizes)},
                 [Input(*parts) for parts in re.findall(r"(\w+):?([\w.]*)\[(\S*)\]", inputs)],
-                sum(map(float, passes.split())),
+                tuple(map(float, passes.split())),
             )
     return table
 

@@ -16,6 +16,7 @@ from frit._torch.backend import Compiler
 
 INF, NAN = math.inf, math.nan
 LEFT_TO_ATEN = {"a matmul", "a convolution", "fused attention", "pooling", "random numbers"}
+LEFT_TO_ATEN |= {"a number on the host"}
 
 
 @pytest.fixture(autouse=True)
@@ -168,6 +169,7 @@ def test_cross_entropy(options):
     agree(f, (leaf(4, 3), some, torch.rand(3)), (leaf(5, 7), none, torch.rand(7)))
 
 
+@pytest.mark.only_on("cpu")
 def test_cross_entropy_saves_no_probabilities_and_checks_labels():
     compiled = torch.compile(lambda x, y: F.cross_entropy(x, y), backend="frit", dynamic=True)
     x = leaf(9, 100)
@@ -250,6 +252,7 @@ def test_no_rewrite_changes_a_special_value():
     agree(f, (x, x == 0), rtol=0, atol=0)
 
 
+@pytest.mark.only_on("cpu")
 def test_a_negative_index_wraps_only_in_a_subscript():
     def f(x, read, write):
         return x.scatter_add(0, write, x[read])
@@ -324,6 +327,7 @@ def test_gradients_sum_over_broadcast_axes():
     agree(lambda a, b: a * b, (leaf(2, 3, 4), leaf(3, 4)), (leaf(5, 1, 4), leaf(3, 1)))
 
 
+@pytest.mark.only_on("cpu")
 def test_dropout_draws_the_masks_of_eager():
     report = agree(lambda x: F.dropout(F.dropout(x.t().exp(), 0.3) + 1, 0.5), (leaf(30, 20),))
     assert report.fallbacks == {("dropout_mask", "random numbers"): 2}
@@ -333,7 +337,7 @@ def test_autocast():
     linear = torch.nn.Linear(8, 5)
 
     def f(x, label):
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast(x.device.type, torch.bfloat16):
             logits = F.gelu(linear(x))
             return logits, F.cross_entropy(logits, label)
 

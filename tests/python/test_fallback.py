@@ -170,6 +170,7 @@ def test_an_interrupt_and_a_failed_dump_are_not_made_up_for(monkeypatch, tmp_pat
         compiled(lambda x: x.tanh())[0](leaf(2))
 
 
+@pytest.mark.only_on("cpu")
 def test_a_signal_handler_can_end_a_program():
     def on_time(*args):
         raise TimeoutError
@@ -254,7 +255,7 @@ def test_forward_mode_tangents_and_tensors_with_no_memory():
             forward_ad.unpack_dual(g(forward_ad.make_dual(x, dx))) for g in (function, f)
         )
     assert_close(tuple(ours), tuple(theirs))
-    assert_close(function(torch._efficientzerotensor(3, 4)), torch.zeros(3, 3))
+    assert_close(function(torch._efficientzerotensor(3, 4, device=x.device)), torch.zeros(3, 3))
     assert function(x.to("meta")).shape == (3, 3)
 
 
@@ -310,6 +311,7 @@ def test_written_rows_must_fit(f):
         lambda x, mask: torch.ones_like(F.embedding(torch.where(mask, 0, 9), x)),
     ],
 )
+@pytest.mark.only_on("cpu")
 def test_an_index_that_data_decides_is_checked(f):
     function, report = compiled(f)
     x = torch.randn(4, 3)
@@ -321,6 +323,7 @@ def test_an_index_that_data_decides_is_checked(f):
         function(x, flags(0, 0, 0, 0))
 
 
+@pytest.mark.only_on("cpu")
 def test_the_index_of_an_empty_row_is_checked():
     def f(x, at):
         return x.index_select(1, at) + 1
@@ -330,6 +333,7 @@ def test_the_index_of_an_empty_row_is_checked():
             function(torch.randn(0, 3), torch.tensor([0, 7]))
 
 
+@pytest.mark.only_on("cpu")
 def test_a_bad_index_is_an_index_error_and_a_frit_error():
     with pytest.raises(IndexError, match="index 7 is out of bounds") as caught:
         compiled(lambda x, at: x[at] + 1)[0](torch.randn(3), torch.tensor([0, 7]))

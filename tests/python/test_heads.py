@@ -166,6 +166,18 @@ def test_a_backward_formula_that_is_not_linear_keeps_its_cotangent():
     assert_close(results(compiled(clipped)[0], args, 5.0), results(clipped, args, 5.0))
 
 
+def test_a_projection_that_is_only_cut_apart_is_no_head():
+    def gated(x, w, bias, label):
+        gate, up = F.linear(x, w, bias).chunk(2, -1)
+        return gate.sigmoid() * up
+
+    function, report = compiled(gated)
+    args = batch(4, 7)
+    with torch.no_grad():
+        assert_close(function(*args), gated(*args), rtol=1e-4, atol=1e-4)
+    assert [why for _, why in report.fallbacks] == ["a matmul"]
+
+
 def test_evaluation_streams_too():
     function, report = compiled(plain)
     args = batch(9, 301)

@@ -43,6 +43,8 @@ def test_logarithms_are_whole_at_powers_of_the_base(dtype):
     exactly(function(above, y)[0].floor(), above.log2().floor())
 
 
+@pytest.mark.only_on("cpu")
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="eager refuses bounds beyond the dtype")
 def test_numbers_and_0d_tensors_are_narrowed_only_where_eager_narrows_them():
     def mixed(u, h, wide, small):
         clamped = u.clamp(0, 256), u.clamp(-1, 5), u.clamp_max(300), F.hardtanh(u, 0.5, 256.5)
@@ -117,6 +119,7 @@ def test_a_spread_of_a_few_ulp_is_still_normalised():
         lambda x, w: F.batch_norm(x, torch.zeros(8), torch.ones(8), w, training=True),
     ],
 )
+@pytest.mark.only_on("cpu")
 def test_a_half_tensors_statistics_are_saved_as_wide_as_its_weight(norm):
     x = (100 + torch.randn(6, 8, 8)).bfloat16()
     w, dy = torch.randn(8, requires_grad=True), torch.randn_like(x)

@@ -4,9 +4,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from bench.dropout import MasksOfFrit
 from bench.model_zoo import MODELS, Scale, loss_of
 from frit._explain import Report
 from frit._torch.backend import Compiler
+from tests.python.test_backend import LEFT_TO_ATEN
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -24,7 +26,9 @@ def test_a_stream_of_sizes(name):
 
     for size in [(5, 7), (2, 11), (6, 6), (9, 4)]:
         batch = MODELS[name].batch(model, *size)
-        assert_close(step(compiled, batch), step(model, batch), rtol=1e-4, atol=1e-5)
+        with MasksOfFrit():
+            expected = step(model, batch)
+        assert_close(step(compiled, batch), expected, rtol=1e-4, atol=1e-5)
     assert report.graphs == 2 and not report.failures
     left = {why for _, why in report.fallbacks}
-    assert left <= {"a matmul", "a convolution", "fused attention", "random numbers"}, str(report)
+    assert left <= LEFT_TO_ATEN, str(report)

@@ -85,6 +85,8 @@ class Coverage:
         value, view = node.meta.get("val"), role_of(node) is Role.VIEW
         results = tensors_in(value)
         inputs = [x for operand in operands(node) for x in tensors_in(operand.meta.get("val"))]
+        if self.device.type != "cpu":
+            need(not all(x.is_cpu and x.ndim == 0 for x in results), "a number on the host")
         for tensor in results + [x for x in inputs if x.ndim > 0 or x.device.type != "cpu"]:
             need(tensor.device == self.device, f"it involves {tensor.device}, not {self.device}")
         needed = {s for x in node.all_input_nodes for s in symbols_in(x.meta.get("val"))}

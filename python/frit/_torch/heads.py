@@ -81,7 +81,10 @@ def heads_in(graph: fx.Graph, backward: Any = ()) -> Iterator[Head]:
         if (head := around(seed)) is None:
             continue
         forward = [node for node in head.readers if node not in backward]
-        if forward and not any(node.target in PRODUCTS for node in forward):
+        later = [node for node in head.wide[1:] + forward if node not in backward]
+        # A projection that is only cut apart, as into queries, keys and values, is no head.
+        reduces = any(role_of(node) is Role.REDUCTION for node in later)
+        if forward and reduces and not any(node.target in PRODUCTS for node in forward):
             yield head
 
 

@@ -49,6 +49,19 @@ def runner(fused: Boxed, module: fx.GraphModule) -> Boxed:
     return boxed(lambda inputs: (fused if forward_ad._current_level < 0 else unfused())(inputs))
 
 
+def is_final(error: Exception, again: Callable[[], object]) -> bool:
+    """A GPU reports an earlier program's bad index late, and once. A call's own error repeats."""
+    if not isinstance(error, Error):
+        return False
+    if torch.cuda.is_current_stream_capturing():
+        return True
+    try:
+        again()
+    except Error as second:
+        return str(second) != str(error)
+    return True
+
+
 class Replay:
     """The nodes of a region, as a function of its program's arguments."""
 
@@ -63,6 +76,8 @@ class Replay:
             try:
                 return step(*arguments)
             except Exception as error:
+                if self.device.type == "cuda" and is_final(error, lambda: step(*arguments)):
+                    raise
                 return self.recover(error, arguments)
 
         return program
@@ -71,9 +86,6 @@ class Replay:
         # The only Python that runs inside a program is the user's own signal handlers.
         from_python = error.__traceback__ is not None and error.__traceback__.tb_next is not None
         if from_python and not isinstance(error, Error | InternalError):
-            raise error
-        # A GPU reports a bad index late, so the error may be that of an earlier program.
-        if self.device.type == "cuda" and isinstance(error, Error):
             raise error
         try:
             results = self.run(arguments)

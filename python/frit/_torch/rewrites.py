@@ -43,11 +43,12 @@ def huber_loss(x: Tensor, target: Tensor, *options: Any) -> Any:
 
 
 def with_wide_statistics(norm: Any) -> Callable[..., Any]:
-    """Beside f32 parameters, eager saves a half tensor's statistics in f32. Tracing rounds them."""
+    """Beside f32 parameters, the CPU saves a half tensor's statistics in f32. Tracing rounds."""
 
     def decomposition(x: Tensor, *args: Any) -> Any:
         dtypes = {arg.dtype for arg in args if isinstance(arg, Tensor)}
-        if x.dtype not in (torch.float16, torch.bfloat16) or dtypes != {torch.float32}:
+        is_half = x.dtype in (torch.float16, torch.bfloat16)
+        if not (x.is_cpu and is_half and dtypes == {torch.float32}):
             return NotImplemented
         y, *statistics = norm(x.float(), *args)
         return y.to(x.dtype), *statistics
@@ -82,9 +83,11 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
     return partition_with_heads(min_cut_rematerialization_partition, joint, inputs, **options)
 
 
-def dropout_mask(shape: Sequence[int], order: tuple[int, ...], p: float) -> Tensor:
-    """Draws from the generator exactly as ATen's dropout does on the CPU."""
-    return torch.empty_permuted(shape, order, dtype=torch.bool, device="cpu").bernoulli_(1 - p)
+def dropout_mask(
+    shape: Sequence[int], order: tuple[int, ...], p: float, device: torch.device
+) -> Tensor:
+    """Draws exactly as ATen's dropout does on the CPU. CUDA's own dropout draws another mask."""
+    return torch.empty_permuted(shape, order, dtype=torch.bool, device=device).bernoulli_(1 - p)
 
 
 dropout_mask.tags = (torch.Tag.nondeterministic_seeded,)  # type: ignore[attr-defined]
@@ -96,14 +99,14 @@ def split_dropout(graph: fx.Graph) -> None:
         x, p, training = node.args
         y, mask = node.meta["val"]
         order = order_of(mask)
-        if not (y.is_cpu and training and isinstance(p, float) and 0 < p < 1 and order):
+        if not (training and isinstance(p, float) and 0 < p < 1 and order):
             continue
         with graph.inserting_before(node):
             shape = [
                 size if isinstance(size, int) else add_call(graph, size, aten.sym_size.int, x, axis)
                 for axis, size in enumerate(mask.shape)
             ]
-            drawn = add_call(graph, mask, dropout_mask, shape, order, p)
+            drawn = add_call(graph, mask, dropout_mask, shape, order, p, mask.device)
             kept = add_call(graph, y, aten.native_dropout_backward.default, x, drawn, 1 / (1 - p))
         for user in list(node.users):
             assert user.target is operator.getitem

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from frit import _ops as ops
+from frit._core import DType
 from frit._torch.lowering.table import Role, Type, aten, lowers, need, pullback, real, widen
-from frit._values import Size, Value, apply
+from frit._values import Size, Value, apply, same
 
 REDUCTIONS = ("none", "mean", "sum")
 
@@ -194,6 +195,28 @@ def layer_norm_backward(
     return shaped(out, last_axes(x, len(last)).backward(dy, mean, rstd, weight))
 
 
+@lowers(aten._fused_rms_norm, role=Role.REDUCTION)
+def rms_norm(out: Any, x: Value, last: Any, weight: Any, eps: float | None) -> Any:
+    rows = last_axes(x, len(last))
+    if eps is None:
+        eps = 2.0**-52 if x.dtype == DType.f64 else 2.0**-23
+    rstd = ops.rsqrt(rows.mean(rows.x * rows.x) + eps)
+    y = rows.x * rstd
+    return shaped(out, [y if weight is None else y * rows.parameter(weight), rstd])
+
+
+@lowers(aten._fused_rms_norm_backward, role=Role.REDUCTION)
+def rms_norm_backward(
+    out: Any, dy: Value, x: Value, last: Any, rstd: Value, weight: Any, wanted: Any
+) -> Any:
+    rows = last_axes(x, len(last))
+    dy, rstd = ops.cast(dy, rows.x.dtype), rows.statistic(rstd)
+    unit = rows.x * rstd
+    dunit = dy if weight is None else dy * rows.parameter(weight)
+    dx = (dunit - unit * rows.mean(dunit * unit)) * rstd
+    return shaped(out, [dx, ops.sum_to_shape(dy * unit, rows.parameter_shape)])
+
+
 @lowers(aten.native_group_norm, role=Role.REDUCTION)
 def group_norm(out: Any, x: Value, weight: Any, bias: Any, *rest: Any) -> Any:
     return normalized(out, groups_of(x, *rest[:4]), weight, bias, rest[4])
@@ -236,9 +259,10 @@ def batch_norm_fixed(
     out: Any, x: Value, weight: Any, bias: Any, mean: Value, var: Value, momentum: Any, eps: float
 ) -> Any:
     rows = channels_of(x)
-    y = rows.forward(rows.statistic(mean), ops.rsqrt(rows.statistic(var) + eps), weight, bias)
-    # Outside training, nothing reads the saved statistics.
-    return [y, *(ops.full(unused.shape, 0) for unused in out[1:])]
+    used = rows.statistic(mean), ops.rsqrt(rows.statistic(var) + eps)
+    # Outside training, CUDA saves the statistics that it used, and the CPU saves none.
+    saved = [ops.full((0,), 0)] * 2 if same(out[1].shape[0], 0) else shaped(out[1:], used)
+    return [rows.forward(*used, weight, bias), *saved]
 
 
 @lowers(aten.native_batch_norm_backward, role=Role.REDUCTION)
