@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 TOLERANCE = 1e-4
+# Each with its tolerance. For bf16 that is a few roundings, each of at most 2^-8.
+DTYPES = {"f32": (torch.float32, TOLERANCE), "bf16": (torch.bfloat16, 2e-2)}
 
 
 class Expected:

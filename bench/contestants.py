@@ -4,7 +4,6 @@ A contestant with several ways to compile has a step for each, named CONTESTANT:
 fastest counts.
 """
 
-import types
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,7 +12,7 @@ import torch
 import frit
 from bench import frit_programs, xla
 from bench.peers import require_vector_isa
-from bench.steps import Problem, Program, Step, converted
+from bench.steps import Problem, Program, Step, compiled, converted
 from bench.workloads import WORKLOADS
 
 FRIT = ("compile", "jit")
@@ -24,13 +23,6 @@ def problem_of(name: str, dtype: torch.dtype = torch.float32) -> Problem:
     workload = WORKLOADS[name]
     inputs = [converted(tensor, dtype) for tensor in workload.make_inputs("cpu", tiny=False)]
     return Problem(name, workload.program, inputs)
-
-
-def compiled(program: Program, **settings: Any) -> Program:
-    """Dynamo keeps what it compiles with the code object, so each contestant gets its own copy."""
-    copy = types.FunctionType(program.__code__.replace(), program.__globals__)
-    result: Program = torch.compile(copy, **settings)
-    return result
 
 
 def vjp_step(jitted: Program, problem: Problem) -> Step:

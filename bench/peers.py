@@ -15,6 +15,8 @@ from bench.report import Failure
 from bench.steps import Program
 from bench.workloads import WORKLOADS, Workload
 
+HEAD_START_CYCLES = 20_000_000
+
 
 def require_vector_isa() -> None:
     from torch._inductor.cpu_vec_isa import pick_vec_isa
@@ -47,6 +49,9 @@ class Stopwatch:
         self.on_cuda = device == "cuda"
         self.times: list[float] = []
         self.events: list[torch.cuda.Event] = []
+        if self.on_cuda:
+            # Python queues the work while the GPU spins, so that no lap waits for the host.
+            torch.cuda._sleep(HEAD_START_CYCLES)
 
     def mark(self) -> None:
         if self.on_cuda:

@@ -1,6 +1,7 @@
 """A step is a forward and a separate backward pass. It gives the output, then the gradients."""
 
 import functools
+import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -27,6 +28,13 @@ def autograd_step(program: Program, inputs: Sequence[Tensor], cotangent: Tensor)
         return output, *torch.autograd.grad(output, sources, cotangent)
 
     return step
+
+
+def compiled(program: Program, **settings: Any) -> Program:
+    """Dynamo keeps what it compiles with the code object, so each contestant gets its own copy."""
+    copy = types.FunctionType(program.__code__.replace(), program.__globals__)
+    result: Program = torch.compile(copy, **settings)
+    return result
 
 
 def converted(tensor: Tensor, dtype: torch.dtype) -> Tensor:

@@ -1,9 +1,12 @@
-"""Packs the built tests and benchmarks, with the libraries they need, for a machine with a GPU.
+"""Packs the tests, the benchmarks and the Python package, with their libraries, for a GPU's host.
+
+    python pack.py BUILD_FOLDER ARCHIVE
 
 The archive keeps the repository's layout. launch.py becomes its `run`.
 """
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -13,42 +16,41 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-BUILD = ROOT / "build"
-ARCHIVE = BUILD / "frit-gpu.tar.gz"
 MOST_BYTES = 50 << 20
 
 DATA = [
     "bench/*.py",
-    "bench/parts/*.py",
+    "bench/bundle/*.py",
     "bench/workloads/*",
     "examples/*.frit",
+    "pyproject.toml",
+    "tests/conftest.py",
+    "tests/python/*.py",
     "tests/**/*.frit",
     "tests/ops/**/*.txt",
 ]
-STAND_IN = [BUILD / "standin/libcuda.so.1", BUILD / "standin/libcublas.so.13"]
-ALWAYS_EMULATED = {"standin", "cuda_report"}
+PACKAGES = ["bench", "bench/bundle", "tests", "tests/python"]
+PROGRAMS = ["frit", "bench/cuda_sweep", "bench/frit_bench"]
+STAND_IN = ["standin/libcuda.so.1", "standin/libcublas.so.13"]
+LEFT_OUT = {"standin", "cuda_report", "cuda_sweep"}
 # The machine's own. libgcc_s goes with its libstdc++.
 SYSTEM = re.compile(r"(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|stdc\+\+|gcc_s))\.so")
 NEWEST_IN_UBUNTU_24_04 = {"GLIBC": (2, 39), "GLIBCXX": (3, 4, 33), "CXXABI": (1, 3, 15)}
-
-# PyTorch brings its own OpenMP, so only frit_bench may see the bundle's libraries.
-FRIT_BENCH = """#!/bin/sh
-top=$(dirname "$0")/..
-LD_LIBRARY_PATH=$FRIT_LIBRARY_PATH exec "$top/build/bench/frit_bench" "$@"
-"""
 
 
 def output_of(*command: str | Path) -> str:
     return subprocess.check_output(command, text=True)
 
 
-def test_commands() -> dict[str, list[str]]:
-    """CTest's commands, relative to the root."""
-    tests = json.loads(output_of("ctest", "--test-dir", BUILD, "--show-only=json-v1"))["tests"]
+def test_commands(build: Path) -> dict[str, list[str]]:
+    """CTest's commands, relative to the bundle."""
+    tests = json.loads(output_of("ctest", "--test-dir", build, "--show-only=json-v1"))["tests"]
     return {
-        test["name"]: [word.replace(str(ROOT), ".") for word in test["command"]]
+        test["name"]: [
+            word.replace(str(build), "build").replace(str(ROOT), ".") for word in test["command"]
+        ]
         for test in tests
-        if test["name"] not in ALWAYS_EMULATED
+        if test["name"] not in LEFT_OUT
     }
 
 
@@ -67,43 +69,59 @@ def check_versions(binary: Path) -> None:
             )
 
 
-def fill(top: Path) -> None:
+def fill(top: Path, build: Path) -> None:
     def place(relative: Path | str) -> Path:
         (top / relative).parent.mkdir(parents=True, exist_ok=True)
         return top / relative
 
-    tests = test_commands()
-    programs = {ROOT / command[0] for command in tests.values()}
-    programs |= {BUILD / "frit", BUILD / "bench/frit_bench"}
-    binaries = {path.relative_to(ROOT): path for path in [*programs, *STAND_IN]}
+    shutil.copytree(
+        build / "python",
+        top / "build/python",
+        ignore=shutil.ignore_patterns("__pycache__", "CMakeFiles", "*.cmake", "*.a", "*.so"),
+    )
+    tests = test_commands(build)
+    programs = {build / command[0].removeprefix("build/") for command in tests.values()}
+    programs |= {*(build / name for name in PROGRAMS), *build.glob("python/frit/_core.*.so")}
+    stand_in = [build / name for name in STAND_IN]
+    binaries = {"build" / path.relative_to(build): path for path in [*programs, *stand_in]}
     for program in programs:
         binaries |= {Path("lib", name): path for name, path in libraries_of(program).items()}
     for relative, path in binaries.items():
         check_versions(path)
         subprocess.check_call(["strip", "--strip-debug", "-o", place(relative), path])
+        # LD_LIBRARY_PATH would also give PyTorch these libraries, in place of its own.
+        search = f"$ORIGIN:$ORIGIN/{os.path.relpath('lib', relative.parent)}"
+        subprocess.check_call(["patchelf", "--force-rpath", "--set-rpath", search, top / relative])
+    for relative in binaries:
+        for path in libraries_of(top / relative).values():
+            if not path.resolve().is_relative_to(top.resolve()):
+                sys.exit(f"{relative} would load {path}, from outside the bundle")
 
     for pattern in DATA:
         for path in ROOT.glob(pattern):
             shutil.copy(path, place(path.relative_to(ROOT)))
+    # Some wheels install a package named `tests`, which would hide a folder that is no package.
+    for package in PACKAGES:
+        place(f"{package}/__init__.py").touch()
     place("build/bench/workloads").symlink_to("../../bench/workloads")
     place("tests.json").write_text(json.dumps(tests, indent=2))
-    place("bin/frit_bench").write_text(FRIT_BENCH)
-    shutil.copy(Path(__file__).with_name("launch.py"), place("run"))
-    for script in ("bin/frit_bench", "run"):
-        place(script).chmod(0o755)
+    shutil.move(top / "bench/bundle/launch.py", place("run"))
+    place("run").chmod(0o755)
 
 
 def main() -> None:
+    build, archive = (Path(word).resolve() for word in sys.argv[1:])
+    archive.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         top = Path(folder, "frit-gpu")
-        fill(top)
-        with tarfile.open(ARCHIVE, "w:gz", compresslevel=6) as archive:
-            archive.add(top, top.name)
-    size = ARCHIVE.stat().st_size
-    print(f"{ARCHIVE} ({size / 2**20:.1f} MiB)")
+        fill(top, build)
+        with tarfile.open(archive, "w:gz", compresslevel=6) as packed:
+            packed.add(top, top.name)
+    size = archive.stat().st_size
+    print(f"{archive} ({size / 2**20:.1f} MiB)")
     if size > MOST_BYTES:
         sys.exit(f"that is over the limit of {MOST_BYTES >> 20} MiB")
-    print(f"On the machine with the GPU: tar xf {ARCHIVE.name} && python3 frit-gpu/run")
+    print(f"On the machine with the GPU: tar xf {archive.name} && python3 frit-gpu/run")
 
 
 if __name__ == "__main__":

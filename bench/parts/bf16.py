@@ -1,18 +1,14 @@
 """The workloads in bf16 against f32, in frit alone."""
 
-import torch
 from tqdm import tqdm
 
-from bench.accuracy import TOLERANCE
+from bench.accuracy import DTYPES
 from bench.contestants import FRIT, fastest, problem_of, steps_of
 from bench.options import Options
 from bench.race import Race
 from bench.report import Section, figure, table, times
 from bench.steps import Step
 from bench.workloads import WORKLOADS
-
-# For bf16 that is a few roundings, each of at most 2^-8.
-DTYPES = {"f32": (torch.float32, TOLERANCE), "bf16": (torch.bfloat16, 2e-2)}
 
 
 def run(options: Options) -> Section:

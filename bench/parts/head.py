@@ -19,12 +19,12 @@ from tqdm import tqdm
 
 import frit
 from bench.accuracy import TOLERANCE, Expected
-from bench.contestants import FRIT, compiled
+from bench.contestants import FRIT
 from bench.options import Options
 from bench.peers import require_vector_isa
 from bench.processes import Process
 from bench.report import TITLES, Section, figure, table, times
-from bench.steps import Step, autograd_step
+from bench.steps import Step, autograd_step, compiled
 
 # Each peer keeps gigabytes between its steps, so they cannot all be alive at once.
 GROUPS = [("eager",), (*FRIT, "matmuls"), ("inductor",), ("chunker",)]

@@ -1,0 +1,184 @@
+"""What the bundle runs. A part is a function that yields its report as it goes."""
+
+import json
+import os
+import re
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from bench.bundle import tables
+from bench.bundle.jobs import PASSED, Job, Outcome, Runner
+
+TOP = Path(__file__).resolve().parents[2]
+TOOLKIT = Path(os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda")
+
+# The tests of cuda_test that launch each schedule.
+SCHEDULES = {
+    "pointwise": "Pointwise.*",
+    "resident, streamed, split": "Rows.Take*",
+    "ragged": "Rows.WorkAtEveryAlignment",
+    "half types": "Rows.WorkInEveryFloatingType",
+    "columns": "Columns.*",
+    "column totals": "Totals.*",
+    "transpose": "Transposes.*",
+    "scans": "Scans.*:Compaction.*",
+    "gathers, scatters": "Gathers.*:Scatters.*",
+    "general": "General.*",
+}
+SANITIZERS = ("memcheck", "racecheck", "synccheck")
+BACKEND_TESTS = ("gpu", "models", "backend", "heads", "fallback", "lowerings")
+MODELS = ("gpt2", "gpt2_loss", "bert", "llama", "vit")
+# It runs LLVM's own driver, which the bundle lacks.
+LEFT_OUT = "Variants.GenerateCodeForNeon"
+
+
+@dataclass
+class Session:
+    """One part's view of the run."""
+
+    runner: Runner
+    rehearse: bool
+    scratch: Path
+    log: Path
+    deadline: float
+    outcomes: list[Outcome] = field(default_factory=list)
+
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def run(self, jobs: Sequence[Job], share: float = 1) -> list[Outcome]:
+        """They get this share of the time that is left."""
+        outcomes = self.runner.run(jobs, time.monotonic() + share * self.seconds_left(), self.log)
+        # A filter that names no test passes.
+        for at, (job, outcome) in enumerate(zip(jobs, outcomes, strict=True)):
+            is_share = "GTEST_SHARD_INDEX" in job.environment
+            if not is_share and "[  PASSED  ] 0 tests" in outcome.output:
+                outcomes[at] = replace(outcome, verdict=min(outcome.verdict, "NO TEST RAN"))
+        self.outcomes += outcomes
+        return outcomes
+
+    def native(self, name: str, *command: str, **variables: str) -> Job:
+        folders = [TOP / "build/standin"] if self.rehearse else []
+        folders += map(Path, filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")))
+        folders += [TOOLKIT / "lib64", *(Path(path, "nvidia/cu13/lib") for path in sys.path)]
+        environment = {
+            "LD_LIBRARY_PATH": ":".join(str(folder) for folder in folders if folder.is_dir()),
+            "FRIT_SOURCE_DIR": str(TOP),
+            # With a folder that holds no driver, the tests cannot fall back on emulation.
+            "FRIT_STANDIN_DIR": str(TOP / "build/standin" if self.rehearse else self.scratch),
+            "FRIT_TEST_EMULATE": str(int(self.rehearse)),
+        }
+        return Job(name, list(command), environment | variables)
+
+    def python(self, name: str, *arguments: str, **variables: str) -> Job:
+        paths = [str(TOP / "build/python"), str(TOP), os.environ.get("PYTHONPATH")]
+        environment = {
+            "PYTHONPATH": ":".join(filter(None, paths)),
+            "PYTHONUNBUFFERED": "1",
+            "PYTHONFAULTHANDLER": "1",
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        }
+        return Job(name, [sys.executable, "-m", *arguments], environment | variables)
+
+    def pytest(self, name: str, *arguments: str) -> Job:
+        device = f"--device={'cpu' if self.rehearse else 'cuda'}"
+        options = [
+            "-v",
+            "--tb=short",
+            "-p",
+            "no:cacheprovider",
+            f"--basetemp={self.scratch / name}",
+        ]
+        return self.python(name, "pytest", *arguments, device, *options)
+
+    def in_turns(self, module: str, names: Sequence[str], compile_threads: int) -> list[Outcome]:
+        (lock := self.scratch / "turns").touch()
+        options = ["--lock", str(lock), "--span", str(time.monotonic()), str(self.deadline)]
+        options += ["--rehearse"] * self.rehearse
+        variables = {"TORCHINDUCTOR_COMPILE_THREADS": str(1 if self.rehearse else compile_threads)}
+        module = f"bench.bundle.{module}"
+        return self.run([self.python(name, module, name, *options, **variables) for name in names])
+
+
+def sharded(job: Job, count: int) -> list[Job]:
+    shares = [{"GTEST_TOTAL_SHARDS": str(count), "GTEST_SHARD_INDEX": str(n)} for n in range(count)]
+    return [Job(f"{job.name}.{n}", job.command, job.environment | s) for n, s in enumerate(shares)]
+
+
+def smoke(session: Session) -> Iterator[str]:
+    check = ["build/frit", "run", "examples/predictor.frit", "--device", "cuda", "--check"]
+    chosen = ["tests/python/test_backend.py", "-k", "entry_point or broadcast_axes"]
+    jobs = [session.pytest("PyTorch", *chosen), session.native("predictor", *check)]
+    jobs += [
+        session.native(name, "build/tests/cuda_test", f"--gtest_filter={tests}")
+        for name, tests in SCHEDULES.items()
+    ]
+    outcomes = session.run(jobs)
+    if outcomes[1].verdict != PASSED:
+        yield outcomes[1].output.strip()[-600:]
+    yield from tables.tests(outcomes)
+
+
+def workloads(session: Session) -> Iterator[str]:
+    names = re.findall(r"^\w+", (TOP / "bench/workloads/table.txt").read_text(), re.MULTILINE)
+    yield from tables.workloads(session.in_turns("time_workload", names, compile_threads=1))
+
+
+def backend(session: Session) -> Iterator[str]:
+    files = [f"tests/python/test_{name}.py" for name in BACKEND_TESTS]
+    count = session.runner.workers
+    jobs = [session.pytest(f"pytest.{n}", *files, f"--shard={n}/{count}") for n in range(count)]
+    yield from tables.tests(session.run(jobs, share=0.45))
+    names = [f"{model}.{compiler}" for compiler in ("frit", "inductor") for model in MODELS]
+    yield from tables.training(session.in_turns("time_training", names, compile_threads=3))
+
+
+def sweep(session: Session) -> Iterator[str]:
+    options = ["--quick"] if session.rehearse else ["--seconds", str(0.8 * session.seconds_left())]
+    outcomes = session.run([session.native("cuda_sweep", "build/bench/cuda_sweep", *options)])
+    yield from tables.troubles(outcomes)
+    yield outcomes[0].output.strip()
+
+
+def tests(session: Session) -> Iterator[str]:
+    """The slowest start first. The tests that launch nothing on a GPU come last."""
+    commands: dict[str, list[str]] = json.loads((TOP / "tests.json").read_text())
+    subset = ["build/tests/cuda_test", f"--gtest_filter={':'.join(SCHEDULES.values())}"]
+    sanitizer = shutil.which("compute-sanitizer") or str(TOOLKIT / "bin/compute-sanitizer")
+    jobs = []
+    for tool in () if session.rehearse else SANITIZERS:
+        options = ["--tool", tool, "--error-exitcode", "1", "--print-limit", "20"]
+        jobs += sharded(session.native(tool, sanitizer, *options, *subset), 2)
+    fuzz = ["build/tests/fuzz", "--device", "cuda", "--no-shrink", "--keep-going"]
+    fuzz += ["--out", str(session.scratch), "--count", "5" if session.rehearse else "100000"]
+    fuzz += ["--seconds", str(0.6 * session.seconds_left())]
+    jobs += [session.native(f"random.{n}", *fuzz, "--from", f"{n}000000") for n in (1, 2)]
+    for name in sorted(
+        commands, key=lambda name: name not in ("cuda", "fuzz_cuda", "runtime", "ops")
+    ):
+        job = session.native(name, *commands[name], GTEST_FILTER=f"-{LEFT_OUT}")
+        is_large = name in ("cuda", "runtime", "ops")
+        jobs += sharded(job, max(1, session.runner.workers // 2)) if is_large else [job]
+    yield from tables.tests(session.run(jobs))
+
+
+@dataclass(frozen=True)
+class Part:
+    run: Callable[[Session], Iterator[str]]
+    about: str
+    weight: float
+    """Its share of the time, beside the others that are still to run."""
+    most_seconds: float = float("inf")
+
+
+PARTS = {
+    "smoke": Part(smoke, "each schedule once, and PyTorch's backend", 55, most_seconds=55),
+    "workloads": Part(workloads, "f32 and bf16, beside eager, Inductor and a copy", 125),
+    "backend": Part(backend, "its tests, and training steps beside eager and Inductor", 210),
+    "sweep": Part(sweep, "the best launch parameters for each row length", 60),
+    "tests": Part(tests, "the C++ tests, random programs and compute-sanitizer", 110),
+}

@@ -1,0 +1,90 @@
+"""Checks and times one workload in each dtype: frit's backend, eager, Inductor and a copy."""
+
+import functools
+import statistics
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from bench.accuracy import DTYPES
+from bench.bundle.turns import Contestant, Figures, compete, parse_options
+from bench.peers import Stopwatch, time_step
+from bench.steps import Problem, autograd_step, compiled, converted
+from bench.workloads import WORKLOADS, Workload
+
+SECONDS = 0.1
+
+
+def bytes_beyond_cache(device: str) -> int:
+    """As in copy.h."""
+    if device == "cpu":
+        return 4096
+    return int(max(256 << 20, 4 * torch.cuda.get_device_properties(0).L2_cache_size))
+
+
+def ways_of(workload: Workload) -> dict[str, dict[str, Any] | None]:
+    """The settings of `torch.compile`. A mask selection splits the graph without `fullgraph`."""
+    dynamic = {"dynamic": True, "fullgraph": True}
+    return {
+        "frit": dynamic | {"backend": "frit"},
+        "eager": None,
+        "inductor:dynamic": dynamic,
+        "inductor:static": {"dynamic": False, "fullgraph": not workload.selects},
+    }
+
+
+def contestants_for(name: str, title: str, device: str) -> dict[str, Contestant]:
+    workload, (dtype, tolerance) = WORKLOADS[name], DTYPES[title]
+    least = bytes_beyond_cache(device)
+
+    @functools.cache
+    def problem() -> Problem:
+        batches = -(-least // (workload.first_elements * dtype.itemsize))
+        inputs = workload.make_inputs(device, device == "cpu", batches)
+        return Problem(f"{name} {title}", workload.program, [converted(x, dtype) for x in inputs])
+
+    def prepare(way: str, settings: dict[str, Any] | None) -> Callable[[], Figures]:
+        program = compiled(workload.program, **settings) if settings else workload.program
+        # A dynamic compile marks its tensors, so each way has its own, over the same memory.
+        inputs = [converted(x, x.dtype) for x in problem().inputs]
+        step = autograd_step(program, inputs, problem().cotangent)
+        step()
+
+        def measure() -> Figures:
+            figures: Figures = dict(time_step(program, inputs, device, SECONDS))
+            if way == "frit":
+                figures["problems"] = []
+                figures["error"] = problem().check({way: step}, figures["problems"], tolerance)[way]
+            return figures
+
+        return measure
+
+    def copy() -> Figures:
+        """Its time is for the least traffic that the workload can have."""
+        source, target = torch.ones(2, least, dtype=torch.uint8, device=device)
+        stopwatch = Stopwatch(device)
+        for _ in range(12):
+            target.copy_(source)
+            stopwatch.mark()
+        speed = 2 * least / statistics.median(stopwatch.laps())
+        forward, backward = (n * problem().inputs[0].nbytes / speed for n in workload.each_pass)
+        return {"fwd_ms": forward * 1e3, "bwd_ms": backward * 1e3, "GB/s": speed / 1e9}
+
+    ways = {way: functools.partial(prepare, way, s) for way, s in ways_of(workload).items()}
+    return {"copy": lambda: copy, **ways}
+
+
+def main() -> None:
+    options = parse_options(__doc__, WORKLOADS)
+    by_dtype = {title: contestants_for(options.name, title, options.device) for title in DTYPES}
+    contestants = {
+        f"{options.name} {title} {way}": by_dtype[title][way]
+        for way in by_dtype["f32"]
+        for title in DTYPES
+    }
+    compete(contestants, options, torch.cuda.empty_cache)
+
+
+if __name__ == "__main__":
+    main()
