@@ -19,7 +19,9 @@ add_executable(frit_bench frit_bench.cpp)
 target_link_libraries(frit_bench PRIVATE bench_clocks bench_workloads benchmark::benchmark)
 
 if(TARGET standin_client)
-  add_executable(cuda_report cuda_report.cpp cuda_counters.cpp)
+  add_executable(cuda_report cuda_report.cpp cuda_counters.cpp cuda_instructions.cpp)
+  set_property(SOURCE cuda_instructions.cpp PROPERTY COMPILE_DEFINITIONS
+                                                     FRIT_CUDA_BIN="${FRIT_CUDA_INCLUDE_DIRS}/../bin")
   target_link_libraries(cuda_report PRIVATE bench_workloads standin_client)
   add_test(NAME cuda_report COMMAND cuda_report)
 

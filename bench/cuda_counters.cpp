@@ -1,7 +1,9 @@
 #include "bench/cuda_counters.h"
 
 #include <algorithm>
+#include <map>
 
+#include "bench/cuda_instructions.h"
 #include "bench/workload.h"
 #include "codegen/cuda/variants.h"
 #include "frontend/fail.h"
@@ -25,23 +27,34 @@ std::shared_ptr<const Kernel> kernel_named(const Plan& plan, const std::string& 
   return nullptr;
 }
 
-void add_resources(CudaCounters& counters, const Plan& plan, const StepTime& step) {
+cuda::Source source_of(const Plan& plan, const StepTime& step) {
   const std::shared_ptr<const Kernel> kernel = kernel_named(plan, step.name);
   ensure(kernel != nullptr, "a profiled kernel is in the plan");
   const cuda::Variants variants(kernel);
   for (const cuda::Variant& variant : variants.list()) {
     const cuda::Choice split{.variant = variant, .chunks = 2};
-    if (variant.name() != step.variant && split.name() != step.variant) continue;
-    for (const char* arch : {"sm_80", "sm_90"}) {
-      const cuda::Resources used =
-          cuda::compile_source(variants.source(variant).text, cuda::target_named(arch)).resources;
-      counters.registers = std::max(counters.registers, used.registers);
-      counters.spilled_bytes = std::max(counters.spilled_bytes, used.spilled_bytes);
-      counters.local_bytes = std::max(counters.local_bytes, used.local_bytes);
-    }
-    return;
+    if (variant.name() == step.variant || split.name() == step.variant)
+      return variants.source(variant);
   }
   broken("the variant " + step.variant + " is not listed");
+}
+
+const cuda::Compiled& assembled(const cuda::Source& source, const std::string& arch) {
+  static std::map<std::string, cuda::Compiled> known;
+  cuda::Compiled& compiled = known[arch + source.text];
+  if (compiled.cubin.empty())
+    compiled = cuda::compile_source(source.text, cuda::target_named(arch), true);
+  return compiled;
+}
+
+void add_resources(CudaCounters& counters, const Plan& plan, const StepTime& step) {
+  const cuda::Source source = source_of(plan, step);
+  for (const char* arch : {"sm_80", "sm_90"}) {
+    const cuda::Resources& used = assembled(source, arch).resources;
+    counters.registers = std::max(counters.registers, used.registers);
+    counters.spilled_bytes = std::max(counters.spilled_bytes, used.spilled_bytes);
+    counters.local_bytes = std::max(counters.local_bytes, used.local_bytes);
+  }
 }
 
 void add_operands(CudaCounters& counters, const std::vector<Tensor>& operands) {
@@ -102,6 +115,22 @@ CudaCounters count_on_cuda(const Plan& plan, const std::vector<Tensor>& inputs, 
     add_resources(counters, plan, step);
   }
   return counters;
+}
+
+CudaInstructions count_instructions(const Plan& plan, const Call& call) {
+  constexpr int lanes = 32;
+  synchronize(Device::cuda());
+  standin::probe()->count_lines();
+  std::vector<StepTime> profile;
+  call({.profile = &profile});
+  std::erase_if(profile, [](const StepTime& step) { return step.variant.empty(); });
+  const StepTime& largest = *std::ranges::max_element(profile, {}, &StepTime::bytes);
+  const cuda::Source source = source_of(plan, largest);
+  const cuda::Compiled& compiled = assembled(source, "sm_90");
+  return {.variant = largest.variant,
+          .bytes = static_cast<double>(largest.bytes),
+          .instructions = lanes * issued_instructions(source.function, compiled.cubin),
+          .spills = compiled.resources.spilled_bytes > 0};
 }
 
 }  // namespace frit::bench

@@ -42,4 +42,16 @@ using Call = std::function<std::vector<Tensor>(const RunOptions&)>;
 /// Counts `call`, which runs `plan` on `inputs`.
 CudaCounters count_on_cuda(const Plan& plan, const std::vector<Tensor>& inputs, const Call& call);
 
+/// Of the kernel whose buffers are largest.
+struct CudaInstructions {
+  std::string variant;
+  double bytes = 0;
+  /// On sm_90. Each that a warp issues counts for all 32 lanes, busy or not.
+  double instructions = 0;
+  bool spills = false;
+};
+
+/// Counts `call`, which runs `plan` as compiled for sm_90.
+CudaInstructions count_instructions(const Plan& plan, const Call& call);
+
 }  // namespace frit::bench

@@ -7,6 +7,9 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <fstream>
+#include <regex>
+#include <sstream>
 
 #include "bench/cuda_counters.h"
 #include "bench/workload.h"
@@ -21,6 +24,10 @@ namespace {
 constexpr double most_traffic = 1.05;
 constexpr double least_sector_use = 0.9;
 constexpr double least_wide_share = 0.9;
+// The budget: what an H100 can issue while its memory moves a byte.
+constexpr double instructions_per_byte = 10;
+// A loss over long rows must leave some of it: 16 instructions for each bf16 element that it reads.
+constexpr double long_loss_share = 0.8;
 
 struct Case {
   std::string name;
@@ -30,6 +37,8 @@ struct Case {
   bool fills_the_gpu = false;
   /// Whether its kernels can use 16-byte accesses at all.
   bool wide = true;
+  /// How much of its budget of instructions it may take, if it has that target.
+  std::optional<double> most_of_budget{};
 };
 
 // Zeros, `skew` elements past an aligned address. No counter here depends on the values.
@@ -51,7 +60,7 @@ Case of_one_input(std::string name, DType dtype, const Tensor::Sizes& shape, int
   return result;
 }
 
-std::vector<Case> all_cases() {
+std::vector<Case> traffic_cases() {
   std::vector<Case> cases;
   for (const Workload& workload : workloads()) {
     const Graph graph = load(workload.program);
@@ -72,9 +81,66 @@ std::vector<Case> all_cases() {
   return cases;
 }
 
-// Prints one row, and gives whether it meets every target.
-bool report(const Case& measured, const char* direction, const Plan& plan,
-            const std::vector<Tensor>& inputs, const Call& call) {
+Case in_dtype(const Workload& workload, DType dtype) {
+  std::ostringstream text;
+  text << std::ifstream(workload.program).rdbuf();
+  const Graph graph =
+      parse(std::regex_replace(text.str(), std::regex("f32"), std::string(name_of(dtype))));
+  const auto inputs = [=] {
+    std::vector<Tensor> tensors = workload.make_inputs(Scale::few_rows, Device::cpu());
+    for (Tensor& tensor : tensors) {
+      if (tensor.dtype() == f32) tensor = Tensor::from(tensor.values(), dtype, tensor.shape());
+      tensor = tensor.to(Device::cuda());
+    }
+    return tensors;
+  };
+  return {
+      .name = workload.name, .graph = graph, .sources = workload.sources(graph), .inputs = inputs};
+}
+
+// Every workload in f32 and bf16.
+std::vector<Case> instruction_cases() {
+  std::vector<Case> cases;
+  for (const DType dtype : {f32, bf16}) {
+    for (const Workload& workload : workloads()) {
+      Case& added = cases.emplace_back(in_dtype(workload, dtype));
+      // docs/cuda.md lists these two among its limits.
+      if (added.name != "masked_predictor" && (added.name != "attention_scores" || dtype == f32))
+        added.most_of_budget = added.name == "cross_entropy" ? long_loss_share : 1;
+    }
+  }
+  // That cross-entropy is ragged. These are aligned, and streamed or resident.
+  for (const int64_t classes : {50304, 32000}) {
+    Workload aligned = workload_named("cross_entropy");
+    aligned.name += fmt::format("_{}", classes);
+    aligned.sizes.back().few_rows = classes;
+    cases.emplace_back(in_dtype(aligned, bf16)).most_of_budget = long_loss_share;
+  }
+  return cases;
+}
+
+// Each of these prints one row, and gives whether it meets every target.
+
+bool report_instructions(const Case& measured, const char* direction, const Plan& plan,
+                         const std::vector<Tensor>& /*read*/, const Call& call) {
+  const CudaInstructions counted = count_instructions(plan, call);
+  const Tensor first = measured.inputs().front();
+  const double budget = instructions_per_byte * counted.bytes;
+  const bool met =
+      !measured.most_of_budget || counted.instructions <= *measured.most_of_budget * budget;
+  fmt::print("| {} | {} | {} | {} | {:.1f} | {:.0f} | {:.0f}% | {} |\n", measured.name,
+             name_of(first.dtype()), direction, counted.variant,
+             counted.instructions / first.numel(), budget / first.numel(),
+             100 * counted.instructions / budget,
+             counted.spills ? "spills"
+             : met          ? ""
+                            : "instructions");
+  std::fflush(stdout);
+  return met && !counted.spills;
+}
+
+bool report_traffic(const Case& measured, const char* direction, const Plan& plan,
+                    const std::vector<Tensor>& inputs, const Call& call) {
   const CudaCounters counted = count_on_cuda(plan, inputs, call);
   double allowed = counted.least_bytes;
   if (counted.variant.starts_with("streamed") || counted.variant.starts_with("split")) {
@@ -101,8 +167,9 @@ bool report(const Case& measured, const char* direction, const Plan& plan,
   return missed.empty();
 }
 
-bool report(const Case& measured) {
-  Executable executable(measured.graph, measured.sources, {.device = Device::cuda()});
+bool report_passes(const Case& measured, decltype(&report_traffic) report) {
+  Executable executable(measured.graph, measured.sources,
+                        {.device = Device::cuda(), .arch = "sm_90"});
   const std::vector<Tensor> inputs = measured.inputs();
   const Specialization& specialization = *executable.specialization_for(inputs);
   const Compilation& compilation = specialization.compilation;
@@ -133,19 +200,35 @@ bool report(const Case& measured) {
 int run(const std::vector<std::string>& names) {
   setenv("FRIT_TEST_EMULATE", "1", 1);
   if (standin::probe() == nullptr) fail("the stand-in driver is not built");
-  const std::vector<Case> cases = all_cases();
+  unsetenv("FRIT_CUDA_LAUNCH");
+  const std::vector<Case> traffic = traffic_cases();
+  const std::vector<Case> instructions = instruction_cases();
   for (const std::string& name : names) {
-    if (std::ranges::count(cases, name, &Case::name) == 0) fail("there is no case named {}", name);
+    if (std::ranges::count(traffic, name, &Case::name) +
+            std::ranges::count(instructions, name, &Case::name) ==
+        0)
+      fail("there is no case named {}", name);
   }
+  bool met = true;
+  const auto report_all = [&](const std::vector<Case>& cases, decltype(&report_traffic) report) {
+    for (const Case& measured : cases) {
+      if (names.empty() || std::ranges::count(names, measured.name) > 0)
+        met &= report_passes(measured, report);
+    }
+  };
   fmt::print(
       "CUDA counters from emulation. They are not timings.\n\n"
       "| Case | Pass | Kernels | Variant | Blocks | Traffic | Cached | Sectors | 16-byte | "
       "Conflicts | Registers | Spills | Missed |\n"
       "|---|---|--:|---|--:|--:|--:|--:|--:|--:|--:|--:|---|\n");
-  bool met = true;
-  for (const Case& measured : cases) {
-    if (names.empty() || std::ranges::count(names, measured.name) > 0) met &= report(measured);
-  }
+  report_all(traffic, report_traffic);
+
+  // The rows here are few, and are launched as if they filled the GPU.
+  setenv("FRIT_CUDA_LAUNCH", "split=0", 1);
+  fmt::print(
+      "\n| Case | Type | Pass | Variant | Instructions | Budget | Share | Missed |\n"
+      "|---|---|---|---|--:|--:|--:|---|\n");
+  report_all(instructions, report_instructions);
   return met ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

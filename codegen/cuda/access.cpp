@@ -59,13 +59,16 @@ void Body::load_vector(int at) {
 
 void Body::store_vector(int at, const std::string& element, const Wanted& wanted) {
   const Instruction& in = code_[at];
-  out_.line("Pack<{}, {}> v{};", memory_type(in.dtype), nest_.width, at);
-  out_.line("{}v{}[e] = {};", each(), at, encode(in.dtype, element));
+  const bool half = is_half(in.dtype);
+  out_.line("Pack<{}, {}> v{};", memory_type(half ? f32 : in.dtype), nest_.width, at);
+  out_.line("{}v{}[e] = {};", each(), at, element);
+  const std::string vector =
+      half ? fmt::format("pack_{}(v{})", name_of(in.dtype), at) : fmt::format("v{}", at);
   if (is_skewed(at)) {
-    out_.line("store_skewed({}, {}, v{}, {});", unit_.buffer(in.buffer), offset(at), at,
+    out_.line("store_skewed({}, {}, {}, {});", unit_.buffer(in.buffer), offset(at), vector,
               wanted.condition);
   } else {
-    out_.line("store_{}(&{}, v{}, {});", wanted.by_element ? "some" : "if", place(at), at,
+    out_.line("store_{}(&{}, {}, {});", wanted.by_element ? "some" : "if", place(at), vector,
               wanted.condition);
   }
 }
@@ -81,7 +84,7 @@ void Body::store(int at, const std::string& element, const Guards& guards) {
 void Body::store_element(int at) {
   const Instruction& in = code_[at];
   const std::string target = place(at);
-  std::string stored = names_[in.operands[0]];
+  std::string stored = stored_by(in);
   if (in.combiner && in.collides)
     return out_.line_if(applies(at), atomic_merge(*in.combiner, in.dtype, target, stored));
   if (in.combiner) stored = merged(*in.combiner, in.dtype, decode(in.dtype, target), stored);

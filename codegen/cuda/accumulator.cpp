@@ -44,7 +44,7 @@ void Accumulator::begin_block() {
   out_.line(
       "{} block{}{};", register_type(in_.dtype), at_,
       by_column_ ? fmt::format("[{}][{}]", width, vectors) : fmt::format("[{}]", width * vectors));
-  out_.line("unsigned filled{} = 0;", at_);
+  if (in_.is_moment()) out_.line("unsigned filled{} = 0;", at_);
 }
 
 void Accumulator::add() {
@@ -52,6 +52,10 @@ void Accumulator::add() {
   if (is_online()) {
     const int width = by_column_ ? 1 : unit_.nest.width;
     const std::string slot = width > 1 ? fmt::format("k * {} + e", width) : "k";
+    if (in_.opcode == Opcode::sum_exp) {
+      return out_.line("block{}{}[{}] = {} ? {} : -INFINITE;", at_, lane_, slot, body_.applies(at_),
+                       value);
+    }
     out_.line("block{}{}[{}] = {};", at_, lane_, slot, value);
     out_.line("filled{} |= unsigned({}) << ({});", at_, body_.applies(at_), slot);
     return;
@@ -63,8 +67,8 @@ void Accumulator::add() {
 
 void Accumulator::end_block() {
   if (!is_online()) return out_.line("a{0} = {1}::merge(a{0}, block{0});", at_, op_);
-  out_.line("{3}a{0}{2} = {1}::merge(a{0}{2}, {1}::of(block{0}{2}, filled{0}));", at_, element_op_,
-            lane_, by_column_ ? body_.each() : "");
+  out_.line("{3}a{0}{2} = {1}::merge(a{0}{2}, {1}::of(block{0}{2}{4}));", at_, element_op_, lane_,
+            by_column_ ? body_.each() : "", in_.is_moment() ? fmt::format(", filled{}", at_) : "");
 }
 
 void Accumulator::scan() {
@@ -72,7 +76,7 @@ void Accumulator::scan() {
   const std::string live = unit_.nest.has_partial_vectors() ? "live >> e & 1" : "live";
   const std::string own = fmt::format("own{}{}", at_, body_.lane());
   out_.line("{} own{};",
-            width > 1 ? fmt::format("Pack<{}, {}>", register_type(in_.dtype), width)
+            width > 1 ? fmt::format("Pack<{}, {}, false>", register_type(in_.dtype), width)
                       : register_type(in_.dtype),
             at_);
   out_.line("{}{} = {} ? {} : 0;", body_.each(), own, live, body_.value(in_.operands[0]));

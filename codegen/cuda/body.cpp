@@ -4,6 +4,7 @@
 
 #include "codegen/cuda/scalar.h"
 #include "codegen/cuda/sizes.h"
+#include "codegen/cuda/sweeps.h"
 #include "frontend/fail.h"
 
 namespace frit::cuda {
@@ -23,6 +24,7 @@ Body::Body(Unit& unit)
       code_(nest_.kernel.code),
       out_(unit.out),
       names_(code_.size()),
+      unrounded_(code_.size()),
       held_(code_.size()) {}
 
 bool Body::varies(int at) const {
@@ -94,6 +96,19 @@ void Body::define(int at, const std::string& expression) {
   out_.line("{}{} = {};", varies(at) ? each() : "", names_[at], expression);
 }
 
+// Whether an element's index equals a number, such as a label, takes one 64-bit test for a vector.
+std::optional<std::string> Body::index_test(const Instruction& in) {
+  if (in.op != ScalarOp::eq || !in_element_) return std::nullopt;
+  for (const int side : {0, 1}) {
+    const Instruction& index = code_[in.operands[side]];
+    const int number = in.operands[1 - side];
+    if (index.opcode == Opcode::index && index.size == nest_.last().index && !varies(number))
+      return fmt::format("bit_of<{}>({}, {}) >> e & 1", nest_.width, index.size.str(),
+                         names_[number]);
+  }
+  return std::nullopt;
+}
+
 std::string Body::expression(int at) {
   const Instruction& in = code_[at];
   std::vector<std::string> operands;
@@ -113,6 +128,8 @@ std::string Body::expression(int at) {
     case Opcode::index: return size(in.size);
     case Opcode::test: return size(in.size) + " >= 0";
     case Opcode::map:
+      if (const auto test = index_test(in)) return *test;
+      if (is_summed_exp(nest_.kernel, at)) return fmt::format("exp_term({})", operands[0]);
       return cuda::apply(in.op, code_[in.operands.back()].dtype, in.dtype, operands);
     case Opcode::load: {
       const std::string condition = applies(at, guards_.loads);
@@ -153,6 +170,13 @@ void Body::statement(int at, bool declared) {
     names_[at] = fmt::format("v{}", at);
     out_.line("const {} {} = {};", type_of(in), names_[at], text);
   }
+  if (in.opcode == Opcode::map && needs_rounding(in.op, in.dtype))
+    unrounded_[at] = std::exchange(names_[at], rounded(in.dtype, names_[at]));
+}
+
+const std::string& Body::stored_by(const Instruction& store) const {
+  const int value = store.operands[0];
+  return store.combiner || unrounded_[value].empty() ? names_[value] : unrounded_[value];
 }
 
 // One loop over elements for all of `pending`. Only values that are read outside it are arrays.
@@ -202,7 +226,7 @@ void Body::emit(const std::vector<int>& code, const Guards& guards, bool lasting
     if (in.is_accumulator()) {
       accumulate.emit(at);
     } else {
-      store_vector(at, names_[in.operands[0]], wanted(at, guards, guards.stores, in.predicate));
+      store_vector(at, stored_by(in), wanted(at, guards, guards.stores, in.predicate));
     }
   }
 }

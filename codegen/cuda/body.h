@@ -56,7 +56,9 @@ class Body {
   bool moves_vector(int at) const;
   std::string size(Dim size);
   std::string offset(int at);
+  std::optional<std::string> index_test(const Instruction& in);
   std::string expression(int at);
+  const std::string& stored_by(const Instruction& store) const;
   void statement(int at, bool declared);
   void flush(std::vector<int>& pending, const std::vector<int>& code, bool lasting);
 
@@ -76,6 +78,8 @@ class Body {
   const std::vector<Instruction>& code_;
   Writer& out_;
   std::vector<std::string> names_;
+  // What each value is before it is rounded to a half type, which a store does anyway.
+  std::vector<std::string> unrounded_;
   std::vector<bool> held_;
   Guards guards_;
   Accumulate accumulate_;

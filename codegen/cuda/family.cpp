@@ -84,7 +84,7 @@ void Family::list_variants() {
     variants.push_back({Kind::resident, memory, vectors, std::min(fitting, wanted)});
   }
   const int vectors = most_vectors(general ? 2 : nest.width == 8 && nest.has_columns() ? 2 : 4);
-  // The online forms have a bit for each element that a thread has in hand.
+  // An online variance has a bit for each element that a thread has in hand.
   variants.push_back({Kind::streamed, memory, std::min(vectors, 32 / nest.width), tuning_.threads});
 }
 

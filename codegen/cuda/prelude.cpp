@@ -45,9 +45,6 @@ std::span<const Definition> basic_definitions() {
       {{"EACH"}, R"(#define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i))"},
       {{"INFINITE"}, "#define INFINITE __int_as_float(0x7f800000)"},
       {{"NOT_A_NUMBER"}, "#define NOT_A_NUMBER __int_as_float(0x7fc00000)"},
-      {{"THREAD"},
-       "#define THREAD int((threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x)"},
-      {{"LANE"}, "#define LANE (THREAD % 32)"},
   };
   return definitions;
 }

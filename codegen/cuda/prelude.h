@@ -18,8 +18,9 @@ struct Definition {
 std::span<const Definition> basic_definitions();
 /// These need the type `Index`.
 std::span<const Definition> arithmetic_definitions();
+/// These need `LANE` too.
 std::span<const Definition> memory_definitions();
-/// These need `ACROSS`, and the shared array `scratch`.
+/// These need `ACROSS`, `THREAD` and `WARP` too, and the shared array `scratch`.
 std::span<const Definition> team_definitions();
 
 /// `code`, after those of `definitions` that it needs.

@@ -79,7 +79,17 @@ FN u16 to_f16(float x) {
   return bits;
 }
 FN float round_f16(float x) { return from_f16(to_f16(x)); })"},
-      {{"from_bf16", "to_bf16", "round_bf16"}, R"(
+      {{"to_f16_pair"}, R"(
+FN unsigned to_f16_pair(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  unsigned bits;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  return bits;
+#else
+  return to_f16(low) | unsigned(to_f16(high)) << 16;
+#endif
+})"},
+      {{"from_bf16", "to_bf16"}, R"(
 FN float from_bf16(u16 bits) { return __uint_as_float(unsigned(bits) << 16); }
 FN u16 to_bf16(float x) {
 #if __CUDA_ARCH__ >= 800
@@ -90,8 +100,36 @@ FN u16 to_bf16(float x) {
   const unsigned bits = __float_as_uint(x);
   return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 #endif
+})"},
+      {{"to_bf16_pair", "round_bf16"}, R"(
+FN unsigned to_bf16_pair(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  unsigned bits;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  return bits;
+#else
+  return to_bf16(low) | unsigned(to_bf16(high)) << 16;
+#endif
 }
-FN float round_bf16(float x) { return from_bf16(to_bf16(x)); })"},
+FN float round_bf16(float x) { return __uint_as_float(to_bf16_pair(0, x)); })"},
+      {{"half_exp"}, R"(
+// Within 2^-16, which is far less than the rounding to a half type that follows.
+FN float half_exp(float x) {
+  asm("ex2.approx.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269502f));
+  return x;
+})"},
+      {{"exp_term"}, R"(
+// exp(x) for x <= 0, as a term of a sum that is at least 1: within 4 ULP down to 2^-24, and 0 below
+// 2^-126. `power` errs downward, so `rest` is not negative, and saturating only mends the NaN that
+// -inf makes of it.
+FN float exp_term(float x) {
+  const float power = __fmul_rd(x, 1.44269514f);
+  float rough, rest;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(rough) : "f"(power));
+  asm("fma.rn.sat.f32 %0, %1, %2, %3;" : "=f"(rest) : "f"(power), "f"(-0.693147182f), "f"(x));
+  return fmaf(rough, rest, rough);
+}
+FN double exp_term(double x) { return exp(x); })"},
       {{"ExpSum"}, R"(
 // The sum of exp(x - top). `top` starts finite, so that a run of -inf adds 0 and not NaN.
 template <class T> struct ExpSum {
@@ -99,14 +137,16 @@ template <class T> struct ExpSum {
   static FN State identity() {
     return {T(sizeof(T) == 4 ? -3.4028234663852886e38 : -1.7976931348623157e308), 0};
   }
-  template <int N> static FN State of(const T (&x)[N], unsigned live) {
-    State s = identity();
-    EACH(i, N) if (live >> i & 1) s.top = fmax(s.top, x[i]);
-    EACH(i, N) s.sum += live >> i & 1 ? exp(x[i] - s.top) : 0;
+  // The maximum is written as the row's own is, so that the compiler computes it once.
+  template <int N> static FN State of(const T (&x)[N]) {
+    T top = -INFINITE;
+    EACH(i, N) top = maximum(top, x[i]);
+    State s = {fmax(top, identity().top), 0};
+    EACH(i, N) s.sum += exp_term(x[i] - s.top);
     return s;
   }
   static FN State merge(State a, State b) {
-    const T scale = exp(-fabs(a.top - b.top));
+    const T scale = exp_term(-fabs(a.top - b.top));
     return {fmax(a.top, b.top), a.top < b.top ? a.sum * scale + b.sum : b.sum * scale + a.sum};
   }
   // As in two passes, an infinite maximum gives NaN.
@@ -161,7 +201,9 @@ FN bool check(bool applies, bool holds, Fault* fault, i64 kernel, int number, i6
     if (record->fatal) {
       __threadfence_system();
       assert(!"an index is out of range, or an integer is divided by zero");
-      __trap();
+      // The assertion ends the launch. Saying so spares the code that would keep values across it.
+      asm volatile("exit;");
+      __builtin_unreachable();
     }
   }
   return applies && holds;

@@ -15,7 +15,7 @@ std::span<const Definition> team_definitions() {
 FN void forget(int& x) { asm volatile("" : "+r"(x)); })"},
       {{"Each"}, R"(
 template <class Op, int W> struct Each {
-  typedef Pack<typename Op::State, W> State;
+  typedef Pack<typename Op::State, W, false> State;
   static FN State identity() {
     State s;
     EACH(e, W) s[e] = Op::identity();
@@ -41,20 +41,26 @@ template <class T> FN T shared(int slot) {
 })"},
       {{"merge_team"}, R"(
 template <class Op, class State> FN State merge_lanes(State s, int lanes) {
+  if constexpr (sizeof(State) == 4) {
+    EACH(i, 5) {
+      if (ACROSS << i >= lanes) break;
+      s = Op::merge(s, shuffle_xor(s, ACROSS << i));
+    }
+  } else {
 #pragma unroll 1
-  for (int step = ACROSS; step < lanes; step *= 2) s = Op::merge(s, shuffle(s, LANE ^ step));
+    for (int step = ACROSS; step < lanes; step *= 2) s = Op::merge(s, shuffle_xor(s, step));
+  }
   return s;
 }
 // Gives every member of the team the merge of all their states.
 template <class Op, class State> FN State merge_team(State s) {
   const int threads = ACROSS * blockDim.y;
-  s = merge_lanes<Op>(s, min(threads, 32));
-  if (threads <= 32) return s;
-  share(LANE < ACROSS, THREAD / 32 * ACROSS + LANE, s);
+  if (threads <= 32) return merge_lanes<Op>(s, threads);
+  share(LANE < ACROSS, WARP * ACROSS + LANE, merge_lanes<Op>(s, 32));
   const int slots = threads / 32 * ACROSS;
-  s = Op::identity();
+  s = LANE < slots ? shared<State>(threadIdx.z * slots + LANE) : Op::identity();
 #pragma unroll 1
-  for (int slot = LANE; slot < slots; slot += 32)
+  for (int slot = LANE + 32; ACROSS > 1 && slot < slots; slot += 32)
     s = Op::merge(s, shared<State>(threadIdx.z * slots + slot));
   return merge_lanes<Op>(s, 32);
 })"},
@@ -71,11 +77,11 @@ template <class Op, class State> FN State scan_team(State s, State& carry) {
   if (rank < ACROSS) before = Op::identity();
   State all = shuffle(s, LANE - rank + lanes - ACROSS + threadIdx.x);
   if (threads > 32) {
-    share(LANE < ACROSS, THREAD / 32 * ACROSS + LANE, all);
+    share(LANE < ACROSS, WARP * ACROSS + LANE, all);
     all = Op::identity();
 #pragma unroll 1
     for (int warp = threadIdx.z * threads / 32; warp < (threadIdx.z + 1) * threads / 32; ++warp) {
-      if (warp == THREAD / 32) before = Op::merge(all, before);
+      if (warp == WARP) before = Op::merge(all, before);
       all = Op::merge(all, shared<State>(warp * ACROSS + threadIdx.x));
     }
   }

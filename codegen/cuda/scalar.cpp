@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>
@@ -10,10 +11,6 @@
 
 namespace frit::cuda {
 namespace {
-
-std::string rounded(DType dtype, const std::string& value) {
-  return is_half(dtype) ? fmt::format("round_{}({})", name_of(dtype), value) : value;
-}
 
 std::string real_literal(double x, DType dtype) {
   const std::string type = register_type(dtype);
@@ -29,8 +26,8 @@ std::string cast(DType from, DType to, const std::string& x) {
   if (to == boolean) return x + " != 0";
   if (is_floating(from) && is_integer(to))
     return fmt::format("({})to_integer({})", register_type(to), x);
-  if (register_type(from) == register_type(to)) return rounded(to, x);
-  return rounded(to, fmt::format("({}){}", register_type(to), x));
+  if (register_type(from) == register_type(to)) return x;
+  return fmt::format("({}){}", register_type(to), x);
 }
 
 }  // namespace
@@ -59,7 +56,7 @@ int registers_for(DType dtype) { return size_of(dtype) == 8 ? 2 : 1; }
 
 std::string decode(DType dtype, const std::string& stored) {
   if (is_half(dtype)) return fmt::format("from_{}({})", name_of(dtype), stored);
-  return dtype == boolean ? "bool(" + stored + ")" : stored;
+  return size_of(dtype) == 1 ? fmt::format("{}({})", register_type(dtype), stored) : stored;
 }
 
 std::string encode(DType dtype, const std::string& value) {
@@ -75,6 +72,17 @@ std::string literal(Number number, DType dtype) {
   return fmt::format("{}({})", register_type(dtype), x);
 }
 
+std::string rounded(DType dtype, const std::string& value) {
+  return is_half(dtype) ? fmt::format("round_{}({})", name_of(dtype), value) : value;
+}
+
+bool needs_rounding(ScalarOp op, DType to) {
+  using enum ScalarOp;
+  constexpr std::array exact{neg,   abs,  fmod,  minimum, maximum, copysign,
+                             floor, ceil, round, trunc,   select};
+  return is_half(to) && std::ranges::count(exact, op) == 0;
+}
+
 std::string apply(ScalarOp op, DType from, DType to, std::span<const std::string> operands) {
   const bool real = is_floating(from);
   const auto call = [&](std::string_view function) {
@@ -83,36 +91,35 @@ std::string apply(ScalarOp op, DType from, DType to, std::span<const std::string
   const auto infix = [&](std::string_view sign) {
     return fmt::format("{} {} {}", operands[0], sign, operands[1]);
   };
-  const auto exact = [&](std::string_view function) {
+  const auto library = [&](std::string_view function) {
     return call(fmt::format("{}{}", function, from == f64 ? "" : "f"));
   };
-  const auto inexact = [&](std::string_view function) { return rounded(to, exact(function)); };
   switch (op) {
     case ScalarOp::cast: return cast(from, to, operands[0]);
     case ScalarOp::neg: return real ? "-" + operands[0] : call("wrap_neg");
-    case ScalarOp::abs: return real ? exact("fabs") : call("wrap_abs");
-    case ScalarOp::add: return real ? rounded(to, infix("+")) : call("wrap_add");
-    case ScalarOp::sub: return real ? rounded(to, infix("-")) : call("wrap_sub");
-    case ScalarOp::mul: return real ? rounded(to, infix("*")) : call("wrap_mul");
-    case ScalarOp::fmod: return real ? exact("fmod") : call("trunc_mod");
+    case ScalarOp::abs: return real ? library("fabs") : call("wrap_abs");
+    case ScalarOp::add: return real ? infix("+") : call("wrap_add");
+    case ScalarOp::sub: return real ? infix("-") : call("wrap_sub");
+    case ScalarOp::mul: return real ? infix("*") : call("wrap_mul");
+    case ScalarOp::fmod: return real ? library("fmod") : call("trunc_mod");
     case ScalarOp::minimum: return call("minimum");
     case ScalarOp::maximum: return call("maximum");
-    case ScalarOp::div: return rounded(to, infix("/"));
+    case ScalarOp::div: return infix("/");
+    case ScalarOp::exp: return is_half(to) ? call("half_exp") : library("exp");
     case ScalarOp::pow:
     case ScalarOp::sqrt:
-    case ScalarOp::exp:
     case ScalarOp::expm1:
     case ScalarOp::log:
     case ScalarOp::log1p:
     case ScalarOp::sin:
     case ScalarOp::cos:
     case ScalarOp::tanh:
-    case ScalarOp::erf: return inexact(name_of(op));
+    case ScalarOp::erf:
     case ScalarOp::copysign:
     case ScalarOp::floor:
     case ScalarOp::ceil:
-    case ScalarOp::trunc: return exact(name_of(op));
-    case ScalarOp::round: return exact("rint");
+    case ScalarOp::trunc: return library(name_of(op));
+    case ScalarOp::round: return library("rint");
     case ScalarOp::trunc_div: return call("trunc_div");
     case ScalarOp::shift_left: return call("shift_left");
     case ScalarOp::shift_right: return call("shift_right");
@@ -131,7 +138,9 @@ std::string apply(ScalarOp op, DType from, DType to, std::span<const std::string
 }
 
 std::string merged(Combiner combiner, DType dtype, const std::string& a, const std::string& b) {
-  return cuda::apply(scalar_op_of(combiner, dtype), dtype, dtype, std::array{a, b});
+  const ScalarOp op = scalar_op_of(combiner, dtype);
+  const std::string value = cuda::apply(op, dtype, dtype, std::array{a, b});
+  return needs_rounding(op, dtype) ? rounded(dtype, value) : value;
 }
 
 }  // namespace frit::cuda

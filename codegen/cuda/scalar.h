@@ -20,6 +20,11 @@ std::string encode(DType dtype, const std::string& value);
 
 std::string literal(Number number, DType dtype);
 
+/// `value`, rounded to `dtype` if that is a half type.
+std::string rounded(DType dtype, const std::string& value);
+/// Whether `apply` gives a result that has yet to be `rounded`.
+bool needs_rounding(ScalarOp op, DType to);
+
 /// `op` on operands whose last has the dtype `from`. Each operand is a name, a literal or a call.
 std::string apply(ScalarOp op, DType from, DType to, std::span<const std::string> operands);
 std::string merged(Combiner combiner, DType dtype, const std::string& a, const std::string& b);

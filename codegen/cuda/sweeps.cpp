@@ -101,6 +101,23 @@ Residency residency_of(const Nest& nest) {
   return result;
 }
 
+bool is_summed_exp(const Kernel& kernel, int at) {
+  const auto is = [](const Instruction& in, ScalarOp op) {
+    return in.opcode == Opcode::map && in.op == op;
+  };
+  const auto reduces = [](const Instruction& in, Combiner combiner) {
+    return in.opcode == Opcode::reduce && in.combiner == combiner;
+  };
+  if (!is(kernel.code[at], ScalarOp::exp) || kernel.code[at].dtype != f32) return false;
+  const Instruction& shifted = kernel.code[kernel.code[at].operands[0]];
+  if (!is(shifted, ScalarOp::sub)) return false;
+  const Instruction& largest = kernel.code[shifted.operands[1]];
+  return reduces(largest, Combiner::max) && largest.operands[0] == shifted.operands[0] &&
+         std::ranges::all_of(kernel.code, [&](const Instruction& reader) {
+           return std::ranges::count(reader.inputs, at) == 0 || reduces(reader, Combiner::sum);
+         });
+}
+
 bool has_nested_scans(const Kernel& kernel) {
   std::vector<bool> scanned(kernel.code.size());
   for (size_t at = 0; at < scanned.size(); ++at) {

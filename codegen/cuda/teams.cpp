@@ -131,7 +131,23 @@ class TeamsEmitter {
     out_.line("const Index {} = vector * {}{};", nest_.last().index.str(), nest_.width, shift);
   }
 
+  // Whether a streamed row has a loop without guards, for where every element is live.
+  bool has_whole_blocks() const {
+    return streamed_ && nest_.memory != Memory::general &&
+           (!nest_.has_partial_vectors() || nest_.kernel.reduced_axes() == nest_.last_axis());
+  }
+
+  void find_whole_end() {
+    const std::string whole =
+        nest_.has_partial_vectors()
+            ? fmt::format("min(end, {})", unit_.size(nest_.last().extent / nest_.width))
+            : "end";
+    out_.line("const Index whole_end = (first_row + int(blockDim.z)) * ACROSS <= {} ? {} : 0;",
+              unit_.size(nest_.rows()), whole);
+  }
+
   void row() {
+    if (has_whole_blocks()) find_whole_end();
     out_.line("const Index seat = {};",
               nest_.has_columns() ? "(first_row + int(threadIdx.z)) * ACROSS + int(threadIdx.x)"
                                   : "first_row + int(threadIdx.z)");
@@ -163,9 +179,13 @@ class TeamsEmitter {
   // Opens the loop over the steps in hand, from step `first` on.
   void open_steps(const std::string& first, const std::string& present) {
     out_.open("EACH(k, {})", unit_.variant.vectors);
-    out_.line("const Index next = {} + k * members + member, step = next < end ? next : 0;", first);
+    out_.line("const Index next = {} + k * members + member, step = {};", first,
+              whole_ ? "next" : "next < end ? next : 0");
     find_indices("step", true);
-    if (nest_.has_partial_vectors()) {
+    if (whole_) {
+      out_.line("const unsigned live = {};",
+                nest_.has_partial_vectors() ? (1 << nest_.width) - 1 : 1);
+    } else if (nest_.has_partial_vectors()) {
       out_.line("const unsigned live = {} && next < end ? inside<{}>({}, {}) : 0;", present,
                 nest_.width, nest_.last().index.str(), unit_.size(nest_.last().extent));
     } else {
@@ -203,14 +223,27 @@ class TeamsEmitter {
 
   void stream(const std::vector<int>& wanted, const std::vector<int>& accumulators, bool summing) {
     const Sweep steps = sweep_for(nest_, wanted);
+    const auto block = [&](bool whole) {
+      whole_ = whole;
+      for (const int at : steps.loads) body_.hold(at);
+      for_each(accumulators, &Accumulator::begin_block);
+      sweep(steps, "first", summing);
+      for_each(accumulators, &Accumulator::end_block);
+      for (const int at : steps.loads) body_.release(at);
+    };
+    const std::string stride = fmt::format("{} * members", unit_.variant.vectors);
     out_.line("#pragma unroll 1");
-    out_.open("for (Index first = begin; first < end; first += {} * members)",
-              unit_.variant.vectors);
-    for (const int at : steps.loads) body_.hold(at);
-    for_each(accumulators, &Accumulator::begin_block);
-    sweep(steps, "first", summing);
-    for_each(accumulators, &Accumulator::end_block);
-    for (const int at : steps.loads) body_.release(at);
+    out_.open("for (Index first = begin; first < end; first += {})", stride);
+    if (has_whole_blocks()) {
+      // A shifted row's first vector begins before it.
+      out_.line("#pragma unroll 1");
+      out_.open("for (; {1}first + {0} <= whole_end; first += {0})", stride,
+                nest_.lead != none ? "first > 0 && " : "");
+      block(true);
+      out_.close();
+      out_.line("if (first >= end) break;");
+    }
+    block(false);
     out_.close();
   }
 
@@ -259,6 +292,7 @@ class TeamsEmitter {
   Body body_;
   bool streamed_;
   bool chunked_;
+  bool whole_ = false;
   const char* stop_ = nullptr;
   int phase_ = 0;
 };

@@ -219,6 +219,13 @@ Source Unit::finish() {
       {{"Index"},
        fmt::format("typedef {} Index;", variant.memory == Memory::general ? "i64" : "int")},
       {{"ACROSS"}, fmt::format("#define ACROSS {}", nest.has_columns() ? "int(blockDim.x)" : "1")},
+      {{"THREAD"},
+       nest.has_columns() || variant.schedule == Variant::Schedule::transpose
+           ? "#define THREAD int((threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + "
+             "threadIdx.x)"
+           : "#define THREAD int(threadIdx.z * blockDim.y + threadIdx.y)"},
+      {{"LANE"}, "#define LANE (THREAD & 31)"},
+      {{"WARP"}, "#define WARP (THREAD >> 5)"},
       {{"scratch"},
        fmt::format("__shared__ unsigned scratch[{}][{}];", scratch_words_, scratch_slots_)}});
   append(arithmetic_definitions());

@@ -70,15 +70,13 @@ struct Variants::Dense {
         alignments(kernel.sizes, alignments_of(aligned.nest)),
         index_bounds(kernel.sizes, index_bounds_of(aligned.nest)),
         tiled_extents(kernel.sizes, tiled_extents_of(aligned.nest, turned)),
-        address_masks(kernel.buffers.size()) {
+        address_masks(kernel.buffers.size()),
+        unpicked(kernel),
+        merged(merge_passes(kernel)) {
     for (const Instruction& in : aligned.nest.kernel.code) {
       if (aligned.nest.is_contiguous(in))
         address_masks[in.buffer] = std::min<size_t>(aligned.nest.width * size_of(in.dtype), 16) - 1;
     }
-    // The online forms serve only rows that are read again for each pass.
-    const Kernel merged = merge_passes(kernel);
-    aligned_streamed.emplace(merged, aligned.nest);
-    ragged_streamed.emplace(merged, ragged.nest);
   }
 
   bool fits(std::span<const int64_t> sizes) const {
@@ -110,10 +108,10 @@ struct Variants::Dense {
   }
 
   Family aligned, ragged;
-  std::optional<Nest> aligned_streamed, ragged_streamed;
   int turned;
   SizeList alignments, index_bounds, tiled_extents;
   std::vector<uintptr_t> address_masks;
+  Kernel unpicked, merged;
 };
 
 // At 32 rows a part, the parts are a few percent of the traffic. At 1,024, sums stay accurate.
@@ -211,13 +209,15 @@ std::string Variants::condition(const Variant& variant) const {
 }
 
 Source Variants::source(const Variant& variant) const {
-  if (variant.schedule == Kind::transpose) return emit_transpose(family(variant).nest, variant);
-  if (variant.schedule != Kind::streamed || variant.memory == Memory::general)
-    return emit_teams(family(variant).nest, variant);
-  const Dense& forms = dense();
-  return emit_teams(
-      variant.memory == Memory::aligned ? *forms.aligned_streamed : *forms.ragged_streamed,
-      variant);
+  const Nest& nest = family(variant).nest;
+  if (variant.schedule == Kind::transpose) return emit_transpose(nest, variant);
+  // Picking an element saves a load for each row, and costs instructions for each element.
+  if (variant.memory == Memory::general ||
+      (variant.schedule != Kind::streamed && variant.vectors == 1))
+    return emit_teams(nest, variant);
+  // The online forms serve only rows that are read again for each pass.
+  return emit_teams({variant.schedule == Kind::streamed ? dense().merged : dense().unpicked, nest},
+                    variant);
 }
 
 const std::vector<Dim>& Variants::symbols(const Variant& variant) const {

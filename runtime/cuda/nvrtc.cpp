@@ -124,7 +124,7 @@ Target target_for(int capability) {
   return {*(newer - 1), *(newer - 1) == capability};
 }
 
-Compiled compile_source(const std::string& source, Target target) {
+Compiled compile_source(const std::string& source, Target target, bool line_table) {
   const Nvrtc& api = nvrtc();
   nvrtcProgram program = nullptr;
   api.check(api.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
@@ -148,6 +148,7 @@ Compiled compile_source(const std::string& source, Target target) {
   // Beside a driver, NVRTC has a cache of its own, and a hit there leaves the log empty.
   if (std::pair(api.major, api.minor) >= std::pair(12, 9)) options.push_back("--no-cache");
   if (target.native) options.push_back("--ptxas-options=-v");
+  if (line_table) options.push_back("--ptxas-options=-lineinfo");
   const nvrtcResult result =
       api.nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
   const std::string log = fetch_text(api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog);

@@ -32,7 +32,8 @@ struct Compiled {
   Resources resources;
 };
 
-Compiled compile_source(const std::string& source, Target target);
+/// With `line_table`, the machine code says which line of the PTX each instruction comes from.
+Compiled compile_source(const std::string& source, Target target, bool line_table = false);
 
 /// What the driver loads: machine code for a native target, and otherwise PTX. It comes from the
 /// kernel cache or is compiled, which adds 1 to `compiles`.

@@ -32,14 +32,26 @@ output dx, dw, db)";
 
 TEST(Rows, TakeTheVariantThatHoldsThem) {
   OnGpu softmax(softmax_of("f32"));
-  const std::pair<int64_t, const char*> cases[] = {
-      {0, "resident1_aligned"},    {4, "resident1_aligned"},    {128, "resident1_aligned"},
-      {132, "resident2_aligned"},  {256, "resident2_aligned"},  {260, "resident4_aligned"},
-      {4096, "resident4_aligned"}, {4100, "resident8_aligned"}, {32768, "resident8_aligned"},
-      {32772, "split_aligned"},    {1, "resident1_ragged"},     {125, "resident1_ragged"},
-      {126, "resident2_ragged"},   {253, "resident2_ragged"},   {254, "resident4_ragged"},
-      {4093, "resident4_ragged"},  {4094, "resident8_ragged"},  {24573, "resident8_ragged"},
-      {24574, "split_ragged"},     {50257, "split_ragged"}};
+  const std::pair<int64_t, const char*> cases[] = {{0, "empty"},
+                                                   {4, "resident1_aligned"},
+                                                   {128, "resident1_aligned"},
+                                                   {132, "resident2_aligned"},
+                                                   {256, "resident2_aligned"},
+                                                   {260, "resident4_aligned"},
+                                                   {4096, "resident4_aligned"},
+                                                   {4100, "resident8_aligned"},
+                                                   {32768, "resident8_aligned"},
+                                                   {32772, "split_aligned"},
+                                                   {1, "resident1_ragged"},
+                                                   {125, "resident1_ragged"},
+                                                   {126, "resident2_ragged"},
+                                                   {253, "resident2_ragged"},
+                                                   {254, "resident4_ragged"},
+                                                   {4093, "resident4_ragged"},
+                                                   {4094, "resident8_ragged"},
+                                                   {24573, "resident8_ragged"},
+                                                   {24574, "split_ragged"},
+                                                   {50257, "split_ragged"}};
   for (const auto& [length, variant] : cases)
     EXPECT_EQ(softmax.at({{5, length}}), variant) << length;
   EXPECT_EQ(softmax.at({{1001, 7}}), "resident1_ragged");
@@ -77,6 +89,16 @@ TEST(Rows, WorkInEveryFloatingType) {
   }
 }
 
+TEST(Rows, OfHalvesWorkAtEveryAlignment) {
+  for (const std::string dtype : {"f16", "bf16"}) {
+    OnGpu program("input x: " + dtype + "[m, n]\ninput z: " + dtype + "[m, n]\n" +
+                  "output y = exp(x) * z, t = x - z");
+    const auto inputs = program.inputs({{9, 301}, {9, 301}});
+    for (int skew = 0; skew < 8; ++skew)
+      EXPECT_THAT(program.run(inputs, {skew, 7 - skew}, skew / 2), HasSubstr("ragged"));
+  }
+}
+
 TEST(Rows, MaySpanSeveralAxes) {
   OnGpu norm("input x: f32[a, b, c]\noutput y = x - mean(x, [0, 2], true), v = var(x, [0, 2])");
   EXPECT_EQ(norm.at({{3, 5, 8}}), "resident1_aligned");
@@ -107,6 +129,47 @@ output total = sum(exp(x - max(x, 1, true)), 1), spread = var(x, 1))");
   EXPECT_NEAR(outputs["spread"].values()[5], 3, 0.1);
 }
 
+TEST(SumsOfExponentials, AreAsAccurateAsTheirTerms) {
+  OnGpu program("input x: f32[m, n]\noutput y = sum(exp(x - max(x, 1, true)), 1)");
+  constexpr int64_t rows = 100;
+  constexpr int64_t length = 4096;
+  const auto level = [](int64_t row) { return -0.0671F * static_cast<float>(row); };
+  // The equal terms are two to a thread, and away from the largest, so only the last sum rounds.
+  const Tensor x = Tensor::empty(f32, {rows, length});
+  std::ranges::fill(x.elements<float>(), -std::numeric_limits<float>::infinity());
+  for (int64_t row = 0; row < rows; ++row) {
+    x.elements<float>()[row * length] = 0;
+    for (int64_t at = 512; at < 1024; at += 2) x.elements<float>()[row * length + at] = level(row);
+  }
+  const std::vector<double> sums = program.program.run({x.to(gpu())})[0].values();
+  for (int64_t row = 0; row < rows; ++row) {
+    const double wanted = 1 + 256 * std::exp(double{level(row)});
+    EXPECT_NEAR(sums[row], wanted, 3 * 0x1p-23 * wanted) << row;
+  }
+}
+
+TEST(SumsOfExponentials, TakeHugeScoresInfinitiesAndNan) {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  constexpr double huge = 0x1p127;
+  OnGpu program(
+      "input x: bf16[m, n]\nw = cast(x, f32)\noutput y = sum(exp(w - max(w, 1, true)), 1)");
+  // Two elements of each row, and all the others.
+  const double rows[][3] = {{huge, huge, -huge},         {-huge, -huge, -infinity},
+                            {0x1p40, 0x1p40, 0x1.fep39}, {1, infinity, 0},
+                            {1, std::nan(""), 0},        {-infinity, -infinity, -infinity}};
+  for (const int64_t length : {1000, 50257}) {
+    std::vector<double> values;
+    for (const auto& [first, middle, others] : rows) {
+      values.insert(values.end(), length, others);
+      values.end()[-length] = first;
+      values.end()[-length / 2] = middle;
+    }
+    EXPECT_THAT(
+        program.program.run({Tensor::from(values, bf16, {6, length}).to(gpu())})[0].values(),
+        testing::ElementsAre(2, 2, 2, testing::IsNan(), testing::IsNan(), testing::IsNan()));
+  }
+}
+
 TEST(Sums, StayAccurateAndRepeatExactly) {
   OnGpu total("input x: f32[n]\noutput y = sum(x)");
   const Tensor x = Tensor::empty(f32, {3'000'001});
@@ -119,11 +182,16 @@ TEST(Sums, StayAccurateAndRepeatExactly) {
 
 TEST(Columns, TakeTheVariantThatHoldsThem) {
   OnGpu softmax(middle_softmax);
-  const std::pair<int64_t, const char*> cases[] = {
-      {0, "resident1_aligned"},   {4, "resident1_aligned"},    {5, "resident2_aligned"},
-      {8, "resident2_aligned"},   {9, "resident4_aligned"},    {128, "resident4_aligned"},
-      {129, "resident8_aligned"}, {1025, "resident8_aligned"}, {4096, "resident8_aligned"},
-      {4097, "split_aligned"}};
+  const std::pair<int64_t, const char*> cases[] = {{0, "empty"},
+                                                   {4, "resident1_aligned"},
+                                                   {5, "resident2_aligned"},
+                                                   {8, "resident2_aligned"},
+                                                   {9, "resident4_aligned"},
+                                                   {128, "resident4_aligned"},
+                                                   {129, "resident8_aligned"},
+                                                   {1025, "resident8_aligned"},
+                                                   {4096, "resident8_aligned"},
+                                                   {4097, "split_aligned"}};
   for (const auto& [length, variant] : cases)
     EXPECT_EQ(softmax.at({{2, length, 36}}), variant) << length;
   EXPECT_EQ(softmax.at({{70, 3, 4}}), "resident1_aligned");

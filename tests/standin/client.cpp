@@ -46,6 +46,9 @@ const Probe* probe() {
     find(library, "standin_launch", found.launch);
     find(library, "standin_buffer_traffic", found.buffer_traffic);
     find(library, "standin_set_memory_limit", found.set_memory_limit);
+    find(library, "standin_count_lines", found.count_lines);
+    find(library, "standin_line_runs", found.line_runs);
+    find(library, "standin_reverse_order", found.reverse_order);
     return found;
   }();
   return calls.stats != nullptr ? &calls : nullptr;

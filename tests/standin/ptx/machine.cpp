@@ -3,9 +3,23 @@
 #include <algorithm>
 #include <cfenv>
 #include <limits>
+#include <map>
+
+#include "tests/standin/machine_controls.h"
 
 namespace standin {
 namespace {
+
+struct Controls {
+  bool reversed = false;
+  bool counts_lines = false;
+  std::map<std::string, std::map<uint32_t, uint64_t>> line_runs;
+};
+
+Controls& controls() {
+  static auto& controls = *new Controls;
+  return controls;
+}
 
 // Lanes of one warp that are at the same step.
 struct Path {
@@ -54,7 +68,8 @@ class Machine {
                Shadow(shared_bytes_, false),
                std::vector<std::byte>(size_t{threads_} * kernel.frame_bytes),
                std::vector<uint8_t>(size_t{threads_} * kernel.frame_bytes)},
-        warps_((threads_ + warp_size - 1) / warp_size) {
+        warps_((threads_ + warp_size - 1) / warp_size),
+        runs_(kernel.steps.size()) {
     block_.regions[0].size = launch.dynamic_shared_bytes;
     // Kept between launches, because fresh pages cost more than a small kernel.
     static auto& files = *new std::vector<CacheLine>;
@@ -66,10 +81,11 @@ class Machine {
   StandinCounters run() {
     const auto& grid = block_.launch.grid;
     try {
-      for (index_[2] = 0; index_[2] < grid[2]; ++index_[2]) {
-        for (index_[1] = 0; index_[1] < grid[1]; ++index_[1]) {
-          for (index_[0] = 0; index_[0] < grid[0]; ++index_[0]) run_block();
-        }
+      const uint64_t blocks = uint64_t{grid[0]} * grid[1] * grid[2];
+      for (uint64_t turn = 0; turn < blocks; ++turn) {
+        uint64_t rest = in_order(turn, blocks);
+        for (int axis = 0; axis < 3; rest /= grid[axis++]) index_[axis] = rest % grid[axis];
+        run_block();
       }
     } catch (const Fault& fault) {
       auto thread = [&](int axis) { return special(*warp_, tid + axis)[warp_->lane]; };
@@ -77,10 +93,20 @@ class Machine {
            block_.kernel.name, index_[0], index_[1], index_[2], thread(0), thread(1), thread(2),
            step_->line, fault.text);
     }
+    for (size_t pc = 0; pc < runs_.size(); ++pc) {
+      if (!steps_[pc].counted) continue;
+      block_.counters.instructions += runs_[pc];
+      if (controls().counts_lines)
+        controls().line_runs[block_.kernel.name][steps_[pc].line] += runs_[pc];
+    }
     return block_.counters;
   }
 
  private:
+  static uint64_t in_order(uint64_t turn, uint64_t count) {
+    return controls().reversed ? count - 1 - turn : turn;
+  }
+
   void set_up(Warp& warp, unsigned index, std::byte* registers) {
     const Launch& launch = block_.launch;
     unsigned first = index * warp_size;
@@ -118,7 +144,8 @@ class Machine {
       warp.exited = 0;
     }
     do {
-      for (RunningWarp& warp : warps_) run_warp(warp);
+      for (size_t turn = 0; turn < warps_.size(); ++turn)
+        run_warp(warps_[in_order(turn, warps_.size())]);
     } while (pass_barrier());
   }
 
@@ -166,8 +193,7 @@ class Machine {
       const Step& step = steps_[pc];
       Mask active = mask;
       if (step.guard) active &= warp.ballot(step.guard) ^ (step.guard_negated ? all_lanes : 0);
-      block_.counters.instructions += step.counted;
-      ++pc;
+      ++runs_[pc++];
       if (!active) continue;
       if (step.flow == Flow::compute) {
         step.run(warp, step, active | idle);
@@ -256,6 +282,7 @@ class Machine {
   const Step* steps_;
   Block block_;
   std::vector<RunningWarp> warps_;
+  std::vector<uint64_t> runs_;  // Of each step.
   std::array<uint32_t, 3> index_{};
   Warp* warp_ = nullptr;
   const Step* step_ = nullptr;
@@ -269,3 +296,16 @@ StandinCounters execute(const Kernel& kernel, const Launch& launch, Memory& memo
 }
 
 }  // namespace standin
+
+using standin::controls;
+
+void standin_count_lines() {
+  controls().counts_lines = true;
+  controls().line_runs.clear();
+}
+
+uint64_t standin_line_runs(const char* kernel, uint32_t line) {
+  return controls().line_runs[kernel][line];
+}
+
+void standin_reverse_order(int reversed) { controls().reversed = reversed != 0; }
