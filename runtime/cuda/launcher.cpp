@@ -7,6 +7,7 @@
 #include "frontend/fail.h"
 #include "frontend/mutex.h"
 #include "runtime/cuda/function.h"
+#include "runtime/cuda/ordered_scatter.h"
 #include "runtime/small_buffer.h"
 
 namespace frit::cuda {
@@ -16,9 +17,14 @@ class Launcher final : public KernelVariants {
  public:
   Launcher(int device, const std::shared_ptr<const Kernel>& kernel, std::string arch,
            std::atomic<int64_t>& compiles)
-      : device_(device), arch_(std::move(arch)), compiles_(compiles), variants_(kernel) {}
+      : device_(device),
+        arch_(std::move(arch)),
+        compiles_(compiles),
+        variants_(kernel),
+        racing_(std::ranges::any_of(kernel->code, depends_on_order) ? kernel : nullptr) {}
 
   void launch(const Launch& launch) override {
+    if (launch.deterministic && racing_ != nullptr) return ordered().launch(launch);
     const std::optional<Choice> choice = choose(launch);
     if (launch.variant != nullptr) *launch.variant = choice ? choice->name() : "empty";
     if (!choice) return;
@@ -86,6 +92,15 @@ class Launcher final : public KernelVariants {
     return {wanted, wanted == gpu.capability()};
   }
 
+  const OrderedScatter& ordered() {
+    const std::scoped_lock lock(ordered_mutex_);
+    if (!ordered_) {
+      Gpu& gpu = Gpu::at(device_);
+      ordered_.emplace(gpu, *racing_, arch_, target_on(gpu), compiles_);
+    }
+    return *ordered_;
+  }
+
   Slot& slot_for(const Variant& variant) {
     const std::scoped_lock lock(mutex_);
     const auto found = std::ranges::find(slots_, variant, &Slot::variant);
@@ -117,6 +132,10 @@ class Launcher final : public KernelVariants {
   std::string arch_;
   std::atomic<int64_t>& compiles_;
   Variants variants_;
+  // The kernel, if its result depends on the order of its threads.
+  std::shared_ptr<const Kernel> racing_;
+  Mutex ordered_mutex_;
+  std::optional<OrderedScatter> ordered_;
   Mutex mutex_;
   std::deque<Slot> slots_;
   std::map<std::vector<std::string>, const Kernel*> reporters_;
