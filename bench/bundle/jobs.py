@@ -1,6 +1,7 @@
 """Runs commands side by side within a time limit, and keeps all that they print."""
 
 import contextlib
+import math
 import os
 import shlex
 import signal
@@ -23,6 +24,8 @@ class Job:
     """Those that are alike up to a dot are shares of one job."""
     command: list[str]
     environment: dict[str, str] = field(default_factory=dict)
+    deadline: float = math.inf
+    """For one that must end before the others."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Runner:
         """Starts the jobs in order. Each one's output joins `log` as soon as it ends."""
 
         def logged(job: Job) -> Outcome:
-            outcome = self.run_one(job, deadline - GRACE_SECONDS)
+            outcome = self.run_one(job, min(deadline, job.deadline) - GRACE_SECONDS)
             heading = f"==== {job.name}: {outcome.verdict}\n$ {shlex.join(job.command)}"
             with log.open("ab", buffering=0) as file:
                 file.write(f"{heading}\n{outcome.output}\n".encode())

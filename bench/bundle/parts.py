@@ -12,6 +12,7 @@ from pathlib import Path
 
 from bench.bundle import tables
 from bench.bundle.jobs import PASSED, Job, Outcome, Runner
+from bench.bundle.turns import LAST_END
 
 TOP = Path(__file__).resolve().parents[2]
 TOOLKIT = Path(os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda")
@@ -32,6 +33,7 @@ SCHEDULES = {
 SANITIZERS = ("memcheck", "racecheck", "synccheck")
 BACKEND_TESTS = ("gpu", "models", "backend", "heads", "fallback", "lowerings")
 MODELS = ("gpt2", "gpt2_loss", "bert", "llama", "vit")
+ON_THE_GPU = ("cuda", "fuzz_cuda", "runtime", "ops")
 # It runs LLVM's own driver, which the bundle lacks.
 LEFT_OUT = "Variants.GenerateCodeForNeon"
 
@@ -50,9 +52,12 @@ class Session:
     def seconds_left(self) -> float:
         return self.deadline - time.monotonic()
 
-    def run(self, jobs: Sequence[Job], share: float = 1) -> list[Outcome]:
-        """They get this share of the time that is left."""
-        outcomes = self.runner.run(jobs, time.monotonic() + share * self.seconds_left(), self.log)
+    @property
+    def lock(self) -> Path:
+        return self.scratch / "turns"
+
+    def run(self, jobs: Sequence[Job]) -> list[Outcome]:
+        outcomes = self.runner.run(jobs, self.deadline, self.log)
         # A filter that names no test passes.
         for at, (job, outcome) in enumerate(zip(jobs, outcomes, strict=True)):
             is_share = "GTEST_SHARD_INDEX" in job.environment
@@ -95,13 +100,19 @@ class Session:
         ]
         return self.python(name, "pytest", *arguments, device, *options)
 
-    def in_turns(self, module: str, names: Sequence[str], compile_threads: int) -> list[Outcome]:
-        (lock := self.scratch / "turns").touch()
-        options = ["--lock", str(lock), "--span", str(time.monotonic()), str(self.deadline)]
+    def in_turns(self, module: str, names: Sequence[str], compile_threads: int) -> list[Job]:
+        self.lock.touch()
+        options = ["--lock", str(self.lock), "--span", str(time.monotonic()), str(self.deadline)]
         options += ["--rehearse"] * self.rehearse
         variables = {"TORCHINDUCTOR_COMPILE_THREADS": str(1 if self.rehearse else compile_threads)}
         module = f"bench.bundle.{module}"
-        return self.run([self.python(name, module, name, *options, **variables) for name in names])
+        return [self.python(name, module, name, *options, **variables) for name in names]
+
+    def before_turns(self, job: Job) -> Job:
+        """It runs while the others compile, and none is timed until it has ended."""
+        deadline = time.monotonic() + LAST_END * self.seconds_left()
+        command = ["flock", "--shared", str(self.lock), *job.command]
+        return replace(job, command=command, deadline=deadline)
 
 
 def sharded(job: Job, count: int) -> list[Job]:
@@ -125,16 +136,19 @@ def smoke(session: Session) -> Iterator[str]:
 
 def workloads(session: Session) -> Iterator[str]:
     names = re.findall(r"^\w+", (TOP / "bench/workloads/table.txt").read_text(), re.MULTILINE)
-    yield from tables.workloads(session.in_turns("time_workload", names, compile_threads=1))
+    jobs = session.in_turns("time_workload", names, compile_threads=1)
+    yield from tables.workloads(session.run(jobs))
 
 
 def backend(session: Session) -> Iterator[str]:
     files = [f"tests/python/test_{name}.py" for name in BACKEND_TESTS]
-    count = session.runner.workers
+    names = [f"{model}.{compiler}" for compiler in ("inductor", "frit") for model in MODELS]
+    timed = session.in_turns("time_training", names, compile_threads=2)
+    count = max(2, session.runner.workers - len(timed))
     jobs = [session.pytest(f"pytest.{n}", *files, f"--shard={n}/{count}") for n in range(count)]
-    yield from tables.tests(session.run(jobs, share=0.45))
-    names = [f"{model}.{compiler}" for compiler in ("frit", "inductor") for model in MODELS]
-    yield from tables.training(session.in_turns("time_training", names, compile_threads=3))
+    outcomes = session.run([*map(session.before_turns, jobs), *timed])
+    yield from tables.tests(outcomes[:count])
+    yield from tables.training(outcomes[count:])
 
 
 def sweep(session: Session) -> Iterator[str]:
@@ -157,11 +171,9 @@ def tests(session: Session) -> Iterator[str]:
     fuzz += ["--out", str(session.scratch), "--count", "5" if session.rehearse else "100000"]
     fuzz += ["--seconds", str(0.6 * session.seconds_left())]
     jobs += [session.native(f"random.{n}", *fuzz, "--from", f"{n}000000") for n in (1, 2)]
-    for name in sorted(
-        commands, key=lambda name: name not in ("cuda", "fuzz_cuda", "runtime", "ops")
-    ):
+    for name in dict.fromkeys([*ON_THE_GPU, *commands]):
         job = session.native(name, *commands[name], GTEST_FILTER=f"-{LEFT_OUT}")
-        is_large = name in ("cuda", "runtime", "ops")
+        is_large = name in ON_THE_GPU and commands[name][0].endswith("_test")
         jobs += sharded(job, max(1, session.runner.workers // 2)) if is_large else [job]
     yield from tables.tests(session.run(jobs))
 
