@@ -9,9 +9,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 class MasksOfFrit(TorchDispatchMode):
     """Inside it, CUDA's fused dropout draws its mask with `bernoulli_`, as the CPU's does."""
 
-    def __init__(self) -> None:
-        super().__init__()
-
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is not torch.ops.aten.native_dropout.default or not args[2]:
             return func(*args, **(kwargs or {}))

@@ -62,7 +62,7 @@ class Trainer:
         torch.manual_seed(1)
         found = self.step(run)
         torch.manual_seed(1)
-        with MasksOfFrit():
+        with MasksOfFrit():  # type: ignore[no-untyped-call]
             expected = self.step(self.eager)
         return float(
             torch.tensor(
