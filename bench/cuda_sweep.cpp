@@ -189,7 +189,8 @@ Options options_from(const std::vector<std::string_view>& words) {
   for (auto word = words.begin(); word != words.end(); ++word) {
     if (*word == "--quick") {
       options.quick = true;
-    } else if (*word == "--seconds" && ++word != words.end()) {
+    } else if (*word == "--seconds" && word + 1 != words.end()) {
+      ++word;
       const auto [end, error] = std::from_chars(word->begin(), word->end(), options.seconds);
       if (error != std::errc() || end != word->end() || !(options.seconds > 0))
         fail("--seconds takes a positive number, not \"{}\"", *word);

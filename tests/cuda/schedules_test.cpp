@@ -91,8 +91,8 @@ TEST(Rows, WorkInEveryFloatingType) {
 
 TEST(Rows, OfHalvesWorkAtEveryAlignment) {
   for (const std::string dtype : {"f16", "bf16"}) {
-    OnGpu program("input x: " + dtype + "[m, n]\ninput z: " + dtype + "[m, n]\n" +
-                  "output y = exp(x) * z, t = x - z");
+    OnGpu program(fmt::format(
+        "input x: {0}[m, n]\ninput z: {0}[m, n]\noutput y = exp(x) * z, t = x - z", dtype));
     const auto inputs = program.inputs({{9, 301}, {9, 301}});
     for (int skew = 0; skew < 8; ++skew)
       EXPECT_THAT(program.run(inputs, {skew, 7 - skew}, skew / 2), HasSubstr("ragged"));
