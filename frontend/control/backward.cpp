@@ -148,6 +148,7 @@ class LoopGradient {
 
   Values step_back(Dim runs, Dim step, Values state) const {
     std::vector<Gradient> given;
+    given.reserve(start_.size() + inflow_.arrays.size());
     for (size_t i = 0; i < start_.size(); ++i)
       given.push_back({state[i], is_carried(i) ? presence_after(step, i, state) : Presence()});
     given.insert(given.begin() + std::ssize(ports_.carried), inflow_.arrays.begin(),

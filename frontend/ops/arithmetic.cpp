@@ -8,8 +8,6 @@
 namespace frit {
 namespace {
 
-bool is_number(const Operand& x) { return !std::holds_alternative<Value>(Module::held_by(x)); }
-
 Value unary(ScalarOp op, Value x) {
   const bool rounds = op >= ScalarOp::floor && op <= ScalarOp::trunc;
   if (rounds && is_integer(x.dtype())) return x;
