@@ -52,6 +52,12 @@ def slice_of(x, axis, start=None, end=None, step=1):
     return x[(slice(None),) * (axis % x.dim()) + (slice(start, end, min(step, 2**40)),)]
 
 
+def gate(x, flag):
+    if not x.is_floating_point():
+        raise RuntimeError("only gradients are gated")
+    return torch.where(flag, x, 0)
+
+
 def swiglu(x, axis=-1):
     gate, up = x.chunk(2, axis)
     return F.silu(gate) * up
@@ -186,7 +192,7 @@ NAMES = {
     **{name: getattr(F, name) for name in SAME_IN_FUNCTIONAL.split()},
     "cast": lambda x, dtype: x.to(dtype),
     "stop_gradient": torch.detach,
-    "gate": lambda x, flag: torch.where(flag, x, 0),
+    "gate": gate,
     "watch": lambda x, tag: x,
     "div": lambda a, b, rounding_mode=None: torch.div(a, b, rounding_mode=rounding_mode),
     "floor_divide": lambda a, b: torch.div(a, b, rounding_mode="floor"),
