@@ -129,9 +129,9 @@ class Compiled:
                 )
         if not (torch.is_grad_enabled() and any(self.floating)):
             return ()
-        return tuple(at for at, x in enumerate(leaves) if getattr(x, "requires_grad", False))
+        return tuple([at for at, x in enumerate(leaves) if getattr(x, "requires_grad", False)])
 
-    def __call__(self, leaves: list[Any], inputs: Inputs) -> list[Any]:
+    def run(self, leaves: list[Any], inputs: Inputs) -> list[Any]:
         # This path is timed in microseconds, so it spares the calls that it can.
         if (self.torch or "paddle" in sys.modules) and (sources := self.needing_gradients(leaves)):
             forward = self.forward(sources, leaves, inputs)

@@ -38,7 +38,7 @@ class Jitted:
         if tracing.current is not None:
             return self._inline(tracing.current, args, kwargs)
         traced, leaves, inputs = self._prepare(args, kwargs)
-        return unflatten(traced.structure, traced.compiled(leaves, inputs))
+        return unflatten(traced.structure, traced.compiled.run(leaves, inputs))
 
     def _inline(self, trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         outer = trace.max_iterations
@@ -61,9 +61,13 @@ class Jitted:
         leaves, structure, statics = flatten_arguments((args, kwargs))
         inputs = Inputs(leaves)
         key = structure, inputs.signature, inputs.library
-        traced, captured = self._traces.find(key, statics) or self._traces.make(
-            key, statics, lambda: trace_call(self._function, self._options, args, kwargs, inputs)
-        )
+        found = self._traces.find(key, statics)
+        if found is None:
+            trace = functools.partial(
+                trace_call, self._function, self._options, args, kwargs, inputs
+            )
+            found = self._traces.make(key, statics, trace)
+        traced, captured = found
         if captured:
             leaves += captured
             inputs = Inputs(leaves)

@@ -37,6 +37,10 @@ class TracedCall:
     """Whether `structure` holds a static argument that is no plain value."""
     used: int = 0
 
+    def captured(self, values: list[Any]) -> list[Any]:
+        """For a call in which the guards found these values."""
+        return [x.array if x.at is None else values[x.at] for x in self.sources]
+
 
 def dataclasses_in(tree: Any, whole: Sequence[Any] = ()) -> Iterator[Any]:
     if (items := items_of(tree)) is not None and not any(tree is unwrapped(x) for x in whole):

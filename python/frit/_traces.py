@@ -84,9 +84,7 @@ class Traces:
             values = traced.guards.run(statics) if traced.guards.steps else []
             if isinstance(values, list):
                 traced.used = next(self.clock)
-                if not traced.sources:
-                    return traced, []
-                return traced, [x.array if x.at is None else values[x.at] for x in traced.sources]
+                return traced, traced.captured(values) if traced.sources else []
             if failed is not None:
                 failed.append((traced, values))
         return None
