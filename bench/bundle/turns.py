@@ -5,6 +5,7 @@ contestant's figures as soon as it has them, so a crash loses only its later one
 """
 
 import argparse
+import faulthandler
 import fcntl
 import json
 import os
@@ -18,13 +19,21 @@ from typing import Any, NoReturn
 from bench.bundle.jobs import Outcome
 
 MARK = "figures: "
-# Of the time for all the processes. No compile starts after the first share. A process that is
-# still compiling after the second ends, or none could be timed.
+# Of the time for all the processes. No compile starts after the first share. One that still runs
+# after the second is stopped, or nothing could be timed.
 LAST_START, LAST_END = 0.55, 0.8
 
 Figures = dict[str, Any]
 Contestant = Callable[[], Callable[[], Figures]]
 """Compiles, and gives the function that measures. A wrong result is named under "problems"."""
+
+
+class OutOfTime(BaseException):
+    """No compiler catches it, and the contestants that are ready can still be timed."""
+
+
+def stop_compiling(*_: object) -> NoReturn:
+    raise OutOfTime
 
 
 def parse_options(description: str | None, names: Iterable[str]) -> argparse.Namespace:
@@ -62,14 +71,22 @@ def compete(
 
     with open(options.lock) as lock:
         fcntl.flock(lock, fcntl.LOCK_SH)
-        signal.alarm(max(1, round(seconds_until(LAST_END))))
+        signal.signal(signal.SIGALRM, stop_compiling)
+        seconds = max(1, round(seconds_until(LAST_END)))
+        signal.alarm(seconds)
+        # For a compile that is stuck where Python cannot stop it.
+        faulthandler.dump_traceback_later(seconds + 5, exit=True)
         ready = {}
-        for name, contestant in contestants.items():
-            if seconds_until(LAST_START) < 0:
-                problems.append(f"there was no time to compile {name}")
-            elif measure := attempt(name, contestant):
-                ready[name] = measure
+        try:
+            for name, contestant in contestants.items():
+                if seconds_until(LAST_START) < 0:
+                    problems.append(f"there was no time to compile {name}")
+                elif measure := attempt(name, contestant):
+                    ready[name] = measure
+        except OutOfTime:
+            problems.append(f"compiling {name} ran out of time")
         signal.alarm(0)
+        faulthandler.cancel_dump_traceback_later()
 
         fcntl.flock(lock, fcntl.LOCK_EX)
         for name, measure in ready.items():

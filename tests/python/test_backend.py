@@ -123,7 +123,8 @@ def test_views_across_expanded_axes_and_empty_pieces():
 
 def test_integer_division_rounds_as_asked():
     def f(a, b):
-        offset = 3 * torch.arange(a.shape[0])[:, None] - torch.arange(7)
+        rows, columns = (torch.arange(n, device=a.device) for n in (a.shape[0], 7))
+        offset = 3 * rows[:, None] - columns
         return a % b, a // b, a.fmod(b), offset.div(3, rounding_mode="trunc"), a[offset % len(a)]
 
     agree(f, (torch.arange(-6, 7), torch.tensor([[4], [-5]])))

@@ -60,6 +60,24 @@ def test_processes_prepare_together_and_are_timed_apart(tmp_path):
     assert tables.troubles(outcomes)[0].count("broken raised ZeroDivisionError") == 2
 
 
+SLOW_RIVAL = """
+import time
+from bench.bundle.turns import compete, parse_options
+
+options = parse_options("", ["a"])
+options.span = time.monotonic(), time.monotonic() + 2
+rivals = {"quick": lambda: lambda: {"ms": 1}, "slow": lambda: time.sleep(100)}
+compete(rivals, options, lambda: None)
+"""
+
+
+def test_a_slow_compile_loses_no_other_figures(tmp_path):
+    job = python("a", SLOW_RIVAL, "a")
+    outcomes = Runner(ROOT, workers=1).run([job], time.monotonic() + 60, tmp_path / "log")
+    assert figures_in(outcomes) == {"quick": {"ms": 1}}
+    assert "compiling slow ran out of time" in tables.troubles(outcomes)[0]
+
+
 def test_the_goal_is_judged_against_inductors_best_way():
     def goal(**ms):
         record = {

@@ -92,7 +92,7 @@ def broken(*args, **kwargs):
 
 
 def layers(x, w):
-    return ((x.exp() + torch.arange(x.shape[1])).tanh().sum(0).cos() @ w).sin()
+    return ((x.exp() + torch.arange(x.shape[1], device=x.device)).tanh().sum(0).cos() @ w).sin()
 
 
 def agree_despite_failures():
@@ -221,7 +221,7 @@ def test_batched_cotangents(dynamic):
 
 def test_batched_cotangents_of_a_streamed_head():
     def f(x, w):
-        return F.cross_entropy(x @ w, torch.arange(len(x)))
+        return F.cross_entropy(x @ w, torch.arange(len(x), device=x.device))
 
     args, scales = (leaf(3, 4), leaf(4, 50)), torch.tensor([1.0, -2.0])
     ours, theirs = (
@@ -284,10 +284,10 @@ def test_one_selected_value_fills_every_place_of_a_mask():
 @pytest.mark.parametrize(
     "f",
     [
-        lambda x, rows: x.index_add(0, torch.arange(2), rows),
-        lambda x, rows: x.index_copy(0, torch.arange(2), rows),
-        lambda x, rows: x.index_reduce(0, torch.arange(2), rows, "prod"),
-        lambda x, rows: x.index_put((torch.arange(2),), rows),
+        lambda x, rows: x.index_add(0, torch.arange(2, device=x.device), rows),
+        lambda x, rows: x.index_copy(0, torch.arange(2, device=x.device), rows),
+        lambda x, rows: x.index_reduce(0, torch.arange(2, device=x.device), rows, "prod"),
+        lambda x, rows: x.index_put((torch.arange(2, device=x.device),), rows),
         lambda x, rows: x.slice_scatter(rows, 0, 1, 3),
     ],
 )

@@ -107,6 +107,8 @@ def complaint(target: OpOverload, arguments: tuple[tuple[str, Any], ...]) -> str
             try:
                 target(**{name: made(argument, fill) for name, argument in arguments})
                 return None
+            except torch.OutOfMemoryError:
+                raise  # It says nothing of the arguments, and must not be remembered.
             except (RuntimeError, ValueError, IndexError, TypeError) as error:
                 said = str(error).partition("\n")[0]
     return said
