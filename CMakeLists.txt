@@ -13,7 +13,8 @@ endif()
 include(cmake/dependencies.cmake)
 
 # The library with all its names, for frit's own programs. Users get cmake/package.cmake's.
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS frontend/*.cpp fusion/*.cpp codegen/*.cpp runtime/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS
+     support/*.cpp frontend/*.cpp fusion/*.cpp codegen/*.cpp runtime/*.cpp)
 add_library(frit SHARED ${sources})
 set_target_properties(frit PROPERTIES OUTPUT_NAME frit_internal)
 target_compile_features(frit PUBLIC cxx_std_20)

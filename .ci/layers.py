@@ -7,6 +7,7 @@ from pathlib import Path
 # From the top. Folders in one row may not include each other.
 LAYERS = [
     ["include"],
+    ["support"],
     ["frontend"],
     ["fusion"],
     ["codegen"],

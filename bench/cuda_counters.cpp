@@ -6,8 +6,8 @@
 #include "bench/cuda_instructions.h"
 #include "bench/workload.h"
 #include "codegen/cuda/variants.h"
-#include "frontend/fail.h"
 #include "runtime/cuda/nvrtc.h"
+#include "support/fail.h"
 #include "tests/standin/client.h"
 
 namespace frit::bench {

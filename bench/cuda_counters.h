@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "frit/program.h"
-#include "fusion/plan.h"
+#include "fusion/plan/plan.h"
 
 namespace frit::bench {
 

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "frontend/fail.h"
+#include "support/fail.h"
 #include "tests/standin/client.h"
 
 namespace frit::bench {

@@ -14,8 +14,8 @@
 #include "bench/cuda_counters.h"
 #include "bench/workload.h"
 #include "codegen/cuda/variants.h"
-#include "frontend/fail.h"
-#include "runtime/executable.h"
+#include "runtime/exec/executable.h"
+#include "support/fail.h"
 #include "tests/standin/client.h"
 
 namespace frit::bench {

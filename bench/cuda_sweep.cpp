@@ -17,8 +17,8 @@
 #include "bench/copy.h"
 #include "bench/stopwatch.h"
 #include "bench/workload.h"
-#include "frontend/fail.h"
 #include "runtime/reference/compare.h"
+#include "support/fail.h"
 #include "tests/standin/client.h"
 
 namespace frit::bench {

@@ -12,7 +12,7 @@
 #include "bench/copy.h"
 #include "bench/stopwatch.h"
 #include "bench/workload.h"
-#include "frontend/fail.h"
+#include "support/fail.h"
 
 namespace frit::bench {
 namespace {

@@ -9,7 +9,7 @@
 #include <charconv>
 #include <cstdio>
 
-#include "frontend/fail.h"
+#include "support/fail.h"
 #include "tests/codegen/cpu/ulp.h"
 
 namespace frit::cpu::harness {

@@ -11,7 +11,7 @@
 #include <regex>
 #include <sstream>
 
-#include "frontend/fail.h"
+#include "support/fail.h"
 
 namespace frit::bench {
 namespace {

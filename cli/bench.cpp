@@ -5,8 +5,8 @@
 
 #include "cli/commands.h"
 #include "cli/random_inputs.h"
-#include "frontend/fail.h"
 #include "runtime/cpu/threads.h"
+#include "support/fail.h"
 
 namespace frit::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "frontend/module.h"
+#include "frontend/ir/module.h"
 #include "runtime/reference/sizes.h"
 
 namespace frit::cli {

@@ -10,8 +10,8 @@
 #include "cli/random_inputs.h"
 #include "cli/save.h"
 #include "frontend/control/host_ops.h"
-#include "runtime/departure.h"
-#include "runtime/outputs.h"
+#include "runtime/exec/outputs.h"
+#include "runtime/reference/first_mismatch.h"
 
 namespace frit::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "frontend/control/regions.h"
-#include "frontend/overloaded.h"
+#include "support/overloaded.h"
 
 namespace frit::cli {
 namespace {

@@ -9,10 +9,10 @@
 #include <fstream>
 #include <optional>
 
-#include "frontend/dtype.h"
-#include "frontend/fail.h"
-#include "frontend/polynomial.h"
+#include "frontend/ir/dtype.h"
+#include "frontend/sizes/polynomial.h"
 #include "runtime/cache/store.h"
+#include "support/fail.h"
 
 namespace frit::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include <fstream>
 
 #include "cli/npy.h"
-#include "frontend/fail.h"
+#include "support/fail.h"
 
 namespace frit::cli {
 namespace {

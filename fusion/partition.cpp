@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "frontend/backpropagation.h"
-#include "frontend/primitives.h"
-#include "frontend/rebuild.h"
-#include "frontend/saving.h"
+#include "frontend/autodiff/backpropagation.h"
+#include "frontend/autodiff/saving.h"
+#include "frontend/primitives/primitives.h"
+#include "fusion/rewrite/rebuild.h"
 
 namespace frit {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 // Splits one graph that holds a program and its gradients into a forward and a backward program.
-// frontend/saving.h picks the values to save.
+// frontend/autodiff/saving.h picks the values to save.
 
 #include <string>
 #include <vector>

@@ -2,9 +2,9 @@
 
 #include <chrono>
 
-#include "frontend/rebuild.h"
-#include "fusion/simplify.h"
-#include "fusion/streaming/stream.h"
+#include "fusion/rewrite/rebuild.h"
+#include "fusion/rewrite/simplify.h"
+#include "fusion/tiles/stream.h"
 
 namespace frit {
 namespace {

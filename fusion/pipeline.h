@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "fusion/partition.h"
-#include "fusion/plan.h"
+#include "fusion/plan/plan.h"
 
 namespace frit {
 

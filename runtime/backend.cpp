@@ -1,6 +1,6 @@
 #include "runtime/backend.h"
 
-#include "frontend/fail.h"
+#include "support/fail.h"
 
 namespace frit {
 

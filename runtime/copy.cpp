@@ -5,8 +5,8 @@
 #include <tuple>
 
 #include "frit/frit.h"
-#include "frontend/mutex.h"
-#include "runtime/datum.h"
+#include "runtime/exec/datum.h"
+#include "support/mutex.h"
 
 namespace frit {
 namespace {

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "frontend/fail.h"
 #include "runtime/backend.h"
 #include "runtime/copy.h"
 #include "runtime/foreign_memory.h"
+#include "support/fail.h"
 
 namespace frit {
 namespace {

@@ -27,7 +27,7 @@ DATA = [
     "tests/conftest.py",
     "tests/python/*.py",
     "tests/**/*.frit",
-    "tests/ops/**/*.txt",
+    "tests/frontend/ops/**/*.txt",
 ]
 PACKAGES = ["bench", "bench/bundle", "tests", "tests/python"]
 PROGRAMS = ["frit", "bench/cuda_sweep", "bench/frit_bench"]

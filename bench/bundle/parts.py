@@ -33,7 +33,7 @@ SCHEDULES = {
 SANITIZERS = ("memcheck", "racecheck", "synccheck")
 BACKEND_TESTS = ("gpu", "models", "backend", "heads", "fallback", "lowerings")
 MODELS = ("gpt2", "gpt2_loss", "bert", "llama", "vit")
-ON_THE_GPU = ("cuda", "fuzz_cuda", "runtime", "ops")
+ON_THE_GPU = ("cuda", "fuzz_cuda", "runtime", "codegen", "fusion", "ops")
 # It runs LLVM's own driver, which the bundle lacks.
 LEFT_OUT = "Variants.GenerateCodeForNeon"
 

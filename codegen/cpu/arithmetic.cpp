@@ -7,7 +7,7 @@
 #include "codegen/cpu/half.h"
 #include "codegen/cpu/instructions.h"
 #include "codegen/cpu/math.h"
-#include "frontend/fail.h"
+#include "support/fail.h"
 
 namespace frit::cpu {
 namespace {

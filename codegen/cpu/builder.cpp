@@ -8,7 +8,7 @@
 #include "codegen/cpu/arithmetic.h"
 #include "codegen/cpu/half.h"
 #include "codegen/cpu/llvm_unit.h"
-#include "frontend/fail.h"
+#include "support/fail.h"
 
 namespace frit::cpu {
 namespace {

@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "codegen/cpu/target.h"
-#include "frontend/scalar_op.h"
+#include "frontend/ir/scalar_op.h"
 
 namespace llvm {
 class Value;

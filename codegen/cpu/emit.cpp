@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "codegen/cpu/passes.h"
-#include "frontend/fail.h"
+#include "support/fail.h"
 
 namespace frit::cpu {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "frontend/rounding.h"
+#include "support/rounding.h"
 
 namespace frit::cpu {
 namespace {

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "codegen/cpu/llvm_unit.h"
-#include "frontend/fail.h"
+#include "support/fail.h"
 
 namespace frit::cpu {
 namespace {

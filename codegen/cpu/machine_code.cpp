@@ -17,7 +17,7 @@
 #include <llvm/Support/CommandLine.h>
 #include "codegen/cpu/llvm_target.h"
 #include "codegen/cpu/llvm_unit.h"
-#include "frontend/fail.h"
+#include "support/fail.h"
 
 namespace frit::cpu {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "codegen/cpu/half.h"
 #include "codegen/cpu/instructions.h"
-#include "frontend/fail.h"
 #include "fusion/kernel/monomials.h"
+#include "support/fail.h"
 
 namespace frit::cpu {
 namespace {

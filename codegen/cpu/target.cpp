@@ -15,7 +15,7 @@
 #include <set>
 
 #include "codegen/cpu/llvm_target.h"
-#include "frontend/fail.h"
+#include "support/fail.h"
 
 namespace frit::cpu {
 namespace {

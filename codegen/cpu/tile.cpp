@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "codegen/cpu/instructions.h"
-#include "frontend/fail.h"
+#include "support/fail.h"
 
 namespace frit::cpu {
 

@@ -4,8 +4,8 @@
 #include <bit>
 
 #include "fusion/kernel/builder.h"
+#include "fusion/kernel/folding.h"
 #include "fusion/kernel/layout.h"
-#include "fusion/kernel/rules.h"
 
 namespace frit::cpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "codegen/cuda/body.h"
 #include "codegen/cuda/scalar.h"
-#include "frontend/fail.h"
+#include "support/fail.h"
 
 namespace frit::cuda {
 namespace {

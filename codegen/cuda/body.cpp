@@ -5,7 +5,7 @@
 #include "codegen/cuda/scalar.h"
 #include "codegen/cuda/sizes.h"
 #include "codegen/cuda/sweeps.h"
-#include "frontend/fail.h"
+#include "support/fail.h"
 
 namespace frit::cuda {
 namespace {

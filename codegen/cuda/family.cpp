@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "codegen/cuda/sweeps.h"
-#include "frontend/rounding.h"
+#include "support/rounding.h"
 
 namespace frit::cuda {
 namespace {

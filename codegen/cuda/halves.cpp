@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "fusion/kernel/builder.h"
-#include "fusion/kernel/rules.h"
+#include "fusion/kernel/folding.h"
 
 namespace frit::cuda {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "fusion/cost.h"
 #include "fusion/kernel/builder.h"
+#include "fusion/kernel/cost.h"
 
 namespace frit::cuda {
 namespace {

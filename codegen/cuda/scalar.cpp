@@ -7,7 +7,7 @@
 #include <cmath>
 #include <limits>
 
-#include "frontend/fail.h"
+#include "support/fail.h"
 
 namespace frit::cuda {
 namespace {

@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "frontend/scalar_op.h"
+#include "frontend/ir/scalar_op.h"
 
 namespace frit::cuda {
 

@@ -4,9 +4,9 @@
 
 #include <vector>
 
+#include "frontend/sizes/size_program.h"
 #include "fusion/kernel/kernel.h"
 #include "fusion/kernel/monomials.h"
-#include "fusion/size_program.h"
 
 namespace frit::cuda {
 

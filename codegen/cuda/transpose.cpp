@@ -4,7 +4,7 @@
 
 #include "codegen/cuda/body.h"
 #include "codegen/cuda/scalar.h"
-#include "frontend/rounding.h"
+#include "support/rounding.h"
 
 namespace frit::cuda {
 

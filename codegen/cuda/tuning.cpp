@@ -8,7 +8,7 @@
 #include <ranges>
 #include <string_view>
 
-#include "frontend/fail.h"
+#include "support/fail.h"
 
 namespace frit::cuda {
 namespace {

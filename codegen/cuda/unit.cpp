@@ -7,8 +7,8 @@
 
 #include "codegen/cuda/scalar.h"
 #include "codegen/cuda/sizes.h"
-#include "frontend/fail.h"
-#include "frontend/rounding.h"
+#include "support/fail.h"
+#include "support/rounding.h"
 
 namespace frit::cuda {
 namespace {

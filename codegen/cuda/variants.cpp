@@ -7,11 +7,11 @@
 #include "codegen/cuda/family.h"
 #include "codegen/cuda/halves.h"
 #include "codegen/cuda/transpose.h"
-#include "frontend/fail.h"
-#include "frontend/rounding.h"
+#include "fusion/kernel/folding.h"
 #include "fusion/kernel/layout.h"
 #include "fusion/kernel/picks.h"
-#include "fusion/kernel/rules.h"
+#include "support/fail.h"
+#include "support/rounding.h"
 
 namespace frit::cuda {
 namespace {

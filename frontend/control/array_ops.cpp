@@ -4,7 +4,7 @@
 
 #include "frit/control.h"
 #include "frontend/control/host_ops.h"
-#include "frontend/ops/rules.h"
+#include "frontend/primitives/operands.h"
 
 namespace frit {
 namespace {

@@ -2,9 +2,9 @@
 
 #include "frit/control.h"
 #include "frontend/control/host_ops.h"
-#include "frontend/op.h"
-#include "frontend/ops/rules.h"
-#include "frontend/overloaded.h"
+#include "frontend/ir/op.h"
+#include "frontend/primitives/operands.h"
+#include "support/overloaded.h"
 
 namespace frit {
 

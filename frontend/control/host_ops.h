@@ -9,7 +9,7 @@
 // Where an op has `shape` and `binds`, the symbols in `binds` are new. Each is one of the sizes of
 // `shape`, and takes its value from the actual result. The other sizes are checked against it.
 
-#include "frontend/primitives.h"
+#include "frontend/primitives/primitives.h"
 
 namespace frit {
 

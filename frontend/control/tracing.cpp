@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "frontend/control/regions.h"
-#include "frontend/ops/rules.h"
+#include "frontend/primitives/operands.h"
 
 namespace frit {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "frontend/op.h"
-#include "frontend/ops/rules.h"
+#include "frontend/ir/op.h"
+#include "frontend/primitives/operands.h"
 
 namespace frit {
 namespace {

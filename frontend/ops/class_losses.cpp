@@ -1,8 +1,8 @@
 // Losses over a class axis: axis 1, or axis 0 of a vector. A row is one place along the other
 // axes. Per-row tensors keep the class axis, at size 1.
 
-#include "frontend/op.h"
-#include "frontend/ops/rules.h"
+#include "frontend/ir/op.h"
+#include "frontend/primitives/operands.h"
 
 namespace frit {
 namespace {

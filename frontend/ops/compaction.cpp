@@ -1,7 +1,7 @@
 // Ops that pack the places where a mask holds, in row-major order.
 
-#include "frontend/op.h"
-#include "frontend/ops/rules.h"
+#include "frontend/ir/op.h"
+#include "frontend/primitives/operands.h"
 
 namespace frit {
 namespace {

@@ -1,8 +1,8 @@
 // Ops that read or write at indices held in tensors. As in PyTorch, only index_put counts negative
 // indices from the end; elsewhere they are out of range.
 
-#include "frontend/op.h"
-#include "frontend/ops/rules.h"
+#include "frontend/ir/op.h"
+#include "frontend/primitives/operands.h"
 
 namespace frit {
 namespace {

@@ -1,7 +1,7 @@
 // Ops that join views.
 
-#include "frontend/op.h"
-#include "frontend/ops/rules.h"
+#include "frontend/ir/op.h"
+#include "frontend/primitives/operands.h"
 
 namespace frit {
 namespace {

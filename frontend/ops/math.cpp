@@ -1,7 +1,7 @@
 // Elementwise ops that take several steps of arithmetic.
 
-#include "frontend/op.h"
-#include "frontend/ops/rules.h"
+#include "frontend/ir/op.h"
+#include "frontend/primitives/operands.h"
 
 namespace frit {
 namespace {

@@ -2,7 +2,7 @@
 
 // The mean and the spread of rows, which the variance and the norms share.
 
-#include "frontend/module.h"
+#include "frontend/ir/module.h"
 
 namespace frit {
 

@@ -4,9 +4,9 @@
 #include <limits>
 #include <numeric>
 
-#include "frontend/op.h"
+#include "frontend/ir/op.h"
 #include "frontend/ops/moments.h"
-#include "frontend/ops/rules.h"
+#include "frontend/primitives/operands.h"
 
 namespace frit {
 namespace {

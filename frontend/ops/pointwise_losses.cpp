@@ -1,7 +1,7 @@
 // Losses with one term for each element.
 
-#include "frontend/op.h"
-#include "frontend/ops/rules.h"
+#include "frontend/ir/op.h"
+#include "frontend/primitives/operands.h"
 
 namespace frit {
 namespace {

@@ -1,8 +1,8 @@
 // Ops that merge elements along axes.
 
-#include "frontend/op.h"
+#include "frontend/ir/op.h"
 #include "frontend/ops/moments.h"
-#include "frontend/ops/rules.h"
+#include "frontend/primitives/operands.h"
 
 namespace frit {
 namespace {

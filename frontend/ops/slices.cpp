@@ -1,8 +1,8 @@
 // Ops that take parts of an axis.
 
-#include "frontend/op.h"
-#include "frontend/ops/rules.h"
-#include "frontend/rounding.h"
+#include "frontend/ir/op.h"
+#include "frontend/primitives/operands.h"
+#include "support/rounding.h"
 
 namespace frit {
 namespace {

@@ -1,7 +1,7 @@
 // Registers the primitives, and defines the functions that add them.
 
-#include "frontend/op.h"
-#include "frontend/primitives.h"
+#include "frontend/ir/op.h"
+#include "frontend/primitives/primitives.h"
 
 namespace frit {
 namespace {

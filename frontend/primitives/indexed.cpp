@@ -1,6 +1,6 @@
 // The primitives that read or write at computed indices.
 
-#include "frontend/ops/rules.h"
+#include "frontend/primitives/operands.h"
 
 namespace frit {
 namespace {

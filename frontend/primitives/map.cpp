@@ -1,6 +1,6 @@
 #include <numbers>
 
-#include "frontend/ops/rules.h"
+#include "frontend/primitives/operands.h"
 
 namespace frit {
 namespace {

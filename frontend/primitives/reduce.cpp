@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "frontend/ops/rules.h"
+#include "frontend/primitives/operands.h"
 
 namespace frit {
 namespace {

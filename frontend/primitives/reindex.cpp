@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "frontend/ops/rules.h"
+#include "frontend/primitives/operands.h"
 
 namespace frit {
 namespace {

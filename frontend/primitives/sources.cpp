@@ -1,6 +1,6 @@
 // The primitives that nothing flows back through.
 
-#include "frontend/primitives.h"
+#include "frontend/primitives/primitives.h"
 
 namespace frit {
 

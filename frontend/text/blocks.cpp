@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "frontend/overloaded.h"
 #include "frontend/text/parser.h"
+#include "support/overloaded.h"
 
 namespace frit::text {
 namespace {

@@ -2,7 +2,7 @@
 
 // What the text form can call: every op, and the few functions that are not ops.
 
-#include "frontend/module.h"
+#include "frontend/ir/module.h"
 
 namespace frit::text {
 

@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 
-#include "frontend/module.h"
+#include "frontend/ir/module.h"
 #include "frontend/text/lexer.h"
 #include "frontend/text/operators.h"
 

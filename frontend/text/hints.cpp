@@ -5,8 +5,8 @@
 #include <numeric>
 #include <utility>
 
-#include "frontend/fail.h"
-#include "frontend/registry.h"
+#include "frontend/ir/registry.h"
+#include "support/fail.h"
 
 namespace frit::text {
 namespace {

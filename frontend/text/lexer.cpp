@@ -5,9 +5,9 @@
 #include <charconv>
 #include <utility>
 
-#include "frontend/characters.h"
-#include "frontend/fail.h"
 #include "frontend/text/hints.h"
+#include "support/characters.h"
+#include "support/fail.h"
 
 namespace frit::text {
 namespace {

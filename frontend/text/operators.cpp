@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "frontend/fail.h"
-#include "frontend/polynomial.h"
+#include "frontend/sizes/polynomial.h"
+#include "support/fail.h"
 
 namespace frit::text {
 namespace {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string_view>
 
-#include "frontend/argument.h"
+#include "frontend/ir/argument.h"
 
 namespace frit::text {
 

@@ -8,9 +8,9 @@
 #include <charconv>
 #include <set>
 
-#include "frontend/overloaded.h"
 #include "frontend/text/blocks.h"
 #include "frontend/text/parser.h"
+#include "support/overloaded.h"
 
 namespace frit::text {
 namespace {

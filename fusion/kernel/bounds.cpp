@@ -1,6 +1,6 @@
 #include "fusion/kernel/bounds.h"
 
-#include "fusion/kernel/rules.h"
+#include "fusion/kernel/folding.h"
 
 namespace frit {
 namespace {

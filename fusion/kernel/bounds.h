@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "frontend/facts.h"
+#include "frontend/sizes/facts.h"
 #include "fusion/kernel/kernel.h"
 
 namespace frit {

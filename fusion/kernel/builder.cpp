@@ -4,8 +4,8 @@
 #include <bit>
 #include <tuple>
 
-#include "frontend/fail.h"
-#include "frontend/interruption.h"
+#include "support/fail.h"
+#include "support/interruption.h"
 
 namespace frit {
 namespace {

@@ -5,7 +5,7 @@
 #include <functional>
 #include <unordered_map>
 
-#include "frontend/facts.h"
+#include "frontend/sizes/facts.h"
 #include "fusion/kernel/kernel.h"
 
 namespace frit {

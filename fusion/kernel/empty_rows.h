@@ -1,6 +1,6 @@
 #pragma once
 
-#include "frontend/facts.h"
+#include "frontend/sizes/facts.h"
 #include "fusion/kernel/kernel.h"
 
 namespace frit {

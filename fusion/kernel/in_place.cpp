@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "frontend/nominal.h"
+#include "frontend/sizes/nominal.h"
 #include "fusion/kernel/picks.h"
 
 namespace frit {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "frontend/fail.h"
+#include "support/fail.h"
 
 namespace frit {
 

@@ -11,8 +11,8 @@
 #include <string>
 #include <vector>
 
-#include "frontend/polynomial.h"
-#include "frontend/scalar_op.h"
+#include "frontend/ir/scalar_op.h"
+#include "frontend/sizes/polynomial.h"
 
 namespace frit {
 

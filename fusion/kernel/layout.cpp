@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "frontend/fail.h"
-#include "fusion/cost.h"
 #include "fusion/kernel/builder.h"
+#include "fusion/kernel/cost.h"
 #include "fusion/kernel/monomials.h"
+#include "support/fail.h"
 
 namespace frit {
 namespace {

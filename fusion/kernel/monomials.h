@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "frontend/polynomial.h"
+#include "frontend/sizes/polynomial.h"
 
 namespace frit {
 

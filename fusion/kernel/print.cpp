@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "frontend/fail.h"
 #include "fusion/kernel/kernel.h"
+#include "support/fail.h"
 
 namespace frit {
 namespace {

@@ -1,6 +1,6 @@
 #include "fusion/kernel/verify.h"
 
-#include "frontend/fail.h"
+#include "support/fail.h"
 
 namespace frit {
 

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <unordered_map>
 
-#include "frontend/fail.h"
 #include "python/bindings/pytorch.h"
+#include "support/fail.h"
 
 namespace frit::python {
 namespace {

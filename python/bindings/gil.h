@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "frontend/interruption.h"
+#include "support/interruption.h"
 
 namespace frit::python {
 

@@ -7,9 +7,9 @@
 #include <nanobind/stl/vector.h>
 
 #include "frit/control.h"
-#include "frontend/module.h"
-#include "frontend/overloaded.h"
+#include "frontend/ir/module.h"
 #include "python/bindings/arrays.h"
+#include "support/overloaded.h"
 
 namespace frit::python {
 namespace {

@@ -11,7 +11,7 @@
 #include "python/bindings/arrays.h"
 #include "python/bindings/gil.h"
 #include "runtime/copy.h"
-#include "runtime/executable.h"
+#include "runtime/exec/executable.h"
 
 namespace frit::python {
 namespace {

@@ -5,8 +5,8 @@
 #include <array>
 #include <string>
 
-#include "frontend/dtype.h"
-#include "frontend/fail.h"
+#include "frontend/ir/dtype.h"
+#include "support/fail.h"
 
 namespace frit::python::pytorch {
 namespace {

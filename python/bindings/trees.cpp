@@ -6,8 +6,8 @@
 
 #include <nanobind/stl/optional.h>
 
-#include "frontend/fail.h"
 #include "python/bindings/arrays.h"
+#include "support/fail.h"
 
 namespace frit::python {
 namespace {

@@ -7,7 +7,7 @@
 #include <span>
 #include <string_view>
 
-#include "frontend/rounding.h"
+#include "support/rounding.h"
 
 namespace frit {
 namespace {

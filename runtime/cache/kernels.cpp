@@ -5,9 +5,9 @@
 #include <cstdlib>
 
 #include "frit/cache.h"
-#include "frontend/fail.h"
 #include "runtime/cache/build_id.h"
 #include "runtime/cache/store.h"
+#include "support/fail.h"
 
 namespace frit {
 namespace {

@@ -11,8 +11,8 @@
 #include <cerrno>
 #include <vector>
 
-#include "frontend/fail.h"
-#include "frontend/rounding.h"
+#include "support/fail.h"
+#include "support/rounding.h"
 
 namespace frit::cache {
 namespace {

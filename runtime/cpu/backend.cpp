@@ -3,11 +3,11 @@
 #include <cstring>
 
 #include "codegen/cpu/target.h"
-#include "frontend/fail.h"
-#include "frontend/rounding.h"
 #include "runtime/cpu/blas.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/cpu/variants.h"
+#include "support/fail.h"
+#include "support/rounding.h"
 
 namespace frit::cpu {
 namespace {

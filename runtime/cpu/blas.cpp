@@ -10,13 +10,13 @@
 #include <limits>
 #include <numeric>
 
-#include "frontend/fail.h"
-#include "frontend/mutex.h"
-#include "frontend/rounding.h"
 #include "runtime/copy.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/cpu/small_product.h"
 #include "runtime/cpu/threads.h"
+#include "support/fail.h"
+#include "support/mutex.h"
+#include "support/rounding.h"
 
 namespace frit::cpu {
 namespace {

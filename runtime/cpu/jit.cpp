@@ -10,9 +10,9 @@
 #include "codegen/cpu/llvm_target.h"
 #include "codegen/cpu/llvm_unit.h"
 #include "codegen/cpu/machine_code.h"
-#include "frontend/fail.h"
-#include "frontend/mutex.h"
 #include "runtime/cache/kernels.h"
+#include "support/fail.h"
+#include "support/mutex.h"
 
 namespace frit::cpu {
 namespace {

@@ -7,8 +7,8 @@
 #include <bit>
 #include <new>
 
-#include "frontend/fail.h"
-#include "frontend/rounding.h"
+#include "support/fail.h"
+#include "support/rounding.h"
 
 namespace frit::cpu {
 namespace {

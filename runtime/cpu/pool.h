@@ -9,7 +9,7 @@
 #include <map>
 #include <memory>
 
-#include "frontend/mutex.h"
+#include "support/mutex.h"
 
 namespace frit::cpu {
 

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <vector>
 
-#include "frontend/rounding.h"
 #include "runtime/cpu/threads.h"
+#include "support/rounding.h"
 
 namespace frit::cpu {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "frontend/fail.h"
-#include "frontend/rounding.h"
 #include "runtime/cpu/threads.h"
+#include "support/fail.h"
+#include "support/rounding.h"
 
 namespace frit::cpu {
 namespace {

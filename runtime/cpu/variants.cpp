@@ -8,15 +8,15 @@
 
 #include "codegen/cpu/emit.h"
 #include "codegen/cpu/machine_code.h"
-#include "frontend/fail.h"
-#include "frontend/mutex.h"
-#include "frontend/rounding.h"
-#include "fusion/size_program.h"
+#include "frontend/sizes/size_program.h"
 #include "runtime/cpu/jit.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/cpu/threads.h"
 #include "runtime/cpu/tiling.h"
-#include "runtime/small_buffer.h"
+#include "runtime/exec/small_buffer.h"
+#include "support/fail.h"
+#include "support/mutex.h"
+#include "support/rounding.h"
 
 namespace frit::cpu {
 namespace {

@@ -7,7 +7,7 @@
 #include <limits>
 #include <map>
 
-#include "frontend/fail.h"
+#include "support/fail.h"
 
 namespace frit::cuda {
 namespace {

@@ -1,7 +1,7 @@
 #include "runtime/cuda/driver.h"
 
-#include "frontend/fail.h"
 #include "runtime/cpu/forks.h"
+#include "support/fail.h"
 
 namespace frit::cuda {
 namespace {

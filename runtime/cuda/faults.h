@@ -4,9 +4,9 @@
 
 #include <string>
 
-#include "frontend/mutex.h"
 #include "fusion/kernel/kernel.h"
 #include "runtime/cuda/driver.h"
+#include "support/mutex.h"
 
 namespace frit::cuda {
 

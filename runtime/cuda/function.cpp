@@ -5,7 +5,7 @@
 #include <cstring>
 #include <limits>
 
-#include "runtime/small_buffer.h"
+#include "runtime/exec/small_buffer.h"
 
 namespace frit::cuda {
 namespace {

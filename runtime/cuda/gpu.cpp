@@ -5,8 +5,8 @@
 #include <map>
 #include <utility>
 
-#include "frontend/fail.h"
 #include "runtime/foreign_memory.h"
+#include "support/fail.h"
 
 namespace frit::cuda {
 namespace {

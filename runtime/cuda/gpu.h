@@ -10,9 +10,9 @@
 #include <set>
 
 #include "frit/tensor.h"
-#include "frontend/mutex.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/faults.h"
+#include "support/mutex.h"
 
 namespace frit::cuda {
 

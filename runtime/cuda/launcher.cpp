@@ -4,11 +4,11 @@
 #include <deque>
 #include <map>
 
-#include "frontend/fail.h"
-#include "frontend/mutex.h"
 #include "runtime/cuda/function.h"
 #include "runtime/cuda/ordered_scatter.h"
-#include "runtime/small_buffer.h"
+#include "runtime/exec/small_buffer.h"
+#include "support/fail.h"
+#include "support/mutex.h"
 
 namespace frit::cuda {
 namespace {

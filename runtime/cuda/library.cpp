@@ -5,7 +5,7 @@
 
 #include <filesystem>
 
-#include "frontend/fail.h"
+#include "support/fail.h"
 
 namespace frit::cuda {
 

@@ -9,10 +9,10 @@
 #include <filesystem>
 #include <memory>
 
-#include "frontend/fail.h"
 #include "runtime/cache/build_id.h"
 #include "runtime/cache/kernels.h"
 #include "runtime/cuda/library.h"
+#include "support/fail.h"
 
 namespace frit::cuda {
 namespace {

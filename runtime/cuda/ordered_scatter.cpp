@@ -2,9 +2,9 @@
 
 #include <bit>
 
-#include "frontend/fail.h"
-#include "frontend/rounding.h"
 #include "runtime/cuda/launcher.h"
+#include "support/fail.h"
+#include "support/rounding.h"
 
 namespace frit::cuda {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "frontend/fail.h"
-#include "frontend/polynomial.h"
+#include "frontend/sizes/polynomial.h"
+#include "support/fail.h"
 
 namespace frit::reference {
 

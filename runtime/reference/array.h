@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "frit/tensor.h"
-#include "frontend/dtype.h"
+#include "frontend/ir/dtype.h"
 
 namespace frit::reference {
 

@@ -2,7 +2,7 @@
 
 // Walks a lowered graph node by node, and its regions by recursion.
 
-#include "runtime/reference/datum.h"
+#include "runtime/reference/host_primitives.h"
 
 namespace frit::reference {
 

@@ -2,7 +2,7 @@
 
 // What each primitive computes, as plain loops.
 
-#include "frontend/primitives.h"
+#include "frontend/primitives/primitives.h"
 #include "runtime/reference/array.h"
 #include "runtime/reference/sizes.h"
 

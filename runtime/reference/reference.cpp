@@ -1,10 +1,10 @@
 #include "runtime/reference/reference.h"
 
-#include "frontend/rebuild.h"
-#include "fusion/simplify.h"
-#include "runtime/outputs.h"
+#include "fusion/rewrite/rebuild.h"
+#include "fusion/rewrite/simplify.h"
+#include "runtime/exec/outputs.h"
+#include "runtime/exec/signature.h"
 #include "runtime/reference/spread.h"
-#include "runtime/signature.h"
 
 namespace frit::reference {
 namespace {

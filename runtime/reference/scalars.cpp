@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "frontend/fail.h"
+#include "support/fail.h"
 
 namespace frit::reference {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "frontend/scalar_op.h"
+#include "frontend/ir/scalar_op.h"
 
 namespace frit::reference {
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "frontend/fail.h"
+#include "support/fail.h"
 
 namespace frit::reference {
 namespace {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "frit/tensor.h"
-#include "frontend/condition.h"
-#include "frontend/message.h"
+#include "frontend/sizes/condition.h"
+#include "frontend/sizes/message.h"
 
 namespace frit::reference {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tests/support/tensors.h"
+#include "tests/helpers/tensors.h"
 
 namespace frit::fuzz {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <future>
 
-#include "frontend/primitives.h"
+#include "frontend/primitives/primitives.h"
 #include "fusion/kernel/bounds.h"
-#include "runtime/executable.h"
+#include "runtime/exec/executable.h"
 #include "runtime/reference/compare.h"
 #include "runtime/reference/spread.h"
 #include "tests/fuzz/calls.h"

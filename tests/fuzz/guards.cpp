@@ -10,7 +10,7 @@
 
 #include "runtime/cpu/pool.h"
 #include "runtime/reference/array.h"
-#include "tests/support/tensors.h"
+#include "tests/helpers/tensors.h"
 
 namespace frit::fuzz {
 namespace {

@@ -20,7 +20,7 @@
 #include "tests/fuzz/check.h"
 #include "tests/fuzz/generate.h"
 #include "tests/fuzz/shrink.h"
-#include "tests/support/programs.h"
+#include "tests/helpers/programs.h"
 
 namespace frit::fuzz {
 namespace {

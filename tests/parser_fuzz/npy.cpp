@@ -8,7 +8,7 @@
 
 #include <sstream>
 
-#include "frontend/fail.h"
+#include "support/fail.h"
 
 namespace {
 

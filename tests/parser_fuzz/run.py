@@ -25,7 +25,7 @@ def seed_text(seeds):
         for path in (ROOT / folder).rglob("*.frit"):
             (seeds / f"{folder}-{path.name}").write_bytes(path.read_bytes())
     # Every op, from the table that tests them.
-    for path in (ROOT / "tests/ops/cases").glob("*.txt"):
+    for path in (ROOT / "tests/frontend/ops/cases").glob("*.txt"):
         for number, (inputs, call) in enumerate(re.findall(r"(.*) -> (.*)", path.read_text())):
             types = re.findall(r"\w+: \w+\[.*?\]", inputs)
             lines = [

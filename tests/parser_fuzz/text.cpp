@@ -2,7 +2,7 @@
 // else is thrown ends the process, which libFuzzer reports.
 
 #include "frit/graph.h"
-#include "frontend/fail.h"
+#include "support/fail.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   frit::Graph graph;

@@ -1,6 +1,6 @@
 """Checks the reference interpreter, and so every decomposition and gradient, against PyTorch.
 
-`op_transcript` runs the table of tests/ops on the reference. Each run is repeated here, by
+`op_transcript` runs the table of tests/frontend/ops on the reference. Each run is repeated here, by
 evaluating the same expression with PyTorch's functions. FRIT_BUILD names the build folder.
 """
 
@@ -20,7 +20,7 @@ from tests.torch.torch_ops import DTYPES, NAMES
 ROOT = Path(__file__).resolve().parents[2]
 CASES = [
     f"{path.stem}_{number}"
-    for path in sorted((ROOT / "tests/ops/cases").glob("*.txt"))
+    for path in sorted((ROOT / "tests/frontend/ops/cases").glob("*.txt"))
     for number, line in enumerate(path.read_text().splitlines(), 1)
     if line and not line.startswith("#")
 ]
@@ -49,7 +49,7 @@ def tensor_of(entry):
 
 
 def cotangent(which, like):
-    """As in tests/ops/table.cpp."""
+    """As in tests/frontend/ops/table.cpp."""
     position = torch.arange(like.numel()).reshape(like.shape)
     return (((position * 11 + which * 7) & 31) * 0.125 - 1.6875).to(like.dtype)
 

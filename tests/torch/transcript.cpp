@@ -7,8 +7,8 @@
 #include <iomanip>
 #include <sstream>
 
-#include "tests/ops/table.h"
-#include "tests/support/programs.h"
+#include "tests/frontend/ops/table.h"
+#include "tests/helpers/programs.h"
 
 namespace frit::test {
 namespace {

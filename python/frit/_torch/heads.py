@@ -3,7 +3,7 @@
 A head is a wide product whose columns are reduced, and that nothing but its own gradients
 multiplies again. The gradients must be computed beside the loss, while a block of logits exists. So
 they move to the forward graph with the loss's cotangent taken for 1, and the backward graph only
-scales them. This picks the candidates; fusion/streaming decides what goes row by row.
+scales them. This picks the candidates; fusion/tiles decides what goes row by row.
 """
 
 import operator

@@ -1,0 +1,91 @@
+// The public entry to differentiation.
+
+#include <algorithm>
+
+#include "frontend/autodiff/backpropagation.h"
+#include "frontend/primitives/operands.h"
+
+namespace frit {
+namespace {
+
+void check_floating(const Value& value, std::string_view role) {
+  if (!is_floating(value.dtype()) || value.type().nesting != 0) {
+    fail("gradients: a {} must be a floating tensor, got {}", role, value.type().str());
+  }
+}
+
+}  // namespace
+
+std::vector<Value> gradients_where(const std::vector<Value>& results,
+                                   const std::vector<Value>& sources,
+                                   const std::vector<Value>& cotangents,
+                                   const std::vector<Value>& given) {
+  if (results.size() != cotangents.size()) {
+    fail("gradients: {} results need as many cotangents, got {}", results.size(),
+         cotangents.size());
+  }
+  if (sources.empty()) return {};
+  Module& module = module_of(sources[0]).innermost();
+  for (const Value& source : sources) {
+    check_floating(source, "source");
+    if (&module_of(source) == &module) continue;
+    fail("gradients: the source {} {}", source.type().str(),
+         module.is_region() ? "must be made inside the loop or branch that differentiates by it"
+                            : "belongs to another graph");
+  }
+  const Module::OnBehalfOf scope(module, module.origin_for("gradients"));
+  std::vector<std::pair<Value, Value>> seeds;
+  for (size_t i = 0; i < results.size(); ++i) {
+    check_floating(results[i], "result");
+    check_floating(cotangents[i], "cotangent");
+    if (cotangents[i].rank() != results[i].rank()) {
+      fail("gradients: the cotangent {} does not match its result {}", cotangents[i].type().str(),
+           results[i].type().str());
+    }
+    for (int axis = 0; axis < results[i].rank(); ++axis) {
+      module.require(equal(cotangents[i].size(axis), results[i].size(axis)),
+                     "the cotangent {} does not match its result {}", cotangents[i], results[i]);
+    }
+    seeds.emplace_back(module.import(results[i]), module.import(cotangents[i]));
+  }
+  Backpropagation flow(module, sources);
+  const auto presence = [&](size_t i) {
+    return given.empty() ? Presence::always() : Presence::when(given[i]);
+  };
+  Presence any;
+  for (size_t i = 0; i < seeds.size(); ++i) {
+    if (flow.varies(seeds[i].first)) any = any | presence(i);
+  }
+  flow.assume(any);
+  for (size_t i = 0; i < seeds.size(); ++i)
+    flow.add(seeds[i].first, {seeds[i].second, presence(i)});
+  flow.run();
+
+  std::vector<Value> wanted;
+  for (const Value& source : sources) {
+    const Value& total = flow.total(source).value;
+    wanted.push_back(total.defined() ? total : filled(module, 0.0, source.type()));
+    if (total.defined()) continue;
+    const auto* input = as<Input>(source);
+    module.add_note(fmt::format(
+        "the gradient of {} is zeros: no differentiable path leads from it to the result",
+        input != nullptr ? input->name : source.type().str()));
+  }
+  return wanted;
+}
+
+std::vector<Value> gradients(const std::vector<Value>& results, const std::vector<Value>& sources,
+                             const std::vector<Value>& cotangents) {
+  return gradients_where(results, sources, cotangents, {});
+}
+
+std::vector<Value> gradients(Value loss, const std::vector<Value>& sources) {
+  check_floating(loss, "loss");
+  if (loss.numel() != 1) {
+    fail("gradients: the loss must have one element, got {}; sum it, or pass a cotangent",
+         loss.type().str());
+  }
+  return gradients({loss}, sources, {filled(module_of(loss), 1.0, loss.type())});
+}
+
+}  // namespace frit

@@ -1,0 +1,43 @@
+// The public handles, Graph and Value.
+
+#include "frontend/ir/module.h"
+#include "frontend/primitives/operands.h"
+
+namespace frit {
+namespace {
+
+std::vector<Port> ports(const std::vector<NamedValue>& values) {
+  std::vector<Port> result;
+  result.reserve(values.size());
+  for (const auto& [name, value] : values) result.push_back({name, value.type()});
+  return result;
+}
+
+}  // namespace
+
+const Type& Value::type() const { return node_of(*this).type; }
+Dim Value::size(int axis) const { return shape()[checked_axis(axis, type())]; }
+Dim Value::numel() const { return product(shape()); }
+
+Graph::Graph() : module_(std::make_shared<Module>()) {}
+
+Value Graph::input(const std::string& name, DType dtype, const Shape& shape) {
+  return module_->add_input(name, {dtype, shape});
+}
+
+void Graph::output(const std::string& name, Value value) { module_->add_output(name, value); }
+
+void Graph::require_equal(Dim a, Dim b) {
+  module_->require(equal(a, b), "the program requires {} == {}, got {} and {}", a.str(), b.str(), a,
+                   b);
+}
+
+void Graph::require_at_least(Dim a, Dim b) {
+  module_->require(at_least(a, b), "the program requires {} >= {}, got {} and {}", a.str(), b.str(),
+                   a, b);
+}
+
+std::vector<Port> Graph::inputs() const { return ports(module_->inputs()); }
+std::vector<Port> Graph::outputs() const { return ports(module_->outputs()); }
+
+}  // namespace frit

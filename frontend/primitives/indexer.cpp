@@ -1,0 +1,111 @@
+#include "frontend/primitives/indexer.h"
+
+#include <algorithm>
+
+namespace frit {
+namespace {
+
+std::optional<Affine> as_affine(Dim size, const Position& indices) {
+  Affine result{size, {}};
+  for (const Dim index : indices) {
+    const std::optional<Dim> slope = index == 0 ? Dim(0) : slope_in(size, index);
+    if (!slope || std::ranges::any_of(indices, [&](Dim other) { return mentions(*slope, other); }))
+      return {};
+    result.strides.push_back(*slope);
+    result.offset = result.offset - *slope * index;
+  }
+  return result;
+}
+
+}  // namespace
+
+Dim flatten(const Position& position, const Shape& shape) {
+  Dim offset = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis) offset = offset * shape[axis] + position[axis];
+  return offset;
+}
+
+Position Indexer::regroup(const Position& position, const Shape& from, const Shape& to) const {
+  Position result(to.size(), 0);
+  size_t from_end = from.size();
+  size_t to_end = to.size();
+  // Working from the back, the shortest runs of axes with equal products map onto each other alone.
+  while (to_end > 0) {
+    if (to[to_end - 1] == 1) {
+      --to_end;
+      continue;
+    }
+    const auto run = [](const Shape& shape, size_t begin, size_t end) {
+      return product(std::span(shape).subspan(begin, end - begin));
+    };
+    const auto [from_begin, to_begin] = [&]() -> std::pair<size_t, size_t> {
+      for (size_t t = to_end; t-- > 0;) {
+        for (size_t f = from_end; f-- > 0;) {
+          if (run(to, t, to_end) == run(from, f, from_end)) return {f, t};
+        }
+      }
+      return {0, 0};
+    }();
+
+    Dim offset = 0;
+    for (size_t axis = from_begin; axis < from_end; ++axis)
+      offset = offset * from[axis] + position[axis];
+    for (size_t axis = to_begin; axis < to_end; ++axis) {
+      if (to[axis] == 1) continue;
+      const Dim above = offset / run(to, axis + 1, to_end);
+      result[axis] = simplify(run(to, to_begin, axis) == 1 ? above : simplify(above) % to[axis]);
+    }
+    from_end = from_begin;
+    to_end = to_begin;
+  }
+  return result;
+}
+
+Position Indexer::unbroadcast(const Position& position, const Shape& from, const Shape& to) const {
+  const size_t added = from.size() - to.size();
+  Position result(position.begin() + added, position.end());
+  for (size_t axis = 0; axis < to.size(); ++axis) {
+    if (to[axis] == 1 || (to[axis] != from[axis + added] && facts_.same(to[axis], 1)))
+      result[axis] = 0;
+  }
+  return result;
+}
+
+Position Indexer::through(const Value& view, const Position& position) const {
+  const Shape& inner = node_of(view).operands[0].shape();
+  if (as<Reshape>(view) != nullptr) return regroup(position, view.shape(), inner);
+  if (as<Expand>(view) != nullptr) return unbroadcast(position, view.shape(), inner);
+  Position result = position;
+  if (const auto* op = as<Permute>(view)) {
+    for (size_t axis = 0; axis < position.size(); ++axis) result[op->axes[axis]] = position[axis];
+  } else {
+    const auto* window = as<Window>(view);
+    result[window->axis] = window->start + position[window->axis] * window->step;
+  }
+  return result;
+}
+
+std::optional<StridedView> strided_view(Value value, const Value& base, const Shape& shape) {
+  Indexer indexer(facts_of(value), {});
+  Position indices;
+  for (const Dim extent : value.shape()) {
+    indices.push_back(extent == 1 ? Dim(0) : index_symbol(fmt::format("i{}", indices.size())));
+    if (extent != 1) indexer.scope().ranges.push_back({as_atom(indices.back()), extent});
+  }
+  Position position = indices;
+  for (; !identical(value, base); value = node_of(value).operands[0])
+    position = indexer.through(value, position);
+
+  const std::optional<Affine> dense =
+      as_affine(indexer.simplify(flatten(position, base.shape())), indices);
+  if (!dense) return {};
+  StridedView result{*dense, std::vector<Affine>()};
+  for (const Dim coordinate : indexer.regroup(position, base.shape(), shape)) {
+    const std::optional<Affine> affine = as_affine(coordinate, indices);
+    if (!affine) return StridedView{*dense, std::nullopt};
+    result.by_axis->push_back(*affine);
+  }
+  return result;
+}
+
+}  // namespace frit

@@ -1,0 +1,244 @@
+#pragma once
+
+// The ops that back ends know. Every other op comes down to these. Their rules are in
+// primitives/, and follow op.h.
+
+#include <variant>
+
+#include "frontend/ir/module.h"
+
+namespace frit {
+
+struct Input {
+  static constexpr auto signature = "input(name, dtype, shape, nesting=0)";
+  static constexpr auto summary = "A tensor that the caller passes; written as an input statement.";
+  std::string name;
+  DType dtype;
+  Shape shape;
+  int nesting;
+
+  Type type() const;
+  Gradients gradient(Value dy, Value y) const;
+};
+
+struct Constant {
+  static constexpr auto signature = "constant(value, dtype)";
+  static constexpr auto summary = "A number as a 0-d tensor.";
+  Number value;
+  DType dtype;
+
+  void normalize();
+  Type type() const;
+  Gradients gradient(Value dy, Value y) const;
+};
+
+struct Iota {
+  static constexpr auto signature = "iota(size)";
+  static constexpr auto summary = "The i64 values 0, 1, ..., size - 1.";
+  Dim size;
+
+  Type type(Module& module) const;
+  Gradients gradient(Value dy, Value y) const;
+};
+
+struct FromSize {
+  static constexpr auto signature = "from_size(size)";
+  static constexpr auto summary = "A size as a 0-d i64 tensor.";
+  Dim size;
+
+  Type type() const;
+  Gradients gradient(Value dy, Value y) const;
+};
+
+struct ToSize {
+  static constexpr auto signature = "bind_size(x, symbol)";
+  static constexpr auto summary = "Gives a new symbol the value of the 0-d i64 x; see to_size.";
+  Value x;
+  Dim symbol;
+
+  Type type() const;
+  Gradients gradient(Value dy, Value y) const;
+};
+
+/// Operands broadcast. `dtype` is the result's.
+struct Map {
+  static constexpr auto signature = "map(op, operands, dtype)";
+  static constexpr auto summary = "An elementwise op, named by a string, with no type promotion.";
+  ScalarOp op;
+  std::vector<Value> operands;
+  DType dtype;
+
+  Type type(Module& module) const;
+  Gradients gradient(Value dy, Value y) const;
+};
+
+struct Reshape {
+  static constexpr auto signature = "reshape(x, shape)";
+  static constexpr auto summary = "The same elements in another shape; one size may be -1.";
+  Value x;
+  Shape shape;
+
+  void normalize(Module& module);
+  Type type(Module& module) const;
+  Gradients gradient(Value dy, Value y) const;
+};
+
+struct Permute {
+  static constexpr auto signature = "permute(x, axes)";
+  static constexpr auto summary = "Axis i of the result is axis axes[i] of x.";
+  Value x;
+  std::vector<int> axes;
+
+  void normalize();
+  Type type() const;
+  Gradients gradient(Value dy, Value y) const;
+};
+
+struct Expand {
+  static constexpr auto signature = "broadcast_to(x, shape)";
+  static constexpr auto summary = "Repeats x along new leading axes and along axes of size 1.";
+  Value x;
+  Shape shape;
+
+  Type type(Module& module) const;
+  Gradients gradient(Value dy, Value y) const;
+};
+
+struct Window {
+  static constexpr auto signature = "window(x, axis, start, length, step=1)";
+  static constexpr auto summary = "Elements start, start + step, ... of an axis, all in range.";
+  Value x;
+  int axis;
+  Dim start;
+  Dim length;
+  int64_t step;
+
+  void normalize();
+  Type type(Module& module) const;
+  Gradients gradient(Value dy, Value y) const;
+};
+
+struct Concat {
+  static constexpr auto signature = "concat(values, axis=0)";
+  static constexpr auto summary = "Joins tensors along an axis.";
+  std::vector<Value> values;
+  int axis;
+
+  void normalize();
+  Type type(Module& module) const;
+  Gradients gradient(Value dy, Value y) const;
+};
+
+/// Reducing nothing gives the combiner's identity. Half types accumulate in f32.
+struct Reduce {
+  static constexpr auto signature = "reduce(x, axes, combiner)";
+  static constexpr auto summary = "Merges axes to size 1 by \"sum\", \"prod\", \"min\" or \"max\".";
+  Value x;
+  std::vector<int> axes;
+  Combiner combiner;
+
+  void normalize();
+  Type type() const;
+  Gradients gradient(Value dy, Value y) const;
+};
+
+struct Scan {
+  static constexpr auto signature = "scan(x, axis)";
+  static constexpr auto summary = "The running sum along an axis, in x's dtype.";
+  Value x;
+  int axis;
+
+  void normalize();
+  Type type() const;
+  Gradients gradient(Value dy, Value y) const;
+};
+
+/// There is one i64 index for each axis of `x`. They broadcast with `mask` to the result's shape.
+/// Where `mask` holds, an index outside [0, size) is an error.
+struct Take {
+  static constexpr auto signature = "take_at(x, indices, mask)";
+  static constexpr auto summary = "x[indices] where mask holds, and 0 elsewhere.";
+  Value x;
+  std::vector<Value> indices;
+  Value mask;
+
+  Type type() const;
+  Gradients gradient(Value dy, Value y) const;
+};
+
+/// Indices and mask are as for Take, and `values` broadcasts with them. Without a combiner, one of
+/// the values that meet at an element wins. `unique` promises that none meet.
+struct Put {
+  static constexpr auto signature =
+      "put_at(base, indices, mask, values, combiner=none, unique=false)";
+  static constexpr auto summary =
+      "A copy of base, with values merged in at indices where mask holds.";
+  Value base;
+  std::vector<Value> indices;
+  Value mask;
+  Value values;
+  std::optional<Combiner> combiner;
+  bool unique;
+
+  /// The shape that indices, mask and values broadcast to.
+  Shape domain() const;
+  Type type() const;
+  Gradients gradient(Value dy, Value y) const;
+};
+
+struct Matmul {
+  static constexpr auto signature = "matrix_product(a, b)";
+  static constexpr auto summary =
+      "[..., m, k] times [..., k, n], floating, with equal batch sizes.";
+  Value a;
+  Value b;
+
+  Type type(Module& module) const;
+  Gradients gradient(Value dy, Value y) const;
+};
+
+using Primitive = std::variant<Input, Constant, Iota, FromSize, ToSize, Map, Reshape, Permute,
+                               Expand, Window, Concat, Reduce, Scan, Take, Put, Matmul>;
+
+Value add_primitive(Module& module, const Primitive& op);
+
+/// Calls `visitor` with the op of a node, which is one of the variant `Ops`. It must accept them
+/// all.
+template <class Ops, size_t At = 0, class Visitor>
+decltype(auto) visit_one_of(const Node& node, const Visitor& visitor) {
+  const auto* op = as<std::variant_alternative_t<At, Ops>>(node);
+  if constexpr (At + 1 < std::variant_size_v<Ops>) {
+    if (op == nullptr) return visit_one_of<Ops, At + 1>(node, visitor);
+  } else {
+    ensure(op != nullptr, "the node is one of the expected ops");
+  }
+  return visitor(*op);
+}
+
+template <class Visitor>
+decltype(auto) visit_primitive(const Node& node, const Visitor& visitor) {
+  return visit_one_of<Primitive>(node, visitor);
+}
+
+/// Whether it is a reshape, permute, expand or window.
+bool is_view(const Value& value);
+/// What `value` is a view of, or else itself.
+Value under_views(Value value);
+Value under_reshapes(Value value);
+
+// The primitives that have no public function of the same meaning.
+
+Value constant(Module& module, Number value, DType dtype);
+Value iota(Module& module, Dim size);
+Value from_size(Module& module, Dim size);
+Value map(ScalarOp op, const std::vector<Value>& operands);
+Value window(Value x, int axis, Dim start, Dim length, int64_t step = 1);
+Value reduce(Value x, const std::vector<int>& axes, Combiner combiner);
+Value scan(Value x, int axis);
+/// An undefined mask is all true.
+Value take_at(Value x, const std::vector<Value>& indices, Value mask = {});
+Value put_at(Value base, const std::vector<Value>& indices, Value mask, Value values,
+             std::optional<Combiner> combiner = {}, bool unique = false);
+Value matrix_product(Value a, Value b);
+
+}  // namespace frit

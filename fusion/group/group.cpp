@@ -1,0 +1,218 @@
+#include "fusion/group/group.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <queue>
+#include <set>
+
+#include "fusion/group/order.h"
+#include "fusion/kernel/cost.h"
+#include "support/interruption.h"
+
+namespace frit {
+namespace {
+
+// A launch costs about as much as moving this many bytes.
+constexpr double launch_bytes = 1024;
+// Of a buffer's many users, each is offered only to this many of the next.
+constexpr size_t most_siblings = 8;
+
+struct Candidate {
+  int first, second;  // Roots.
+  double shared_bytes;
+};
+
+std::vector<Candidate> candidates_of(const Roots& roots) {
+  std::map<std::pair<int, int>, double> shared;
+  for (const Buffer& buffer : roots.buffers) {
+    const double bytes = nominal_bytes(buffer.type);
+    for (const int writer : buffer.writers) {
+      for (const int reader : buffer.readers) shared[{writer, reader}] += 2 * bytes;
+    }
+    for (const std::vector<int>* users : {&buffer.readers, &buffer.writers}) {
+      for (size_t i = 0; i < users->size(); ++i) {
+        for (size_t j = i + 1; j < std::min(users->size(), i + 1 + most_siblings); ++j) {
+          shared[{(*users)[i], (*users)[j]}] += users == &buffer.readers ? bytes : 0;
+        }
+      }
+    }
+  }
+  std::vector<Candidate> candidates;
+  candidates.reserve(shared.size());
+  for (const auto& [pair, bytes] : shared) candidates.push_back({pair.first, pair.second, bytes});
+  std::ranges::stable_sort(candidates, std::greater(), &Candidate::shared_bytes);
+  return candidates;
+}
+
+// The costly operations of a kernel. One that varies along neither the last axis nor a reduced one
+// is done once for each row.
+double costly_work(const Kernel& kernel) {
+  const AxisSet looped =
+      kernel.reduced_axes() != 0 ? kernel.reduced_axes() : (kernel.all_axes() + 1) >> 1;
+  double work = 0;
+  for (const Instruction& in : kernel.code) {
+    if (in.opcode != Opcode::map || !is_expensive(in.op) || in.axes == 0) continue;
+    work += nominal(
+        kernel.extent((in.axes & looped) != 0 ? kernel.all_axes() : kernel.all_axes() & ~looped));
+  }
+  return work;
+}
+
+class Grouper {
+ public:
+  Grouper(Roots roots, const CompileOptions& options)
+      : roots_(std::move(roots)), options_(options), successors_(roots_.list.size()) {
+    for (int root = 0; root < roots_.list.size(); ++root) {
+      Group& alone = groups_.emplace_back(Group{{root}, {}});
+      if (roots_.list[root].is_kernel())
+        alone.lowered = std::get<GroupKernel>(lower(roots_, alone.members));
+      group_of_.push_back(root);
+      for (const int earlier : roots_.list[root].after) successors_[earlier].push_back(root);
+    }
+    order_ = running_order(roots_, groups_);
+    place_of_.resize(order_.size());
+    for (int place = 0; place < order_.size(); ++place) place_of_[order_[place]] = place;
+  }
+
+  Groups run() {
+    const std::vector<Candidate> candidates = candidates_of(roots_);
+    // A merge can make an earlier refusal moot, so the candidates are offered until none is taken.
+    for (bool merged = true; merged;) {
+      merged = false;
+      for (const Candidate& candidate : candidates)
+        merged |= offer(group_of_[candidate.first], group_of_[candidate.second]);
+    }
+
+    Groups result;
+    std::map<int, int> positions;
+    for (const int id : running_order(roots_, groups_)) {
+      positions[id] = static_cast<int>(result.list.size());
+      result.list.push_back(std::move(groups_[id]));
+    }
+    for (const auto& [pair, reason] : refusals_) {
+      if (!positions.contains(pair.first) || !positions.contains(pair.second)) continue;
+      const auto [first, second] = std::minmax(positions[pair.first], positions[pair.second]);
+      result.refused.push_back({first, second, reason});
+    }
+    std::ranges::sort(result.refused, {},
+                      [](const Groups::Refused& r) { return std::pair(r.first, r.second); });
+    result.roots = std::move(roots_);
+    return result;
+  }
+
+ private:
+  // A merge makes a group with a new id, so a refusal stands for as long as both ids do.
+  bool offer(int a, int b) {
+    stop_if_abandoned();
+    if (a == b || refusals_.contains(std::minmax(a, b))) return false;
+    std::variant<Group, Refusal> outcome = merged(a, b);
+    if (const auto* refusal = std::get_if<Refusal>(&outcome)) {
+      refusals_[std::minmax(a, b)] = refusal->reason;
+      return false;
+    }
+    take_places_of(a, b);
+    groups_[a] = groups_[b] = {};
+    for (const int member : std::get<Group>(outcome).members)
+      group_of_[member] = static_cast<int>(groups_.size());
+    groups_.push_back(std::get<Group>(std::move(outcome)));
+    return true;
+  }
+
+  std::variant<Group, Refusal> merged(int a, int b) const {
+    const Root& first = roots_.list[groups_[a].members[0]];
+    const Root& second = roots_.list[groups_[b].members[0]];
+    for (const Root* root : {&first, &second}) {
+      if (root->kind == Root::Kind::matmul) return Refusal{"a matmul is a BLAS call"};
+      if (root->kind == Root::Kind::size) return Refusal{"the host reads a size between kernels"};
+      if (root->kind == Root::Kind::host) return Refusal{"the host runs control flow and arrays"};
+      if (root->kind == Root::Kind::scan) return Refusal{"a scan is a step of its own"};
+      if (root->kind == Root::Kind::scatter) return Refusal{"a scatter is a step of its own"};
+    }
+    if (roots_.copies_base(groups_[a].members[0]) || roots_.copies_base(groups_[b].members[0])) {
+      return Refusal{"a copy may be skipped, by taking the buffer"};
+    }
+    if (kept_apart(options_, first.source, second.source))
+      return Refusal{"the options keep them apart"};
+    for (const auto& [from, to] : {std::pair(a, b), std::pair(b, a)}) {
+      if (const std::optional<int> between = root_between(from, to)) {
+        return Refusal{roots_.name(*between) + " must run between them"};
+      }
+    }
+
+    Group both;
+    std::ranges::merge(groups_[a].members, groups_[b].members, std::back_inserter(both.members));
+    std::variant<GroupKernel, Refusal> lowered = lower(roots_, both.members);
+    if (const auto* refusal = std::get_if<Refusal>(&lowered)) return *refusal;
+    both.lowered = std::get<GroupKernel>(std::move(lowered));
+
+    const auto grows = [&](double (*cost)(const Kernel&), double factor, double allowance) {
+      const double apart = cost(groups_[a].lowered->kernel) + cost(groups_[b].lowered->kernel);
+      return cost(both.lowered->kernel) > apart * factor + allowance;
+    };
+    if (grows(traffic, 1, launch_bytes)) return Refusal{"it would move more bytes"};
+    if (grows(costly_work, 1.25, launch_bytes)) return Refusal{"it would repeat costly arithmetic"};
+    return both;
+  }
+
+  // A root outside both groups that lies on a path from one to the other. Only the groups placed
+  // between the two can be on one.
+  std::optional<int> root_between(int from, int to) const {
+    std::set<int> seen;
+    std::vector<int> pending = {from};
+    while (!pending.empty()) {
+      const int at = pending.back();
+      pending.pop_back();
+      for (const int member : groups_[at].members) {
+        for (const int successor : successors_[member]) {
+          const int next = group_of_[successor];
+          if (next == to && at != from) return member;
+          if (next != from && place_of_[next] < place_of_[to] && seen.insert(next).second)
+            pending.push_back(next);
+        }
+      }
+    }
+    return {};
+  }
+
+  // Places the next group, which is to replace these two. Of the groups between them, those that
+  // depend on the first move behind it.
+  void take_places_of(int a, int b) {
+    const auto [first, last] = std::minmax({place_of_[a], place_of_[b]});
+    std::set<int> dependents = {order_[first]};
+    std::vector<int> before;
+    std::vector<int> after;
+    for (int place = first; place < last; ++place) {
+      const int id = order_[place];
+      if (id == none) continue;
+      if (place > first) (dependents.contains(id) ? after : before).push_back(id);
+      if (!dependents.contains(id)) continue;
+      for (const int member : groups_[id].members) {
+        for (const int successor : successors_[member]) dependents.insert(group_of_[successor]);
+      }
+    }
+    before.push_back(static_cast<int>(groups_.size()));
+    before.insert(before.end(), after.begin(), after.end());
+    place_of_.emplace_back();
+    std::fill(order_.begin() + first, order_.begin() + last + 1, none);
+    int place = last + 1 - static_cast<int>(before.size());
+    for (const int id : before) order_[place_of_[id] = place++] = id;
+  }
+
+  Roots roots_;
+  const CompileOptions& options_;
+  std::vector<std::vector<int>> successors_;  // By root.
+  std::vector<Group> groups_;                 // One that was merged away has no members.
+  std::vector<int> group_of_;
+  // The groups in an order in which they could run, with gaps, and each one's place in it.
+  std::vector<int> order_, place_of_;
+  std::map<std::pair<int, int>, std::string> refusals_;
+};
+
+}  // namespace
+
+Groups group(const Graph& graph, const CompileOptions& options) {
+  return Grouper(find_roots(graph, options), options).run();
+}
+
+}  // namespace frit

@@ -1,0 +1,97 @@
+#include "fusion/group/order.h"
+
+#include <algorithm>
+#include <set>
+
+#include "frontend/sizes/nominal.h"
+
+namespace frit {
+namespace {
+
+class Orderer {
+ public:
+  Orderer(const Roots& roots, const std::vector<Group>& groups)
+      : roots_(roots), groups_(groups), nodes_(groups.size()), readers_(roots.buffers.size()) {
+    std::vector<int> group_of(roots.list.size());
+    for (int id = 0; id < groups.size(); ++id) {
+      for (const int member : groups[id].members) group_of[member] = id;
+    }
+    for (int root = 0; root < roots.list.size(); ++root) {
+      const int id = group_of[root];
+      for (const int earlier : roots.list[root].after) {
+        if (group_of[earlier] == id) continue;
+        nodes_[group_of[earlier]].successors.push_back(id);
+        ++nodes_[id].waits;
+      }
+    }
+    for (int at = 0; at < roots.buffers.size(); ++at) {
+      const Buffer& buffer = roots.buffers[at];
+      if (buffer.writers.empty() || buffer.type.nesting != 0) continue;
+      const int writer = group_of[buffer.writers[0]];
+      for (const int reader : buffer.readers) {
+        if (group_of[reader] != writer) readers_[at].insert(group_of[reader]);
+      }
+      const bool stays = buffer.returned || buffer.role == Buffer::Role::output;
+      if (stays || !readers_[at].empty()) nodes_[writer].growth += nominal_bytes(buffer.type);
+      if (stays) readers_[at].clear();
+      credit_last_reader(at);
+    }
+  }
+
+  std::vector<int> run() {
+    for (int id = 0; id < groups_.size(); ++id) offer(id);
+    std::vector<int> order;
+    while (!ready_.empty()) {
+      const int id = std::get<2>(ready_.extract(ready_.begin()).value());
+      order.push_back(id);
+      for (const int member : groups_[id].members) {
+        for (const int buffer : roots_.list[member].reads) {
+          if (readers_[buffer].erase(id) > 0) credit_last_reader(buffer);
+        }
+      }
+      for (const int next : nodes_[id].successors) {
+        --nodes_[next].waits;
+        offer(next);
+      }
+    }
+    ensure(std::ranges::all_of(nodes_, std::logical_not(), &Node::waits), "groups are acyclic");
+    return order;
+  }
+
+ private:
+  struct Node {
+    std::vector<int> successors;
+    int waits = 0;
+    double growth = 0;  // What it allocates, less what it would free if it ran now.
+  };
+  using Key = std::tuple<bool, int, int>;
+
+  Key key_of(int id) const { return {nodes_[id].growth > 0, groups_[id].members.back(), id}; }
+
+  void offer(int id) {
+    if (nodes_[id].waits == 0 && !groups_[id].members.empty()) ready_.insert(key_of(id));
+  }
+
+  void credit_last_reader(int buffer) {
+    if (readers_[buffer].size() != 1) return;
+    const int id = *readers_[buffer].begin();
+    const bool was_ready = ready_.erase(key_of(id)) > 0;
+    nodes_[id].growth -= nominal_bytes(roots_.buffers[buffer].type);
+    if (was_ready) offer(id);
+  }
+
+  const Roots& roots_;
+  const std::vector<Group>& groups_;
+  std::vector<Node> nodes_;
+  std::vector<std::set<int>>
+      readers_;  // By buffer that is freed: the groups that have yet to read it.
+  std::set<Key> ready_;
+};
+
+}  // namespace
+
+std::vector<int> running_order(const Roots& roots, const std::vector<Group>& groups) {
+  return Orderer(roots, groups).run();
+}
+
+}  // namespace frit

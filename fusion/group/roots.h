@@ -1,0 +1,81 @@
+#pragma once
+
+// Cuts a lowered graph into roots: the values that may be kept in memory. Everything between roots
+// is inlined into each root that uses it. Grouping then merges roots into kernels, and a root that
+// is only read within its own kernel is never stored.
+
+#include <string>
+#include <vector>
+
+#include "frit/program.h"
+#include "frontend/primitives/primitives.h"
+#include "fusion/kernel/kernel.h"
+
+namespace frit {
+
+/// Holds the elements of one node in row-major order, perhaps under another shape.
+struct Buffer {
+  enum class Role : uint8_t {
+    input,
+    output,
+    temporary,
+    made,  ///< By a host op. Like an input, it may have any strides.
+  };
+  std::string name;
+  Type type;
+  Role role;
+  int port = none;             ///< Which input or output.
+  Value value{};               ///< The node, where it has one.
+  bool returned = false;       ///< Whether it is handed on as an output.
+  std::vector<int> writers{};  ///< Roots.
+  std::vector<int> readers{};
+};
+
+struct Root {
+  enum class Kind : uint8_t { store, reduce, scan, scatter, matmul, size, host };
+  /// A reshape, permute or concat that a stored value passes through on its way to its buffer.
+  struct Hop {
+    Value node;
+    int operand;
+  };
+
+  Kind kind;
+  Value source;  ///< What is computed.
+  std::vector<Hop> hops{};
+  int buffer = none;  ///< A `size` root has none.
+  /// Whether it writes the whole of its buffer's node, so that a reader can compute it instead.
+  bool whole = true;
+  std::vector<int> reads{};  ///< Buffers.
+  std::vector<int> after{};  ///< The roots that must run first.
+
+  bool is_kernel() const { return kind < Kind::matmul; }
+  /// The product of a `matmul` root. One that is not the source is added to the buffer.
+  Value product() const;
+};
+
+struct Roots {
+  Graph graph;
+  /// In an order in which they can run.
+  std::vector<Root> list;
+  std::vector<Buffer> buffers;
+  /// By node: its buffer, or `none` if it is inlined.
+  std::vector<int> buffer_of;
+
+  std::string name(int root) const;
+  /// Whether a root only copies a buffer whole, to be changed in place or to be an output. The plan
+  /// may then take that buffer instead.
+  bool copies_base(int root) const;
+};
+
+/// Whether an output is handed on as it is, rather than written to a buffer of its own.
+bool is_returned(const Value& output);
+
+/// Whether `v` adds a matmul to a loop's running total, so that BLAS can do both in place.
+bool accumulates_product(const Value& v);
+
+Roots find_roots(const Graph& graph, const CompileOptions& options);
+
+/// Whether the options forbid fusing work that came from `a` with work that came from `b`.
+bool kept_apart(const CompileOptions& options, const Value& a, const Value& b);
+
+}  // namespace frit

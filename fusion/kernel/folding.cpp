@@ -1,0 +1,179 @@
+#include "fusion/kernel/folding.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace frit {
+namespace {
+
+using Result = std::optional<Scalar>;
+
+bool is(Scalar x, ScalarOp op) { return x->opcode == Opcode::map && x->op == op; }
+bool is_constant(Scalar x) { return x->opcode == Opcode::constant; }
+bool is_reduce(Scalar x, Combiner combiner) {
+  return x->opcode == Opcode::reduce && x->combiner == combiner;
+}
+Scalar beside(Scalar x, int at) { return {x.builder, at}; }
+
+// Value integers wrap and sizes do not, so only arithmetic that cannot come near 2^63 converts.
+bool is_modest(Dim size) {
+  constexpr int64_t limit = int64_t{1} << 24;
+  const auto small = [](int64_t x) { return -limit < x && x < limit; };
+  return small(offset_of(size)) && terms_of(size).size() <= 8 &&
+         std::ranges::all_of(terms_of(size), [&](const Term& term) {
+           return small(term.coefficient) && term.factors.size() <= 3;
+         });
+}
+
+Result cast_of_constant(Scalar x) {
+  if (!is(x, ScalarOp::cast) || !is_constant(x.operand(0))) return {};
+  return beside(x, x.builder->constant(x.operand(0)->number, x->dtype));
+}
+
+// A check is made only if something reads it.
+bool holds_a_check(Scalar predicate) {
+  if (!is(predicate, ScalarOp::bit_and)) return predicate->opcode == Opcode::check_index;
+  return holds_a_check(predicate.operand(0)) || holds_a_check(predicate.operand(1));
+}
+
+Result known_choice(Scalar x) {
+  if (!is(x, ScalarOp::select)) return {};
+  if (x->operands[1] == x->operands[2] && !holds_a_check(x.operand(0))) return x.operand(1);
+  if (!is_constant(x.operand(0))) return {};
+  return x.operand(to_double(x.operand(0)->number) != 0 ? 1 : 2);
+}
+
+Result choice_of_true_or_false(Scalar x) {
+  if (!is(x, ScalarOp::select) || x->dtype != boolean || !is_constant(x.operand(1)) ||
+      !is_constant(x.operand(2)))
+    return {};
+  return to_double(x.operand(1)->number) > to_double(x.operand(2)->number) ? Result(x.operand(0))
+                                                                           : std::nullopt;
+}
+
+Result known_logic(Scalar x) {
+  if (x->dtype != boolean || (!is(x, ScalarOp::bit_and) && !is(x, ScalarOp::bit_or))) return {};
+  for (const int side : {0, 1}) {
+    if (!is_constant(x.operand(side))) continue;
+    const bool neutral = (to_double(x.operand(side)->number) != 0) == is(x, ScalarOp::bit_and);
+    return x.operand(neutral ? 1 - side : side);
+  }
+  return {};
+}
+
+Result load_never_made(Scalar x) {
+  if (x->opcode != Opcode::load || x->predicate == none || !is_constant(beside(x, x->predicate)))
+    return {};
+  return beside(x, x.builder->constant(int64_t{0}, x->dtype));
+}
+
+// A load is already 0 where its predicate fails.
+Result select_of_masked_load(Scalar x) {
+  if (!is(x, ScalarOp::select) || !is_constant(x.operand(2))) return {};
+  const double other = to_double(x.operand(2)->number);
+  const Scalar load = x.operand(1);
+  if (other != 0 || std::signbit(other) || load->opcode != Opcode::load ||
+      load->predicate != x->operands[0])
+    return {};
+  return load;
+}
+
+Result known_divisor(Scalar x) {
+  if (x->opcode != Opcode::check_divisor || !is_constant(x.operand(0))) return {};
+  if (to_double(x.operand(0)->number) == 0) return {};
+  return beside(x, x.builder->constant(int64_t{1}, boolean));
+}
+
+Result online_sum_of_exp(Scalar x) {
+  if (!is_reduce(x, Combiner::sum) || !is(x.operand(0), ScalarOp::exp)) return {};
+  const Scalar shifted = x.operand(0).operand(0);
+  if (!is(shifted, ScalarOp::sub)) return {};
+  const Scalar largest = shifted.operand(1);
+  if (!is_reduce(largest, Combiner::max) || largest->operands[0] != shifted->operands[0]) return {};
+  return beside(x, x.builder->add({.opcode = Opcode::sum_exp,
+                                   .dtype = x->dtype,
+                                   .operands = shifted->operands,
+                                   .combiner = Combiner::sum}));
+}
+
+// Whether x is an element less the mean of its row.
+bool is_deviation(Scalar x) {
+  if (!is(x, ScalarOp::sub) || !is(x.operand(1), ScalarOp::div)) return false;
+  const Scalar sum = x.operand(1).operand(0);
+  if (!is_reduce(sum, Combiner::sum) || sum->operands[0] != x->operands[0]) return false;
+
+  const Scalar count = x.operand(1).operand(1);
+  const Kernel& kernel = x.builder->kernel();
+  const Dim length = kernel.extent(kernel.reduced_axes());
+  if (is_constant(count))
+    return length.constant() && count->number == convert(*length.constant(), x->dtype);
+  return is(count, ScalarOp::cast) && as_size(kernel, count->operands[0]) == length;
+}
+
+Instruction moment(Opcode opcode, Scalar deviation) {
+  return {.opcode = opcode,
+          .dtype = deviation->dtype,
+          .operands = {deviation->operands[0], deviation.operand(1)->operands[0]},
+          .combiner = Combiner::sum};
+}
+
+Result online_deviations(Scalar x) {
+  if (!is_reduce(x, Combiner::sum) || !is_deviation(x.operand(0))) return {};
+  return beside(x, x.builder->add(moment(Opcode::sum_deviations, x.operand(0))));
+}
+
+// Each part of a row has a rounded mean of its own. Moving its squares to the row's mean without
+// losing their digits takes the sum of its deviations, which is not quite 0.
+Result online_variance(Scalar x) {
+  if (!is_reduce(x, Combiner::sum) || !is(x.operand(0), ScalarOp::mul)) return {};
+  const Scalar deviation = x.operand(0).operand(0);
+  if (deviation.at != x.operand(0)->operands[1] || !is_deviation(deviation)) return {};
+  Instruction squares = moment(Opcode::sum_squares, deviation);
+  squares.operands.push_back(x.builder->add(moment(Opcode::sum_deviations, deviation)));
+  return beside(x, x.builder->add(squares));
+}
+
+std::optional<Dim> as_size(const Kernel& kernel, int at, int depth) {
+  const Instruction& in = kernel.code[at];
+  if (in.dtype != i64 || depth > 8) return {};
+  if (in.opcode == Opcode::index) return in.size;
+  if (in.opcode == Opcode::constant) return Dim(std::get<int64_t>(in.number));
+  if (in.opcode != Opcode::map || in.op < ScalarOp::add || in.op > ScalarOp::mul) return {};
+  const std::optional<Dim> a = as_size(kernel, in.operands[0], depth + 1);
+  const std::optional<Dim> b = as_size(kernel, in.operands[1], depth + 1);
+  if (!a || !b || !is_modest(*a) || !is_modest(*b)) return {};
+  return in.op == ScalarOp::mul ? *a * *b : in.op == ScalarOp::add ? *a + *b : *a - *b;
+}
+
+}  // namespace
+
+std::optional<Dim> as_size(const Kernel& kernel, int at) {
+  const std::optional<Dim> size = as_size(kernel, at, 0);
+  return size && (kernel.code[at].opcode == Opcode::index || is_modest(*size)) ? size
+                                                                               : std::nullopt;
+}
+
+RewriteReport simplify(Kernel& kernel, const RewriteLimits& limits) {
+  static const std::vector<Rule<Scalar>> rules = {
+      {"cast_of_constant", cast_of_constant},
+      {"known_choice", known_choice},
+      {"choice_of_true_or_false", choice_of_true_or_false},
+      {"known_logic", known_logic},
+      {"load_never_made", load_never_made},
+      {"select_of_masked_load", select_of_masked_load},
+      {"known_divisor", known_divisor},
+  };
+  return rewrite(kernel, static_cast<int64_t>(kernel.code.size()), rules, limits);
+}
+
+Kernel merge_passes(Kernel kernel) {
+  static const std::vector<Rule<Scalar>> rules = {
+      {"online_sum_of_exp", online_sum_of_exp},
+      {"online_variance", online_variance},
+      {"online_deviations", online_deviations},
+  };
+  rewrite(kernel, static_cast<int64_t>(kernel.code.size()), rules, {});
+  return kernel;
+}
+
+}  // namespace frit

@@ -1,0 +1,178 @@
+#include "fusion/plan/describe.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+#include "fusion/kernel/bounds.h"
+#include "fusion/plan/peak.h"
+#include "support/overloaded.h"
+
+namespace frit {
+namespace {
+
+struct Summary {
+  std::string title;
+  std::vector<std::string> roots;
+  std::set<int> reads, writes;  // Buffers.
+};
+
+std::vector<Summary> summarize(const Groups& groups, const Plan& plan) {
+  std::vector<Summary> summaries;
+  for (const Group& group : groups.list) {
+    Summary& summary = summaries.emplace_back();
+    for (const int member : group.members) {
+      const Value& source = groups.roots.list[member].source;
+      summary.roots.push_back(fmt::format("{}: {} from {}", groups.roots.name(member),
+                                          source.type().str(), node_of(source).origin->op));
+    }
+    if (group.lowered) continue;
+    const Root& root = groups.roots.list[group.members[0]];
+    summary.title = (root.kind == Root::Kind::matmul ? "matmul"
+                     : root.kind == Root::Kind::size ? "size"
+                                                     : node_of(root.source).def->name) +
+                    " " + groups.roots.name(group.members[0]);
+    summary.reads.insert(root.reads.begin(), root.reads.end());
+    if (root.buffer != none) summary.writes.insert(root.buffer);
+  }
+  for (const Step& any : plan.steps) {
+    const auto* launch = std::get_if<step::Launch>(&any);
+    if (launch == nullptr) continue;
+    const auto& [kernel, group, rewrites] = plan.kernels[launch->kernel];
+    Summary& summary = summaries[group];
+    summary.title += (summary.title.empty() ? "" : " + ") + kernel->name;
+    for (size_t i = 0; i < launch->buffers.size(); ++i) {
+      if (launch->buffers[i] >= groups.roots.buffers.size()) continue;
+      (kernel->buffers[i].written ? summary.writes : summary.reads).insert(launch->buffers[i]);
+    }
+  }
+  return summaries;
+}
+
+std::string regions_run_by(const step::Host& step) {
+  if (const auto* loop = std::get_if<host::Loop>(&step.work))
+    return fmt::format(", in region{}", loop->body.region);
+  const auto* branch = std::get_if<host::Branch>(&step.work);
+  return branch != nullptr ? fmt::format(", in region{} or region{}", branch->then.region,
+                                         branch->otherwise.region)
+                           : "";
+}
+
+template <class Buffers>
+std::string names_of(const Plan& plan, const Buffers& buffers) {
+  std::vector<std::string> names;
+  names.reserve(buffers.size());
+  for (const int buffer : buffers) names.push_back(plan.slots[buffer].buffer.name);
+  return names.empty() ? "nothing" : fmt::format("{}", fmt::join(names, ", "));
+}
+
+}  // namespace
+
+std::string describe_groups(const Groups& groups, const Plan& plan) {
+  const std::vector<Summary> summaries = summarize(groups, plan);
+  std::string text;
+  for (const Summary& summary : summaries) {
+    text += fmt::format("{}\n  reads {}\n  writes {}\n  root {}\n", summary.title,
+                        names_of(plan, summary.reads), names_of(plan, summary.writes),
+                        fmt::join(summary.roots, "\n  root "));
+  }
+  text += groups.refused.empty() ? "\nNo merge was refused.\n" : "\nRefused merges:\n";
+  for (const auto& [first, second, reason] : groups.refused) {
+    text +=
+        fmt::format("  {} with {}: {}\n", summaries[first].title, summaries[second].title, reason);
+  }
+  return text;
+}
+
+std::string draw_groups(const Groups& groups, const Plan& plan) {
+  const std::vector<Summary> summaries = summarize(groups, plan);
+  std::string text =
+      "digraph groups {\n  node [fontname=monospace];\n  edge [fontname=monospace, fontsize=10];\n";
+  std::set<int> buffers;
+  for (size_t i = 0; i < summaries.size(); ++i) {
+    const Summary& summary = summaries[i];
+    text += fmt::format("  g{} [shape=box, label=\"{}\\n{}\\l\"];\n", i, summary.title,
+                        fmt::join(summary.roots, "\\l"));
+    for (const int buffer : summary.reads)
+      text += fmt::format("  b{} -> g{};\n", *buffers.insert(buffer).first, i);
+    for (const int buffer : summary.writes)
+      text += fmt::format("  g{} -> b{};\n", i, *buffers.insert(buffer).first);
+  }
+  for (const int id : buffers) {
+    const Buffer& buffer = plan.slots[id].buffer;
+    text += fmt::format("  b{} [shape={}, label=\"{}: {}\"];\n", id,
+                        buffer.role == Buffer::Role::temporary ? "plaintext" : "oval", buffer.name,
+                        buffer.type.str());
+  }
+  for (const auto& [first, second, reason] : groups.refused) {
+    text += fmt::format(
+        "  g{} -> g{} [style=dashed, color=red, fontcolor=red, dir=none, constraint=false, "
+        "label=\"{}\"];\n",
+        first, second, reason);
+  }
+  return text + "}\n";
+}
+
+std::string describe_plan(const Plan& plan) {
+  const auto name = [&](int buffer) { return plan.slots[buffer].buffer.name; };
+  std::string text =
+      fmt::format("given {}\n", to_string(std::span(plan.symbols).first(plan.given)));
+  const auto handed = [&](const std::vector<Handover>& values) {
+    std::vector<int> buffers(values.size());
+    std::ranges::transform(values, buffers.begin(), &Handover::buffer);
+    return names_of(plan, buffers);
+  };
+  const auto line = Overloaded{
+      [&](const step::Evaluate& s) {
+        return fmt::format("evaluate {} size instructions", s.to - s.from);
+      },
+      [&](const step::Check& s) { return "check, or fail with: " + s.message.str(); },
+      [&](const step::ReadSize& s) {
+        return fmt::format("read {} from {}", plan.symbols[s.symbol].str(), name(s.buffer));
+      },
+      [&](const step::Allocate& s) {
+        return fmt::format(
+            "allocate {}: {}{}", name(s.buffer), plan.slots[s.buffer].buffer.type.str(),
+            s.donor != none ? ", over " + name(s.donor) + " if nothing else holds it" : "");
+      },
+      [&](const step::Adopt& s) {
+        if (!s.possible) return fmt::format("cannot take {} for {}", name(s.from), name(s.to));
+        return fmt::format("if {}, skip two steps and take {} for {}",
+                           s.parts ? "there is one part" : "nothing else holds it", name(s.from),
+                           name(s.to));
+      },
+      [&](const step::Host& s) {
+        return fmt::format("{} {}: {} from {}{}",
+                           node_of(plan.slots[s.result].buffer.value).def->name, name(s.result),
+                           s.type.str(), handed(s.operands), regions_run_by(s));
+      },
+      [&](const step::Return& s) { return "return " + handed(s.values); },
+      [&](const step::Free& s) { return "free " + name(s.buffer); },
+      [&](const step::Launch& s) {
+        return fmt::format("launch {}({})", plan.kernels[s.kernel].kernel->name,
+                           names_of(plan, s.buffers));
+      },
+      [&](const step::Multiply& s) {
+        return fmt::format("matmul {} = {} * {}", name(s.result.buffer), name(s.a.buffer),
+                           name(s.b.buffer));
+      },
+  };
+  for (const Step& any : plan.steps) text += std::visit(line, any) + "\n";
+  return text + fmt::format("\nAt its peak it holds {} bytes.\n", peak_bytes(plan).str());
+}
+
+std::string describe_kernel(const Plan::KernelInfo& info, const Facts& facts) {
+  const Kernel& kernel = *info.kernel;
+  std::string text = kernel.str() + "\nbounds\n";
+  for (const auto& [at, gap] : prove_bounds(kernel, facts)) {
+    const Instruction& in = kernel.code[at];
+    text += fmt::format(
+        "  {} {}{}: {}\n", in.is_sink() ? "store" : "load", kernel.buffers[in.buffer].name,
+        to_string(in.coordinates),
+        gap.empty() ? "proved" : "not proved: neither ranges nor isl could show " + gap);
+  }
+  return text + "\nrewrites " + info.rewrites.str();
+}
+
+}  // namespace frit

@@ -1,0 +1,19 @@
+#pragma once
+
+// Groups, plans and kernels in words, for dumps.
+
+#include "fusion/plan/plan.h"
+
+namespace frit {
+
+/// Each group with its roots and buffers, and the reason for each refused merge.
+std::string describe_groups(const Groups& groups, const Plan& plan);
+/// The same for Graphviz.
+std::string draw_groups(const Groups& groups, const Plan& plan);
+
+std::string describe_plan(const Plan& plan);
+
+/// Its form, which of its accesses are proved in bounds, and its rewrites.
+std::string describe_kernel(const Plan::KernelInfo& info, const Facts& facts);
+
+}  // namespace frit

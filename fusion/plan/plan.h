@@ -1,0 +1,129 @@
+#pragma once
+
+// A compiled program: a flat list of steps over integer size registers and buffers.
+
+#include <memory>
+#include <variant>
+
+#include "frontend/sizes/size_program.h"
+#include "fusion/group/group.h"
+#include "fusion/plan/host_steps.h"
+#include "fusion/rewrite/driver.h"
+
+namespace frit {
+
+namespace step {
+
+/// Runs part of the size program.
+struct Evaluate {
+  int from, to;
+};
+
+struct Check {
+  Condition::Relation relation;
+  Register a, b;
+  Message message;
+};
+
+/// Waits for a 0-d i64 buffer, and makes it the value of a computed symbol.
+struct ReadSize {
+  int buffer;
+  Register symbol;
+  std::string error_prefix;
+};
+
+struct Allocate {
+  int buffer;
+  /// A buffer that the next launch reads for the last time, and can overwrite as it goes. Its
+  /// memory is used if nothing else holds it.
+  int donor = none;
+};
+
+/// Precedes the allocation of `to` and the launch that copies `from` there. If nothing else holds
+/// `from`, takes its memory and skips those two steps.
+struct Adopt {
+  int from, to;
+  /// Set if that launch merges so many parts, and so is a copy only when there is one.
+  std::optional<Register> parts{};
+  bool possible = false;  ///< Whether that launch is the last use of `from`.
+};
+
+struct Free {
+  int buffer;
+};
+
+struct Launch {
+  int kernel;
+  std::vector<Register> sizes;
+  std::vector<int> buffers;
+};
+
+struct Multiply {
+  /// As `StridedView`: the offset, and then a stride for each axis of the matmul's tensor.
+  using Affine = std::vector<Register>;
+  struct Operand {
+    int buffer;
+    std::vector<Register> shape;
+    Affine dense;
+    std::optional<std::vector<Affine>> by_axis;
+  };
+  Operand a, b, result;
+  bool accumulates = false;  ///< Whether the product is added to what the result holds.
+};
+
+}  // namespace step
+
+using Step = std::variant<step::Evaluate, step::Check, step::ReadSize, step::Allocate, step::Adopt,
+                          step::Free, step::Launch, step::Multiply, step::Host, step::Return>;
+
+struct Planned;
+
+struct Plan {
+  struct Slot {
+    Buffer buffer;
+    std::vector<Register> shape;
+  };
+  struct KernelInfo {
+    std::shared_ptr<const Kernel> kernel;
+    int group;
+    RewriteReport rewrites;
+  };
+
+  /// A region's symbol that is the size of one of its inputs.
+  struct EntrySize {
+    Register symbol;
+    int input, axis;
+  };
+
+  /// Register i holds `symbols[i]`. The first `given` of them are set before the first step.
+  std::vector<Dim> symbols;
+  size_t given = 0;
+  SizeProgram sizes;
+  /// The inputs come first, and then the outputs.
+  std::vector<Slot> slots;
+  size_t inputs = 0, outputs = 0;
+  std::vector<KernelInfo> kernels;
+  std::vector<Step> steps;
+  std::vector<std::shared_ptr<const Planned>> regions;
+  std::vector<EntrySize> on_entry;
+};
+
+/// A graph's plan, with what a dump shows of it.
+struct Planned {
+  Groups groups;
+  Plan plan;
+};
+
+struct PlanOptions {
+  /// The symbols that the caller binds.
+  std::vector<Dim> given;
+  /// How many of the graph's requirements the caller checks, as far as `given` decides them.
+  size_t checked = 0;
+  /// The back end's `parts`.
+  std::function<Dim(Dim rows, Dim columns)> parts;
+  const CompileOptions* compile;
+};
+
+Plan plan_steps(const Groups& groups, const PlanOptions& options);
+
+}  // namespace frit

@@ -1,0 +1,295 @@
+#include "fusion/rewrite/simplify.h"
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+
+#include "frontend/primitives/indexer.h"
+#include "frontend/primitives/operands.h"
+#include "fusion/rewrite/rebuild.h"
+
+namespace frit {
+namespace {
+
+using Result = std::optional<Value>;
+
+const Map* as_map(const Value& v, ScalarOp op) {
+  const auto* map = as<Map>(v);
+  return map != nullptr && map->op == op ? map : nullptr;
+}
+
+// The constant that every element of `v` is, or null.
+const Constant* as_fill(const Value& v) {
+  const auto* expand = as<Expand>(v);
+  return as<Constant>(expand != nullptr ? expand->x : v);
+}
+
+bool is_number(const Value& v, double number) {
+  const auto* constant = as<Constant>(v);
+  if (constant == nullptr) return false;
+  const double held = to_double(constant->value);
+  return held == number && (!is_floating(v.dtype()) || std::signbit(held) == std::signbit(number));
+}
+
+bool same_shape(const Value& a, const Value& b) { return facts_of(a).same(a.shape(), b.shape()); }
+
+Result idle_view(Value v) {
+  if (const auto* op = as<Reshape>(v); op != nullptr && op->x.shape() == v.shape()) return op->x;
+  if (const auto* op = as<Expand>(v);
+      op != nullptr && op->x.numel() == v.numel() && op->x.rank() <= v.rank() &&
+      std::equal(op->x.shape().rbegin(), op->x.shape().rend(), v.shape().rbegin())) {
+    return reshape(op->x, v.shape());
+  }
+  if (const auto* op = as<Window>(v);
+      op != nullptr && op->start == 0 && op->step == 1 && op->x.shape() == v.shape()) {
+    return op->x;
+  }
+  return {};
+}
+
+Result permute_of_unit_axes(Value v) {
+  const auto* op = as<Permute>(v);
+  if (op == nullptr) return {};
+  std::vector<int> moved = op->axes;
+  std::erase_if(moved, [&](int axis) { return op->x.size(axis) == 1; });
+  return std::ranges::is_sorted(moved) ? Result(reshape(op->x, v.shape())) : std::nullopt;
+}
+
+Result view_of_view(Value v) {
+  if (const auto* outer = as<Reshape>(v)) {
+    if (const auto* inner = as<Reshape>(outer->x)) return reshape(inner->x, v.shape());
+  } else if (const auto* wider = as<Expand>(v)) {
+    if (const auto* inner = as<Expand>(wider->x)) return broadcast_to(inner->x, v.shape());
+  } else if (const auto* second = as<Permute>(v)) {
+    const auto* first = as<Permute>(second->x);
+    if (first == nullptr) return {};
+    std::vector<int> axes = second->axes;
+    for (int& axis : axes) axis = first->axes[axis];
+    return permute(first->x, axes);
+  }
+  return {};
+}
+
+Result view_of_fill(Value v) {
+  if (!is_view(v) || as<Expand>(v) != nullptr) return {};
+  const Constant* fill = as_fill(node_of(v).operands[0]);
+  // A reshape of a bare constant is what `idle_view` makes of a fill with one element.
+  if (fill == nullptr || v.numel() == 1) return {};
+  return filled(module_of(v), fill->value, v.type());
+}
+
+// Computes before repeating, so that a value shows the axes that it really varies along.
+Result map_of_broadcast(Value v) {
+  const auto* op = as<Map>(v);
+  if (op == nullptr) return {};
+  // A divisor of 0 is no error if it is repeated no times.
+  if (is_integer(op->dtype) && (op->op == ScalarOp::trunc_div || op->op == ScalarOp::fmod)) {
+    const Constant* divisor = as_fill(op->operands[1]);
+    if (divisor == nullptr || to_double(divisor->value) == 0) return {};
+  }
+  Map narrow = *op;
+  bool changed = false;
+  for (Value& operand : narrow.operands) {
+    const auto* reshaped = as<Reshape>(operand);
+    if (const auto* expand = as<Expand>(operand)) {
+      operand = expand->x;
+    } else if (reshaped != nullptr && as<Constant>(reshaped->x) != nullptr) {
+      operand = reshaped->x;
+    } else {
+      continue;
+    }
+    changed = true;
+  }
+  if (!changed) return {};
+  const Value result = add_primitive(module_of(v), narrow);
+  return result.shape() == v.shape() ? result : broadcast_to(result, v.shape());
+}
+
+Result neutral_operand(Value v) {
+  const auto* op = as<Map>(v);
+  if (op == nullptr || op->operands.size() != 2) return {};
+  const Value& a = op->operands[0];
+  const Value& b = op->operands[1];
+  // Adding +0 is not neutral: it turns -0 into +0.
+  if ((op->op == ScalarOp::add && is_number(b, -0.0)) ||
+      (op->op == ScalarOp::sub && is_number(b, 0)))
+    return a;
+  if ((op->op == ScalarOp::mul || op->op == ScalarOp::div) && is_number(b, 1)) return a;
+  if ((op->op == ScalarOp::add && is_number(a, -0.0)) ||
+      (op->op == ScalarOp::mul && is_number(a, 1)))
+    return b;
+  return {};
+}
+
+Result double_negation(Value v) {
+  for (const ScalarOp op : {ScalarOp::neg, ScalarOp::bit_not}) {
+    const Map* outer = as_map(v, op);
+    const Map* inner = outer != nullptr ? as_map(outer->operands[0], op) : nullptr;
+    if (inner != nullptr) return inner->operands[0];
+  }
+  return {};
+}
+
+Result known_size(Value v) {
+  const auto* op = as<FromSize>(v);
+  if (op == nullptr || !op->size.constant()) return {};
+  return constant(module_of(v), *op->size.constant(), i64);
+}
+
+Result cast_of_constant(Value v) {
+  const Map* op = as_map(v, ScalarOp::cast);
+  const auto* operand = op != nullptr ? as<Constant>(op->operands[0]) : nullptr;
+  return operand != nullptr ? Result(constant(module_of(v), operand->value, v.dtype()))
+                            : std::nullopt;
+}
+
+// Only a cast that loses nothing may be skipped: a narrowing one always rounds.
+Result cast_of_widening(Value v) {
+  const Map* outer = as_map(v, ScalarOp::cast);
+  const Map* inner = outer != nullptr ? as_map(outer->operands[0], ScalarOp::cast) : nullptr;
+  if (inner == nullptr) return {};
+  const DType from = inner->operands[0].dtype();
+  const bool exact = from == boolean || (is_floating(from) == is_floating(inner->dtype) &&
+                                         size_of(inner->dtype) > size_of(from));
+  return exact ? Result(cast(inner->operands[0], v.dtype())) : std::nullopt;
+}
+
+Result reduce_of_unit_axes(Value v) {
+  const auto* op = as<Reduce>(v);
+  if (op == nullptr) return {};
+  std::vector<int> axes = op->axes;
+  std::erase_if(axes, [&](int axis) { return op->x.size(axis) == 1; });
+  if (axes.empty()) return op->combiner == Combiner::sum ? op->x + 0 : op->x;
+  return axes != op->axes ? Result(reduce(op->x, axes, op->combiner)) : std::nullopt;
+}
+
+bool is_empty(const Shape& shape) { return std::ranges::count(shape, 0) > 0; }
+
+// What has no elements, or reads none, lets go of its operands, which may have very many.
+Result empty_work(Value v) {
+  if (node_of(v).def->on_host || as<Input>(v) != nullptr || as_fill(v) != nullptr) return {};
+  const auto all = [&](Number number) { return filled(module_of(v), number, v.type()); };
+  // Even into an empty base, an index is checked.
+  if (const auto* op = as<Put>(v)) return is_empty(op->domain()) ? Result(op->base) : std::nullopt;
+  if (const auto* op = as<Reduce>(v); op != nullptr && is_empty(op->x.shape()))
+    return all(identity_of(op->combiner, v.dtype()));
+  if (const auto* op = as<Matmul>(v); op != nullptr && is_empty(op->a.shape())) return all(0.0);
+  return is_empty(v.shape()) ? Result(all(0.0)) : std::nullopt;
+}
+
+// Every index along an axis of size 0 is an error, so the first one is enough.
+Result put_into_nothing(Value v) {
+  const auto* op = as<Put>(v);
+  if (op == nullptr || !is_empty(v.shape()) || !is_number(op->mask, 1)) return {};
+  bool changed = false;
+  const auto first_of = [&](Value x, bool matters) {
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      if (facts_of(v).proves(at_least(1, x.size(axis)))) continue;
+      x = window(x, axis, 0, min(x.size(axis), 1));
+      changed = true;
+    }
+    return matters ? x : filled(module_of(v), 0.0, x.type());
+  };
+  Put first = *op;
+  for (int axis = 0; axis < v.rank(); ++axis)
+    first.indices[axis] = first_of(op->indices[axis], v.size(axis) == 0);
+  first.values = first_of(op->values, false);
+  return changed ? Result(add_primitive(module_of(v), first)) : std::nullopt;
+}
+
+Result sum_of_one_number(Value v) {
+  const auto* op = as<Reduce>(v);
+  const auto* repeat = op != nullptr && op->combiner == Combiner::sum ? as<Expand>(op->x) : nullptr;
+  if (repeat == nullptr || repeat->x.rank() > 0 || !is_floating(v.dtype())) return {};
+  Dim terms = 1;
+  for (const int axis : op->axes) terms = terms * op->x.size(axis);
+  const Value count = from_size(module_of(v), terms);
+  const Value term = widen(repeat->x);
+  // A sum starts from +0, and stays there if it has no terms, whatever they would have been.
+  const Value total = where(count > 0, term * cast(count, term.dtype()) + 0, 0);
+  return broadcast_to(cast(total, v.dtype()), v.shape());
+}
+
+Result concat_of_nothing(Value v) {
+  const auto* op = as<Concat>(v);
+  if (op == nullptr) return {};
+  std::vector<Value> pieces = op->values;
+  std::erase_if(pieces,
+                [&](const Value& piece) { return facts_of(v).same(piece.size(op->axis), 0); });
+  if (pieces.size() <= 1) return pieces.empty() ? op->values[0] : pieces[0];
+  return pieces.size() < op->values.size() ? Result(concat(pieces, op->axis)) : std::nullopt;
+}
+
+Result window_of_concat(Value v) {
+  const auto* op = as<Window>(v);
+  const auto* joined = op != nullptr && op->step == 1 ? as<Concat>(op->x) : nullptr;
+  if (joined == nullptr || joined->axis != op->axis) return {};
+  Dim start = 0;
+  for (const Value& piece : joined->values) {
+    if (facts_of(v).same(start, op->start) && same_shape(piece, v)) return piece;
+    start = start + piece.size(op->axis);
+  }
+  return {};
+}
+
+// The gradients of a split are padded with zeros and added. This makes them one concat again.
+Result add_of_concats(Value v) {
+  const Map* sum = as_map(v, ScalarOp::add);
+  const auto* left = sum != nullptr ? as<Concat>(sum->operands[0]) : nullptr;
+  const auto* right = left != nullptr ? as<Concat>(sum->operands[1]) : nullptr;
+  if (right == nullptr || left->axis != right->axis ||
+      !same_shape(sum->operands[0], sum->operands[1]))
+    return {};
+
+  const int axis = left->axis;
+  const Facts& facts = facts_of(v);
+  const auto cut_to_match = [&](std::deque<Value>& side, Dim length) {
+    const Value piece = side.front();
+    const Constant* fill = as_fill(piece);
+    if (fill == nullptr || !facts.proves(at_least(piece.size(axis), length))) return false;
+    const auto part = [&](Dim size) {
+      return filled(module_of(v), fill->value, {v.dtype(), with_size(piece.shape(), axis, size)});
+    };
+    side.front() = part(piece.size(axis) - length);
+    side.push_front(part(length));
+    return true;
+  };
+  std::deque<Value> a(left->values.begin(), left->values.end());
+  std::deque<Value> b(right->values.begin(), right->values.end());
+  std::vector<Value> pieces;
+  for (; !a.empty() && !b.empty(); a.pop_front(), b.pop_front()) {
+    const Dim a_length = a.front().size(axis);
+    const Dim b_length = b.front().size(axis);
+    if (!facts.same(a_length, b_length) && !cut_to_match(a, b_length) && !cut_to_match(b, a_length))
+      return {};
+    pieces.push_back(a.front() + b.front());
+  }
+  return concat(pieces, axis);
+}
+
+}  // namespace
+
+RewriteReport simplify(Graph& graph, const RewriteLimits& limits) {
+  static const std::vector<Rule<Value>> rules = {
+      {"idle_view", idle_view},
+      {"permute_of_unit_axes", permute_of_unit_axes},
+      {"view_of_view", view_of_view},
+      {"view_of_fill", view_of_fill},
+      {"map_of_broadcast", map_of_broadcast},
+      {"neutral_operand", neutral_operand},
+      {"double_negation", double_negation},
+      {"known_size", known_size},
+      {"cast_of_constant", cast_of_constant},
+      {"cast_of_widening", cast_of_widening},
+      {"reduce_of_unit_axes", reduce_of_unit_axes},
+      {"empty_work", empty_work},
+      {"put_into_nothing", put_into_nothing},
+      {"sum_of_one_number", sum_of_one_number},
+      {"concat_of_nothing", concat_of_nothing},
+      {"window_of_concat", window_of_concat},
+      {"add_of_concats", add_of_concats},
+  };
+  return rewrite(graph, Module::of(graph).size(), rules, limits);
+}
+
+}  // namespace frit

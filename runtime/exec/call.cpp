@@ -1,0 +1,333 @@
+#include "runtime/exec/call.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+
+#include "runtime/exec/host_work.h"
+#include "runtime/exec/matmul.h"
+#include "runtime/exec/overlap.h"
+#include "runtime/exec/signature.h"
+#include "runtime/foreign_memory.h"
+#include "support/interruption.h"
+
+namespace frit {
+
+void CallContext::check_cancelled() const {
+  if (options.cancel != nullptr && options.cancel->load()) fail("the call was cancelled");
+  Watcher::ask();
+}
+
+void CallContext::read(void* to, const void* from, size_t bytes, Backend& backend,
+                       std::string_view place) const {
+  if (backend.is_capturing(options.stream)) {
+    fail(
+        "{}the host must read a size or a condition from the GPU, so this program cannot be "
+        "captured in a CUDA graph",
+        place);
+  }
+  backend.download(to, from, bytes, options.stream);
+}
+
+void CallContext::count(int64_t bytes) {
+  held_ += bytes;
+  peak_ = std::max(peak_,
+                   held_ - (released_ != nullptr ? released_->load(std::memory_order_relaxed) : 0));
+}
+
+void CallContext::entrust(Datum& datum, int64_t bytes) {
+  if (released_ == nullptr) released_ = std::make_shared<std::atomic<int64_t>>();
+  datum.counted_bytes = bytes;
+  datum.released = released_;
+}
+
+DatumPtr CallContext::allocate(DType dtype, Tensor::Sizes shape, Device device) {
+  auto datum =
+      std::make_shared<Datum>(Tensor::empty(dtype, std::move(shape), device, options.stream));
+  entrust(*datum, bytes_of(datum->tensor));
+  count(datum->counted_bytes);
+  return datum;
+}
+
+Call::Call(const Runnable& runnable, CallContext& context, const Observer* observer)
+    : runnable_(runnable),
+      plan_(*runnable.plan),
+      context_(context),
+      options_(context.options),
+      observer_(observer),
+      registers_(plan_.sizes.registers()),
+      slots_(plan_.slots.size()) {}
+
+void Call::lend(int input, const Tensor& tensor) {
+  Slot& slot = slots_[input];
+  slot.argument = {tensor.data(), tensor.strides().data(),
+                   tensor.device() != runnable_.device && tensor.defined()};
+  slot.bytes = bytes_of(tensor);
+  slot.dense = tensor.is_contiguous();
+  slot.tensor = &tensor;
+}
+
+void Call::give(int input, DatumPtr datum) {
+  lend(input, datum->tensor);
+  slots_[input].datum = std::move(datum);
+}
+
+void Call::run() {
+  known_symbols_ = plan_.given;
+  check_given_outputs();
+  const auto take = [this]<class Kind>(const Kind& step) {
+    // These take time, or end the body of a loop.
+    if constexpr (std::same_as<Kind, step::Launch> || std::same_as<Kind, step::Multiply> ||
+                  std::same_as<Kind, step::Host> || std::same_as<Kind, step::Return>)
+      context_.check_cancelled();
+    perform(step);
+  };
+  for (next_step_ = 0; next_step_ < plan_.steps.size();)
+    std::visit(take, plan_.steps[next_step_++]);
+}
+
+Tensor::Sizes Call::values_of(const std::vector<Register>& sizes) const {
+  Tensor::Sizes values(sizes.size());
+  std::ranges::transform(sizes, values.begin(), [&](Register size) { return registers_[size]; });
+  return values;
+}
+
+Tensor Call::tensor_of(int buffer) const {
+  const Slot& slot = slots_[buffer];
+  if (slot.tensor != nullptr) return *slot.tensor;
+  const auto& [declared, shape] = plan_.slots[buffer];
+  return Tensor::borrow(slot.argument.data, declared.type.dtype, values_of(shape), {},
+                        runnable_.device, slot.memory);
+}
+
+void Call::move_to_device(int buffer) {
+  const Slot& slot = slots_[buffer];
+  if (!slot.argument.on_host) return;
+  DatumPtr copy = context_.allocate(slot.tensor->dtype(), {}, runnable_.device);
+  runnable_.backend->upload(copy->tensor.data(), slot.argument.data, slot.bytes, options_.stream);
+  give(buffer, std::move(copy));
+}
+
+void Call::perform(const step::Evaluate& step) {
+  plan_.sizes.run(registers_.data(), step.from, step.to);
+}
+
+void Call::perform(const step::Check& step) {
+  if (Condition::holds(step.relation, registers_[step.a], registers_[step.b])) return;
+  throw Error(
+      spell(step.message, std::span(plan_.symbols).first(known_symbols_), registers_.data()));
+}
+
+void Call::perform(const step::ReadSize& step) {
+  int64_t& size = registers_[step.symbol];
+  const BufferArgument& buffer = slots_[step.buffer].argument;
+  if (buffer.on_host) {
+    std::memcpy(&size, buffer.data, sizeof size);
+  } else {
+    context_.read(&size, buffer.data, sizeof size, *runnable_.backend, step.error_prefix);
+  }
+  if (size < 0) fail("{}the size or index {} is negative", step.error_prefix, size);
+  ++known_symbols_;
+}
+
+void Call::perform(const step::Allocate& step) {
+  if (step.donor != none && take_memory(step.donor, step.buffer)) return;
+  const auto& [buffer, shape] = plan_.slots[step.buffer];
+  if (buffer.role == Buffer::Role::output) return place_output(step.buffer);
+  auto bytes = static_cast<int64_t>(size_of(buffer.type.dtype));
+  for (const Register size : shape) bytes = checked_mul(bytes, registers_[size]);
+  Slot& slot = slots_[step.buffer];
+  slot.memory = ForeignMemory::allocate(runnable_.device, buffer.type.dtype, bytes);
+  if (slot.memory == nullptr) slot.memory = runnable_.backend->allocate(bytes, options_.stream);
+  slot.argument.data = slot.memory.get();
+  context_.count(slot.bytes = bytes);
+}
+
+void Call::perform(const step::Adopt& step) {
+  const bool copies = !step.parts || registers_[*step.parts] == 1;
+  if (step.possible && copies && take_memory(step.from, step.to)) next_step_ += 2;
+}
+
+bool Call::take_memory(int giver, int taker) {
+  Slot& from = slots_[giver];
+  const auto& [buffer, shape] = plan_.slots[taker];
+  const bool alone = from.datum != nullptr
+                         ? from.datum.use_count() == 1 && from.tensor->owner().use_count() == 1
+                         : from.memory.use_count() == 1;
+  if (!alone || !from.dense || from.argument.on_host ||
+      reinterpret_cast<uintptr_t>(from.argument.data) % 64 != 0 || given_for(buffer) != nullptr)
+    return false;
+  std::shared_ptr<void> memory =
+      from.datum != nullptr ? from.tensor->owner() : std::exchange(from.memory, nullptr);
+  if (from.datum != nullptr)
+    context_.count(from.bytes - std::exchange(from.datum->counted_bytes, 0));
+  if (buffer.role == Buffer::Role::output) {
+    outputs.resize(plan_.outputs);
+    lend(taker,
+         outputs[buffer.port] = Tensor::borrow(from.argument.data, buffer.type.dtype,
+                                               values_of(shape), {}, runnable_.device, memory));
+  } else {
+    slots_[taker] = {
+        {from.argument.data, nullptr}, from.bytes, true, nullptr, std::move(memory), {}};
+  }
+  return true;
+}
+
+const Tensor* Call::given_for(const Buffer& buffer) const {
+  const bool given = buffer.role == Buffer::Role::output && buffer.port < options_.outputs.size() &&
+                     options_.outputs[buffer.port].defined();
+  return given ? &options_.outputs[buffer.port] : nullptr;
+}
+
+void Call::perform(const step::Free& step) {
+  Slot& slot = slots_[step.buffer];
+  if (slot.memory != nullptr) context_.count(-slot.bytes);
+  slot = {};
+}
+
+void Call::place_output(int id) {
+  const auto& [buffer, sizes] = plan_.slots[id];
+  outputs.resize(plan_.outputs);
+  Tensor& tensor = outputs[buffer.port];
+  Tensor::Sizes shape = values_of(sizes);
+  if (const Tensor* given = given_for(buffer)) {
+    tensor = *given;
+    if (tensor.dtype() != buffer.type.dtype || tensor.shape() != shape) {
+      fail("output {}: the result is {}, but the buffer for it is {}", buffer.name,
+           to_string(buffer.type.dtype, shape), tensor.str());
+    }
+  } else {
+    tensor = Tensor::empty(buffer.type.dtype, std::move(shape), runnable_.device, options_.stream);
+    context_.count(bytes_of(tensor));
+  }
+  lend(id, tensor);
+}
+
+void Call::check_given_outputs() const {
+  const bool has_output_buffers = plan_.inputs < plan_.slots.size() &&
+                                  plan_.slots[plan_.inputs].buffer.role == Buffer::Role::output;
+  for (size_t port = 0; port < options_.outputs.size() && has_output_buffers; ++port) {
+    const Tensor& given = options_.outputs[port];
+    const std::string& name = plan_.slots[plan_.inputs + port].buffer.name;
+    if (!given.defined()) continue;
+    if (given.device() != runnable_.device) {
+      fail("output {}: its buffer is on {}, but the program runs on {}", name, given.device().str(),
+           runnable_.device.str());
+    }
+    if (may_overlap_itself(given))
+      fail("output {}: its buffer's strides make elements overlap", name);
+    for (size_t other = 0; other < plan_.inputs + port; ++other) {
+      const bool is_input = other < plan_.inputs;
+      const Tensor& tensor =
+          is_input ? *slots_[other].tensor : options_.outputs[other - plan_.inputs];
+      if (!tensor.defined() || !may_overlap(given, tensor)) continue;
+      fail("output {}: its buffer overlaps {} {}", name, is_input ? "input" : "output",
+           plan_.slots[other].buffer.name);
+    }
+  }
+}
+
+template <class Work>
+void Call::timed(std::string_view name, std::span<const int> buffers, const Work& work) {
+  if (options_.profile == nullptr) return work(nullptr);
+  StepTime time{.name = std::string(name)};
+  runnable_.backend->synchronize(options_.stream);
+  const auto start = std::chrono::steady_clock::now();
+  work(&time.variant);
+  runnable_.backend->synchronize(options_.stream);
+  time.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  for (const int buffer : buffers) time.bytes += slots_[buffer].bytes;
+  options_.profile->push_back(std::move(time));
+}
+
+void Call::perform(const step::Launch& step) {
+  SmallBuffer<int64_t> sizes(step.sizes.size());
+  SmallBuffer<BufferArgument> buffers(step.buffers.size());
+  bool dense = true;
+  for (size_t i = 0; i < step.sizes.size(); ++i) sizes[i] = registers_[step.sizes[i]];
+  for (size_t i = 0; i < step.buffers.size(); ++i) {
+    buffers[i] = slots_[step.buffers[i]].argument;
+    dense &= slots_[step.buffers[i]].dense;
+  }
+  const std::shared_ptr<const Kernel>& kernel = plan_.kernels[step.kernel].kernel;
+  timed(kernel->name, step.buffers, [&](std::string* variant) {
+    runnable_.kernels[step.kernel]->launch({kernel, sizes.span(), buffers.span(), dense,
+                                            options_.stream, variant, options_.deterministic,
+                                            options_.fatal_faults});
+  });
+  for (size_t i = 0; i < step.buffers.size() && observer_ != nullptr; ++i) {
+    if (kernel->buffers[i].written)
+      (*observer_)(kernel->name, plan_.slots[step.buffers[i]].buffer, tensor_of(step.buffers[i]));
+  }
+}
+
+void Call::perform(const step::Multiply& step) {
+  const std::array buffers = {step.a.buffer, step.b.buffer, step.result.buffer};
+  const DType dtype = plan_.slots[step.result.buffer].buffer.type.dtype;
+  for (const int buffer : buffers) move_to_device(buffer);
+  timed("matmul", buffers, [&](std::string* /*variant*/) {
+    std::array<void*, 3> data{};
+    std::ranges::transform(buffers, data.begin(),
+                           [&](int buffer) { return slots_[buffer].argument.data; });
+    const bool dense =
+        std::ranges::all_of(buffers, [&](int buffer) { return slots_[buffer].dense; });
+    if (const auto product =
+            dense ? as_one_product(step, registers_.data(), dtype, data, options_) : std::nullopt) {
+      return runnable_.backend->multiply(*product, options_.stream);
+    }
+    run_multiply(step, registers_.data(),
+                 std::array{tensor_of(buffers[0]), tensor_of(buffers[1]), tensor_of(buffers[2])},
+                 options_);
+  });
+  if (observer_ != nullptr)
+    (*observer_)("matmul", plan_.slots[buffers[2]].buffer, tensor_of(buffers[2]));
+}
+
+DatumPtr Call::hand_over(const Handover& handover) {
+  Slot& slot = slots_[handover.buffer];
+  if (slot.datum == nullptr) {
+    slot.datum = std::make_shared<Datum>(tensor_of(handover.buffer));
+    if (std::exchange(slot.memory, nullptr) != nullptr) context_.entrust(*slot.datum, slot.bytes);
+    slot.tensor = &slot.datum->tensor;
+  }
+  DatumPtr datum = handover.last ? std::exchange(slot, {}).datum : slot.datum;
+  if (!handover.shape) return datum;
+  const Tensor dense = datum->tensor.contiguous(options_.stream);
+  auto reshaped = std::make_shared<Datum>(Tensor::borrow(
+      dense.data(), dense.dtype(), values_of(*handover.shape), {}, dense.device(), dense.owner()));
+  if (datum.use_count() == 1) context_.entrust(*reshaped, std::exchange(datum->counted_bytes, 0));
+  return reshaped;
+}
+
+void Call::perform(const step::Host& step) {
+  SmallBuffer<DatumPtr, 4> operands(step.operands.size());
+  const bool runs_regions = std::holds_alternative<host::Loop>(step.work) ||
+                            std::holds_alternative<host::Branch>(step.work);
+  for (size_t i = 0; i < step.operands.size(); ++i) {
+    if (!runs_regions || step.operands[i].shape) move_to_device(step.operands[i].buffer);
+    operands[i] = hand_over(step.operands[i]);
+  }
+  const HostWork work{step, operands.span(), registers_.data(), runnable_, context_};
+  DatumPtr result = std::visit(work, step.work);
+  for (size_t axis = 0; axis < step.shape.size(); ++axis) {
+    const auto [size, binds] = step.shape[axis];
+    if (binds) registers_[size] = result->tensor.shape()[axis];
+    if (registers_[size] != result->tensor.shape()[axis])
+      work.refuse("expected {} with {} in axis {}, got {}", step.type.str(), registers_[size], axis,
+                  result->tensor.str());
+  }
+  known_symbols_ += step.bound;
+  if (observer_ != nullptr && step.type.nesting == 0)
+    (*observer_)("the host", plan_.slots[step.result].buffer, result->tensor);
+  give(step.result, std::move(result));
+}
+
+void Call::perform(const step::Return& step) {
+  returned.resize(plan_.outputs);
+  for (size_t i = 0; i < step.ports.size(); ++i) {
+    move_to_device(step.values[i].buffer);
+    returned[step.ports[i]] = hand_over(step.values[i]);
+  }
+}
+
+}  // namespace frit

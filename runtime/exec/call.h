@@ -1,0 +1,98 @@
+#pragma once
+
+// The state of one plan while it runs.
+
+#include "runtime/exec/runnable.h"
+#include "runtime/exec/small_buffer.h"
+
+namespace frit {
+
+/// What a call shares with the regions that it runs.
+class CallContext {
+ public:
+  explicit CallContext(const RunOptions& options) : options(options) {}
+
+  const RunOptions& options;
+
+  void check_cancelled() const;
+  /// Waits for a size or a condition. `place` begins the message if that is not allowed.
+  void read(void* to, const void* from, size_t bytes, Backend& backend,
+            std::string_view place) const;
+  void count(int64_t bytes);
+  int64_t peak_bytes() const { return peak_; }
+  /// Makes `datum` answer for bytes that have been counted.
+  void entrust(Datum& datum, int64_t bytes);
+  /// A new tensor, which is counted.
+  DatumPtr allocate(DType dtype, Tensor::Sizes shape, Device device);
+
+ private:
+  int64_t held_ = 0;
+  int64_t peak_ = 0;
+  std::shared_ptr<std::atomic<int64_t>> released_;
+};
+
+/// It can be run again, once its inputs have been given again.
+class Call {
+ public:
+  Call(const Runnable& runnable, CallContext& context, const Observer* observer = nullptr);
+
+  int64_t* registers() { return registers_.data(); }
+  /// The tensor outlives the call.
+  void lend(int input, const Tensor& tensor);
+  void give(int input, DatumPtr datum);
+  void run();
+
+  /// By output; each is in one of the two.
+  std::vector<Tensor> outputs;
+  std::vector<DatumPtr> returned;
+
+ private:
+  // A temporary is only memory. Making a Tensor for it would cost a small call more than its
+  // kernel.
+  struct Slot {
+    BufferArgument argument{};
+    int64_t bytes = 0;
+    bool dense = true;
+    const Tensor* tensor = nullptr;
+    std::shared_ptr<void> memory;
+    DatumPtr datum;
+  };
+
+  Tensor::Sizes values_of(const std::vector<Register>& sizes) const;
+  Tensor tensor_of(int buffer) const;
+  /// Kernels, loops and branches can take a scalar from the host's memory. Other steps call this.
+  void move_to_device(int buffer);
+  DatumPtr hand_over(const Handover& handover);
+  /// Gives one buffer the memory of another, if that is this call's alone. The giver stays
+  /// readable.
+  bool take_memory(int giver, int taker);
+  /// The caller's tensor for an output, or null.
+  const Tensor* given_for(const Buffer& buffer) const;
+  void place_output(int id);
+  void check_given_outputs() const;
+  template <class Work>
+  void timed(std::string_view name, std::span<const int> buffers, const Work& work);
+
+  void perform(const step::Evaluate& step);
+  void perform(const step::Check& step);
+  void perform(const step::ReadSize& step);
+  void perform(const step::Allocate& step);
+  void perform(const step::Adopt& step);
+  void perform(const step::Free& step);
+  void perform(const step::Launch& step);
+  void perform(const step::Multiply& step);
+  void perform(const step::Host& step);
+  void perform(const step::Return& step);
+
+  const Runnable& runnable_;
+  const Plan& plan_;
+  CallContext& context_;
+  const RunOptions& options_;
+  const Observer* observer_;
+  SmallBuffer<int64_t> registers_;
+  SmallBuffer<Slot, 8> slots_;
+  size_t known_symbols_ = 0;
+  size_t next_step_ = 0;
+};
+
+}  // namespace frit

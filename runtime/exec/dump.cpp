@@ -1,0 +1,86 @@
+#include "runtime/exec/dump.h"
+
+#include <algorithm>
+
+#include "frontend/ir/node_set.h"
+#include "frontend/text/printer.h"
+#include "fusion/plan/describe.h"
+
+namespace frit {
+namespace {
+
+void add_program(Files& files, const std::string& prefix, const Planned& planned,
+                 const Runnable& runnable) {
+  files[prefix + "groups.txt"] = describe_groups(planned.groups, planned.plan);
+  files[prefix + "groups.dot"] = draw_groups(planned.groups, planned.plan);
+  files[prefix + "plan.txt"] = describe_plan(planned.plan);
+  for (size_t i = 0; i < planned.plan.regions.size(); ++i) {
+    add_program(files, fmt::format("{}region{}/", prefix, i), *planned.plan.regions[i],
+                runnable.regions[i]);
+  }
+  for (size_t i = 0; i < planned.plan.kernels.size(); ++i) {
+    const Plan::KernelInfo& info = planned.plan.kernels[i];
+    const std::string folder = prefix + "kernels/" + info.kernel->name + "/";
+    files[folder + "form.txt"] =
+        describe_kernel(info, Module::of(planned.groups.roots.graph).facts());
+    for (auto& [name, text] : runnable.kernels[i]->dump()) files[folder + name] = std::move(text);
+  }
+}
+
+// A backward program is given its sizes, but in the text form only an input can declare one.
+Graph with_sizes_declared(const Planned& planned) {
+  const Graph& graph = planned.groups.roots.graph;
+  const Module& source = Module::of(graph);
+  const std::shared_ptr<Module> copy = source.empty_copy();
+  // Every node is copied first, so that each keeps its id.
+  std::vector<Value> copies(source.size());
+  copy_nodes(source, NodeSet(source.size(), true), *copy, copies, Module::Recheck::if_changed);
+  for (const auto& [name, value] : source.outputs()) copy->add_output(name, copies[id_of(value)]);
+  for (const Dim symbol : std::span(planned.plan.symbols).first(planned.plan.given)) {
+    const Dim size = copy->facts().simplify(symbol);
+    const auto has_it = [&](const Port& port) {
+      return std::ranges::count(port.type.shape, size) > 0;
+    };
+    if (!size.constant() && std::ranges::none_of(graph.inputs(), has_it))
+      copy->add_bound_input("_size_" + symbol.str(), {boolean, {0, size}});
+  }
+  return copy->graph();
+}
+
+}  // namespace
+
+Files dump_files(const Specialization& specialization, std::span<const Condition> assumed) {
+  const Compilation& compilation = specialization.compilation;
+  Files files;
+  std::string& stages = files["stages.txt"];
+  for (const Condition& condition : assumed)
+    stages += fmt::format("assuming {}\n", condition.str());
+  for (size_t i = 0; i < compilation.stages.size(); ++i) {
+    const StageRecord& stage = compilation.stages[i];
+    stages += fmt::format("{:>9.3f} ms  {}\n", stage.seconds * 1e3, stage.name);
+    if (stage.graph)
+      files[fmt::format("{}-{}.frit", i, stage.name)] = print_with_node_ids(*stage.graph);
+  }
+  files["rewrites.txt"] = compilation.rewrites.str();
+  if (!compilation.streaming.empty()) files["streaming.txt"] = compilation.streaming;
+  add_program(files, compilation.backward ? "forward/" : "", compilation.forward,
+              specialization.forward);
+  if (!compilation.backward) return files;
+  add_program(files, "backward/", *compilation.backward, specialization.backward);
+  files["forward/graph.frit"] = print_with_node_ids(compilation.forward.groups.roots.graph);
+  files["backward/graph.frit"] = print_with_node_ids(with_sizes_declared(*compilation.backward));
+  return files;
+}
+
+std::set<std::string> source_files(const Graph& graph) {
+  const Module& module = Module::of(graph);
+  std::set<std::string> files;
+  for (int id = 0; id < module.size(); ++id) {
+    const std::string& location = module.node(id).origin->location;
+    files.insert(location.substr(0, location.rfind(':', location.rfind(':') - 1)));
+  }
+  files.erase("");
+  return files;
+}
+
+}  // namespace frit

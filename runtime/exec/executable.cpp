@@ -1,0 +1,291 @@
+#include "runtime/exec/executable.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "fusion/rewrite/rebuild.h"
+#include "runtime/copy.h"
+#include "runtime/exec/call.h"
+#include "runtime/exec/dump.h"
+#include "runtime/exec/overlap.h"
+#include "runtime/exec/small_buffer.h"
+#include "support/interruption.h"
+
+namespace frit {
+namespace {
+
+void check_options(const CompileOptions& options) {
+  for (const std::string& name : options.unfused_ops) {
+    if (!all_ops().contains(name))
+      fail("cannot keep {} out of fusion: there is no op of that name", name);
+  }
+  const auto [sweeps, rewrites] = options.rewrite_limits;
+  if (sweeps < 0 || rewrites < 0)
+    fail("rewrite limits must not be negative, got {} sweeps and {} rewrites", sweeps, rewrites);
+}
+
+int64_t count_kernels(const Runnable& runnable) {
+  int64_t count = std::ssize(runnable.kernels);
+  for (const Runnable& region : runnable.regions) count += count_kernels(region);
+  return count;
+}
+
+void check_output_count(const RunOptions& options, size_t outputs) {
+  if (options.outputs.size() > outputs)
+    fail("the program has {} outputs, but got {} buffers for them", outputs,
+         options.outputs.size());
+}
+
+}  // namespace
+
+Executable::Executable(const Graph& graph, std::optional<std::vector<std::string>> sources,
+                       const CompileOptions& options, std::shared_ptr<KernelTable> table,
+                       bool optional_cotangents)
+    : backend_(backend_for(options.device)),
+      signature_(graph.inputs(), "input"),
+      request_{{graph.inputs().size(), graph.outputs().size(),
+                Module::of(graph).facts().computed().size()},
+               sources.has_value(),
+               options,
+               signature_.symbols(),
+               [this](Dim rows, Dim columns) { return backend_.parts(rows, columns); }},
+      prepared_(sources ? differentiate(graph, *sources, optional_cotangents) : rebuild(graph)),
+      table_(std::move(table)) {
+  check_options(options);
+  backend_.check_target(options.arch);
+  if (graph.outputs().empty()) fail("the program has no outputs");
+  for (const auto& [name, type] : graph.outputs()) {
+    if (type.nesting != 0)
+      fail("output {}: an output must be a tensor, not {}; use array_stack or array_concat", name,
+           type.str());
+  }
+  output_names_ = output_names_of(graph);
+  if (sources)
+    gradient_names_ = std::make_shared<const std::vector<std::string>>(std::move(*sources));
+  signature_.add_requirements(Module::of(prepared_));
+  usual_ = specialize("");
+}
+
+Executable& Executable::of(const Program& program) {
+  if (program.executable_ == nullptr)
+    fail("a Program is used before anything was compiled into it");
+  return *program.executable_;
+}
+
+Runnable Executable::make_runnable(const Plan& plan, Specialization& owner) {
+  Runnable runnable{&plan, &backend_, request_.options.device, {}};
+  for (const Plan::KernelInfo& info : plan.kernels) {
+    const auto shared =
+        table_->find_or_prepare(backend_, info.kernel, request_.options.arch, arena_);
+    owner.kernels.insert(shared);
+    runnable.kernels.push_back(shared.get());
+  }
+  for (const auto& region : plan.regions)
+    runnable.regions.push_back(make_runnable(region->plan, owner));
+  return runnable;
+}
+
+SpecializationPtr Executable::specialize(const std::string& pattern) {
+  const SizeArena::Use arena(*arena_);
+  std::optional<Compilation> compilation =
+      run_pipeline(request_, prepared_, signature_.conditions(pattern));
+  if (!compilation) return nullptr;
+
+  const auto made = std::make_shared<Specialization>(Specialization{std::move(*compilation)});
+  made->forward = make_runnable(made->compilation.forward.plan, *made);
+  if (const std::optional<Planned>& backward = made->compilation.backward) {
+    made->backward = make_runnable(backward->plan, *made);
+    std::vector<Port> ports = prepared_.outputs();
+    ports.resize(request_.original.outputs);
+    std::erase_if(ports, [](const Port& port) { return !is_floating(port.type.dtype); });
+    const std::vector<Port> inputs = prepared_.inputs();
+    const auto flags = std::span(inputs).subspan(request_.original.inputs + ports.size());
+    ports.insert(ports.end(), flags.begin(), flags.end());
+    made->cotangents.emplace(std::move(ports), "cotangent", made->compilation.forward.plan.symbols);
+  }
+  return made;
+}
+
+SpecializationPtr Executable::recall(const std::string& pattern) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = recent_.find(pattern);
+  if (found == recent_.end()) return nullptr;
+  found->second.last_use = ++uses_;
+  return found->second.specialization;
+}
+
+SpecializationPtr Executable::remember(const std::string& pattern,
+                                       SpecializationPtr specialization) {
+  const std::scoped_lock lock(mutex_);
+  recent_[pattern] = {std::move(specialization), ++uses_};
+  ++specialized_;
+  if (recent_.size() <= most_specializations) return nullptr;
+  const auto last_use = [](const auto& entry) { return entry.second.last_use; };
+  SpecializationPtr dropped =
+      recent_.extract(std::ranges::min_element(recent_, {}, last_use)).mapped().specialization;
+  const std::set<const SharedKernel*> kept = kernels();
+  for (const auto& kernel : dropped->kernels)
+    past_compiles_ += kept.contains(kernel.get()) ? 0 : kernel->compiles();
+  return dropped;
+}
+
+std::map<std::string, SpecializationPtr> Executable::specializations() const {
+  std::map<std::string, SpecializationPtr> all;
+  if (usual_ != nullptr) all[""] = usual_;
+  for (const auto& [pattern, recent] : recent_) all[pattern] = recent.specialization;
+  return all;
+}
+
+std::set<const SharedKernel*> Executable::kernels() const {
+  std::set<const SharedKernel*> all;
+  for (const auto& [pattern, specialization] : specializations()) {
+    for (const auto& kernel : specialization->kernels) all.insert(kernel.get());
+  }
+  return all;
+}
+
+SpecializationPtr Executable::specialization_for(std::span<const Tensor> inputs,
+                                                 int64_t* registers) {
+  signature_.bind(inputs, request_.options.device, registers);
+  const std::string pattern = signature_.pattern(inputs, registers);
+  // The usual one is never dropped, so threads need not contend for its count.
+  if (pattern.empty() && usual_ != nullptr) return {SpecializationPtr(), usual_.get()};
+  if (SpecializationPtr known = recall(pattern)) return known;
+  SpecializationPtr made;
+  Watcher::ask_during([&] {
+    // Another thread may hold it for a whole compile.
+    std::unique_lock lock(graph_mutex_, std::defer_lock);
+    while (!lock.try_lock()) {
+      stop_if_abandoned();
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    made = recall(pattern);
+    if (made != nullptr) return;
+    made = specialize(pattern);
+    ensure(made != nullptr, "a call that passes every check has a possible pattern");
+    remember(pattern, made);
+  });
+  return made;
+}
+
+SpecializationPtr Executable::specialization_for(std::span<const Tensor> inputs) {
+  return specialization_for(inputs, std::vector<int64_t>(signature_.registers()).data());
+}
+
+void Executable::note_peak(int64_t bytes) {
+  int64_t seen = peak_bytes_.load(std::memory_order_relaxed);
+  while (bytes > seen && !peak_bytes_.compare_exchange_weak(seen, bytes)) continue;
+}
+
+Executable::Forward Executable::forward(std::span<const Tensor> inputs, const RunOptions& options,
+                                        const Observer* observer) {
+  check_output_count(options, request_.original.outputs);
+  SmallBuffer<int64_t> registers(signature_.registers());
+  SpecializationPtr chosen = specialization_for(inputs, registers.data());
+  backend_.raise_known_fault(options.stream);
+  CallContext context(options);
+  Call call(chosen->forward, context, observer);
+  std::copy_n(registers.data(), signature_.symbols().size(), call.registers());
+  for (int i = 0; i < inputs.size(); ++i) call.lend(i, inputs[i]);
+  call.run();
+  note_peak(context.peak_bytes());
+  const size_t symbols = request_.differentiated ? chosen->forward.plan->symbols.size() : 0;
+  return {std::move(chosen),
+          {call.registers(), call.registers() + symbols},
+          std::move(call.outputs),
+          std::move(call.returned)};
+}
+
+Outputs Executable::backward(const Specialization& specialization, std::span<const int64_t> symbols,
+                             std::span<const DatumPtr> saved, std::span<const Tensor> cotangents,
+                             const RunOptions& options) {
+  check_output_count(options, gradient_names_->size());
+  SmallBuffer<int64_t> registers(specialization.cotangents->registers());
+  std::ranges::copy(symbols, registers.data());
+  specialization.cotangents->bind(cotangents, request_.options.device, registers.data());
+  backend_.raise_known_fault(options.stream);
+  // The caller's buffer for the first of some identical gradients is written, and the others
+  // copied.
+  const std::vector<int>& places = specialization.compilation.gradients;
+  RunOptions distinct = options;
+  distinct.outputs.clear();
+  for (size_t i = 0; i < options.outputs.size(); ++i) {
+    if (places[i] == distinct.outputs.size()) distinct.outputs.push_back(options.outputs[i]);
+  }
+  CallContext context(distinct);
+  Call call(specialization.backward, context);
+  std::ranges::copy(symbols, call.registers());
+  int input = 0;
+  for (const DatumPtr& datum : saved) call.give(input++, datum);
+  for (const Tensor& cotangent : cotangents) call.lend(input++, cotangent);
+  call.run();
+  note_peak(context.peak_bytes());
+  if (call.outputs.size() == places.size())
+    return NamedTensors{gradient_names_, std::move(call.outputs)};
+  std::vector<Tensor> gradients;
+  for (size_t i = 0; i < places.size(); ++i) {
+    const Tensor& computed = call.outputs[places[i]];
+    const bool given = i < options.outputs.size() && options.outputs[i].defined();
+    const Tensor& gradient = gradients.emplace_back(given ? options.outputs[i] : computed);
+    if (!given || std::ranges::find(places, places[i]) - places.begin() == i) continue;
+    if (gradient.str() != computed.str() || gradient.device() != computed.device()) {
+      fail("output {}: the result is {}, but the buffer for it is {} on {}", (*gradient_names_)[i],
+           computed.str(), gradient.str(), gradient.device().str());
+    }
+    for (size_t other = 0; other < options.outputs.size(); ++other) {
+      const Tensor& buffer = options.outputs[other];
+      if (other == i || !buffer.defined() || !may_overlap(gradient, buffer)) continue;
+      fail("output {}: its buffer overlaps output {}", (*gradient_names_)[i],
+           (*gradient_names_)[other]);
+    }
+    copy_strided(gradient, computed, options.stream);
+  }
+  return NamedTensors{gradient_names_, std::move(gradients)};
+}
+
+Stats Executable::stats() {
+  const std::scoped_lock lock(mutex_);
+  Stats result{.graph_compiles = 1,
+               .specializations = specialized_,
+               .kernel_compiles = past_compiles_,
+               .peak_bytes = peak_bytes_};
+  for (const SharedKernel* kernel : kernels()) result.kernel_compiles += kernel->compiles();
+  if (usual_ == nullptr && recent_.empty()) return result;
+  const Specialization& first = *specializations().begin()->second;
+  result.kernels = count_kernels(first.forward) + count_kernels(first.backward);
+  return result;
+}
+
+std::string Executable::report() {
+  const std::scoped_lock lock(mutex_);
+  std::string text;
+  for (const std::string& note : Module::of(prepared_).notes()) text += note + "\n";
+  for (const auto& [pattern, specialization] : specializations()) {
+    const RewriteReport& rewrites = specialization->compilation.rewrites;
+    if (rewrites.end != RewriteReport::End::converged) text += "simplifying " + rewrites.verdict();
+  }
+  return text;
+}
+
+Dump Executable::dump() {
+  Files files = {{"report.txt", report()}};
+  std::unique_lock listing(mutex_);
+  const std::map<std::string, SpecializationPtr> all = specializations();
+  listing.unlock();
+  const SizeArena::Use arena(*arena_);
+  if (usual_ == nullptr) {
+    const std::scoped_lock lock(graph_mutex_);
+    files["0-source.frit"] = prepared_.str();
+  }
+  int number = 0;
+  for (const auto& [pattern, specialization] : all) {
+    const std::string prefix = pattern.empty() ? "" : fmt::format("specialization{}/", ++number);
+    const std::scoped_lock lock(graph_mutex_);
+    for (auto& [name, text] : dump_files(*specialization, signature_.conditions(pattern)))
+      files[prefix + name] = std::move(text);
+  }
+  const std::scoped_lock lock(graph_mutex_);
+  return {std::move(files), source_files(prepared_)};
+}
+
+}  // namespace frit

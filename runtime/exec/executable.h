@@ -1,0 +1,103 @@
+#pragma once
+
+// What a Program or a Vjp holds: the stored graph, and a compilation for each pattern of
+// broadcasts that a recent call has had.
+
+#include <set>
+
+#include "fusion/pipeline.h"
+#include "runtime/exec/dump_folder.h"
+#include "runtime/exec/kernel_table.h"
+#include "runtime/exec/outputs.h"
+#include "runtime/exec/runnable.h"
+#include "runtime/exec/signature.h"
+
+namespace frit {
+
+struct Specialization {
+  Compilation compilation;
+  Runnable forward, backward;
+  /// Checks the cotangents against the sizes of a forward call.
+  std::optional<Signature> cotangents;
+  std::set<std::shared_ptr<SharedKernel>> kernels;
+};
+/// Valid only while its Executable lives.
+using SpecializationPtr = std::shared_ptr<const Specialization>;
+
+class Executable {
+ public:
+  /// Beside the usual one. There can be exponentially many, so the least recently used is dropped.
+  static constexpr size_t most_specializations = 64;
+
+  /// Executables that are given one `table` share their kernels' code. The caller holds a
+  /// DelayFork. With `optional_cotangents`, `backward` takes the flags that `differentiate` adds.
+  Executable(const Graph& graph, std::optional<std::vector<std::string>> sources,
+             const CompileOptions& options,
+             std::shared_ptr<KernelTable> table = std::make_shared<KernelTable>(),
+             bool optional_cotangents = false);
+  static Executable& of(const Program& program);
+
+  /// A forward call, with what a backward call needs to know of it.
+  struct Forward {
+    SpecializationPtr specialization;
+    std::vector<int64_t> symbols;
+    /// The program's outputs, and then any values that were saved.
+    std::vector<Tensor> tensors;
+    /// In place of those that are arrays.
+    std::vector<DatumPtr> arrays;
+  };
+  Forward forward(std::span<const Tensor> inputs, const RunOptions& options,
+                  const Observer* observer = nullptr);
+  /// `saved` are the values that the compilation's `saved` names.
+  Outputs backward(const Specialization& specialization, std::span<const int64_t> symbols,
+                   std::span<const DatumPtr> saved, std::span<const Tensor> cotangents,
+                   const RunOptions& options);
+
+  /// The compilation that a call with these inputs uses.
+  SpecializationPtr specialization_for(std::span<const Tensor> inputs);
+  const OutputNames& output_names() const { return output_names_; }
+  Stats stats();
+  std::string report();
+  Dump dump();
+
+ private:
+  struct Recent {
+    SpecializationPtr specialization;
+    uint64_t last_use;
+  };
+
+  SpecializationPtr specialization_for(std::span<const Tensor> inputs, int64_t* registers);
+  /// Null if no call can have the pattern.
+  SpecializationPtr specialize(const std::string& pattern);
+  Runnable make_runnable(const Plan& plan, Specialization& owner);
+  SpecializationPtr recall(const std::string& pattern);
+  /// Gives the one that had to go, if any.
+  SpecializationPtr remember(const std::string& pattern, SpecializationPtr specialization);
+  /// By pattern. The caller holds `mutex_`, as for `kernels`.
+  std::map<std::string, SpecializationPtr> specializations() const;
+  std::set<const SharedKernel*> kernels() const;
+  void note_peak(int64_t bytes);
+
+  Backend& backend_;
+  std::shared_ptr<SizeArena> arena_ = std::make_shared<SizeArena>();
+  Signature signature_;
+  CompileRequest request_;
+  Graph prepared_;
+  OutputNames output_names_, gradient_names_;
+  std::shared_ptr<KernelTable> table_;
+  std::atomic<int64_t> peak_bytes_ = 0;
+  /// For the usual pattern, in which no unknown size is broadcast. Read without the lock.
+  SpecializationPtr usual_;
+
+  /// For work on the graphs, which cache what is asked of them. Only a new pattern waits for it.
+  Mutex graph_mutex_;
+  /// For the members below, and never held for long.
+  Mutex mutex_;
+  std::map<std::string, Recent> recent_;
+  uint64_t uses_ = 0;
+  int64_t specialized_ = 0;
+  /// Those of the kernels that were dropped.
+  int64_t past_compiles_ = 0;
+};
+
+}  // namespace frit
