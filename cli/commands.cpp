@@ -76,11 +76,11 @@ std::string first_elements(const Tensor& tensor) {
 }
 
 // Runs the program again, and watches each step.
-std::string first_departure(const Request& request, const Graph& graph, const Program& program,
-                            const std::vector<Tensor>& inputs) {
+std::string first_mismatch(const Request& request, const Graph& graph, const Program& program,
+                           const std::vector<Tensor>& inputs) {
   const std::vector<Tensor> placed = on_device(inputs, request.compile_options().device);
-  DepartureFinder finder(graph, program, placed, request.iteration_limit());
-  const Observer observer = std::bind_front(&DepartureFinder::observe, &finder);
+  MismatchFinder finder(graph, program, placed, request.iteration_limit());
+  const Observer observer = std::bind_front(&MismatchFinder::observe, &finder);
   Executable::of(program).forward(placed, {.max_iterations = request.iteration_limit()}, &observer);
   const std::string verdict = finder.verdict();
   return !verdict.empty() ? verdict
@@ -94,7 +94,7 @@ void check(const Request& request, const Graph& graph, const Program& program,
       reference::check(graph, inputs, outputs, request.iteration_limit());
   for (const Comparison& verdict : verdicts) fmt::print("check {}\n", verdict.summary);
   if (const auto wrong = std::ranges::count(verdicts, false, &Comparison::agrees)) {
-    fmt::print("check: {}\n", first_departure(request, graph, program, inputs));
+    fmt::print("check: {}\n", first_mismatch(request, graph, program, inputs));
     fail(
         "{} of {} outputs differ from the reference; frit dump, --no-fuse and --unfused OP help "
         "to find the cause",

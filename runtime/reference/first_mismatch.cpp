@@ -6,15 +6,15 @@
 
 namespace frit {
 
-DepartureFinder::DepartureFinder(const Graph& graph, const Program& program,
-                                 const std::vector<Tensor>& inputs, int64_t max_iterations) {
+MismatchFinder::MismatchFinder(const Graph& graph, const Program& program,
+                               const std::vector<Tensor>& inputs, int64_t max_iterations) {
   const SpecializationPtr specialization = Executable::of(program).specialization_for(inputs);
   const Planned& planned = specialization->compilation.forward;
   reference::SizeValues sizes(graph, inputs);
   nodes_ = reference::estimate_nodes(planned.groups.roots.graph, inputs, sizes, max_iterations);
 }
 
-void DepartureFinder::observe(const std::string& step, const Buffer& buffer, const Tensor& tensor) {
+void MismatchFinder::observe(const std::string& step, const Buffer& buffer, const Tensor& tensor) {
   // Partial sums are no node's value.
   if (!buffer.value.defined()) return;
   const reference::Estimate& wanted = nodes_[id_of(buffer.value)];
@@ -28,7 +28,7 @@ void DepartureFinder::observe(const std::string& step, const Buffer& buffer, con
   entry.comparison = reference::compare(got, wanted);
 }
 
-std::string DepartureFinder::verdict() const {
+std::string MismatchFinder::verdict() const {
   const Written* first = nullptr;
   for (const auto& [buffer, entry] : written_) {
     if (!entry.comparison.agrees && (first == nullptr || entry.time < first->time)) first = &entry;

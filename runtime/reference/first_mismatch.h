@@ -1,17 +1,17 @@
 #pragma once
 
-// Finds the first step of a call whose result departs from the reference interpreter's.
+// Finds the first step of a call whose result differs from the reference interpreter's.
 
 #include "runtime/exec/executable.h"
 #include "runtime/reference/compare.h"
 
 namespace frit {
 
-class DepartureFinder {
+class MismatchFinder {
  public:
   /// Interprets what `program`, compiled from `graph`, would run for `inputs`.
-  DepartureFinder(const Graph& graph, const Program& program, const std::vector<Tensor>& inputs,
-                  int64_t max_iterations = INT64_MAX);
+  MismatchFinder(const Graph& graph, const Program& program, const std::vector<Tensor>& inputs,
+                 int64_t max_iterations = INT64_MAX);
 
   /// The work of an Observer for that call.
   void observe(const std::string& step, const Buffer& buffer, const Tensor& tensor);

@@ -19,7 +19,7 @@ Sabotage run(const Graph& graph, const Program& program, int victim, int64_t row
   std::vector<double> values(rows * 8);
   for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<double>(i * 5 % 13) / 8 - 0.7;
   const std::vector inputs = {Tensor::from(values, f32, {rows, 8})};
-  DepartureFinder finder(graph, program, inputs);
+  MismatchFinder finder(graph, program, inputs);
   Sabotage result;
   const Observer observer = [&](const std::string& step, const Buffer& buffer,
                                 const Tensor& tensor) {
@@ -40,7 +40,7 @@ Graph program(const std::string& body) {
   return parse("frit 1\ninput x: f32[n, 8]\n" + body, "t.frit");
 }
 
-TEST(Departure, NamesTheStepThatWentWrongAndNotThoseAfterIt) {
+TEST(FirstMismatch, NamesTheStepThatWentWrongAndNotThoseAfterIt) {
   const Graph graph = program("y = softmax(x)\nz = y @ transpose(x, 0, 1)\noutput w = exp(z)");
   const Program compiled = compile(graph);
   const Sabotage clean = run(graph, compiled, -1);
@@ -54,7 +54,7 @@ TEST(Departure, NamesTheStepThatWentWrongAndNotThoseAfterIt) {
   }
 }
 
-TEST(Departure, UnfinishedBuffersAreNotBlamed) {
+TEST(FirstMismatch, UnfinishedBuffersAreNotBlamed) {
   const Graph graph = program(R"(
     scattered = index_put(exp(x), [arange(2)], slice(x, 0, 2, 4), accumulate=true)
     joined = concat([x, scattered, sum(x, 0, true), softmax(x, 0), slice(x, 0, 1), x * x])
@@ -64,7 +64,7 @@ TEST(Departure, UnfinishedBuffersAreNotBlamed) {
   EXPECT_NE(run(graph, compiled, 0).verdict, "");
 }
 
-TEST(Departure, ALoopIsOneStep) {
+TEST(FirstMismatch, ALoopIsOneStep) {
   const Graph graph = program(
       "y, i = while_loop(fn(y, i) { return i < 200 },\n"
       "fn(y, i) { return sin(y + y - y), i + 1 }, [x, 0])\n"
