@@ -16,8 +16,8 @@ import numpy as np
 import torch
 
 import frit
-from bench import machine
-from bench.report import figure, print_table
+from bench.harness import machine
+from bench.harness.report import figure, print_table
 
 ROUNDS, CALLS = 40, 200
 

@@ -21,12 +21,12 @@ from unittest import mock
 import torch
 from tqdm import tqdm
 
-from bench import machine
-from bench.model_zoo import MODELS, Scale, loss_of
-from bench.peers import require_vector_isa
-from bench.processes import STOCK_MALLOC, TUNED_MALLOC, Process, cold_caches
-from bench.race import wait_for_idle_threads
-from bench.report import Failure, figure, print_table
+from bench.contestants.peers import require_vector_isa
+from bench.harness import machine
+from bench.harness.processes import STOCK_MALLOC, TUNED_MALLOC, Process, cold_caches
+from bench.harness.race import wait_for_idle_threads
+from bench.harness.report import Failure, figure, print_table
+from bench.programs.model_zoo import MODELS, Scale, loss_of
 from frit import _core
 from frit._explain import Report
 from frit._torch import backend

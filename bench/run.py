@@ -13,11 +13,11 @@ import time
 import traceback
 from pathlib import Path
 
-from bench import machine
-from bench.options import Options, parse_options
-from bench.processes import CACHE, TUNED_MALLOC, Process
-from bench.publish import publish
-from bench.report import Failure, Section
+from bench.harness import machine
+from bench.harness.options import Options, parse_options
+from bench.harness.processes import CACHE, TUNED_MALLOC, Process
+from bench.harness.publish import publish
+from bench.harness.report import Failure, Section
 
 CHARTED = {"workloads": "Speed-up over the fastest peer", "sweep": "Time an element, by shape"}
 
@@ -66,7 +66,9 @@ def save(part: str, section: Section, options: Options) -> None:
     record = setting | {"problems": section.problems, "results": section.data}
     (options.out / f"{part}.json").write_text(json.dumps(record, indent=1) + "\n")
     if part in CHARTED:
-        from bench import charts  # The machine that runs the GPU bundle may lack matplotlib.
+        from bench.harness import (
+            charts,  # The machine that runs the GPU bundle may lack matplotlib.
+        )
 
         if charts.draw(part, section.data, options.out / f"{part}.svg"):
             text = f"![{CHARTED[part]}]({part}.svg)\n\n{text}"

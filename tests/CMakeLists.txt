@@ -10,6 +10,8 @@ target_sources(test_support INTERFACE no_cache.cpp)
 set_property(SOURCE helpers/files.cpp PROPERTY COMPILE_DEFINITIONS
                                                FRIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
+set(transcript ${CMAKE_CURRENT_SOURCE_DIR}/runtime/reference/pytorch/transcript.cpp)
+set(taken ${transcript})
 # One program for each of these folders, from every source file in it that no earlier one took.
 foreach(folder frontend/ops runtime/cuda support frontend fusion codegen runtime)
   cmake_path(GET folder FILENAME suite)
@@ -37,8 +39,8 @@ add_test(NAME fuzz_cuda COMMAND fuzz --device cuda --count 30 --seconds 40 --cal
 add_library(parser_fuzz OBJECT EXCLUDE_FROM_ALL parser_fuzz/npy.cpp parser_fuzz/text.cpp)
 target_link_libraries(parser_fuzz PRIVATE frit_internals)
 
-# tests/torch repeats in PyTorch what this program prints.
-add_executable(op_transcript torch/transcript.cpp frontend/ops/table.cpp)
+# tests/runtime/reference/pytorch repeats in PyTorch what this program prints.
+add_executable(op_transcript ${transcript} frontend/ops/table.cpp)
 target_link_libraries(op_transcript PRIVATE test_support)
 
 add_subdirectory(standin)

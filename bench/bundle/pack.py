@@ -19,17 +19,16 @@ ROOT = Path(__file__).resolve().parents[2]
 MOST_BYTES = 50 << 20
 
 DATA = [
-    "bench/*.py",
-    "bench/bundle/*.py",
+    "bench/**/*.py",
     "bench/workloads/*",
     "examples/*.frit",
     "pyproject.toml",
     "tests/conftest.py",
-    "tests/python/*.py",
+    "tests/python/**/*.py",
     "tests/**/*.frit",
     "tests/frontend/ops/**/*.txt",
 ]
-PACKAGES = ["bench", "bench/bundle", "tests", "tests/python"]
+PACKAGES = ["bench", "bench/bundle", "tests", "tests/python", "tests/python/torch"]
 PROGRAMS = ["frit", "bench/cuda_sweep", "bench/frit_bench"]
 STAND_IN = ["standin/libcuda.so.1", "standin/libcublas.so.13"]
 LEFT_OUT = {"standin", "cuda_report", "cuda_sweep"}

@@ -122,7 +122,7 @@ def sharded(job: Job, count: int) -> list[Job]:
 
 def smoke(session: Session) -> Iterator[str]:
     check = ["build/frit", "run", "examples/predictor.frit", "--device", "cuda", "--check"]
-    chosen = ["tests/python/test_backend.py", "-k", "entry_point or broadcast_axes"]
+    chosen = ["tests/python/torch/test_backend.py", "-k", "entry_point or broadcast_axes"]
     jobs = [session.pytest("PyTorch", *chosen), session.native("predictor", *check)]
     jobs += [
         session.native(name, "build/tests/cuda_test", f"--gtest_filter={tests}")
@@ -141,7 +141,7 @@ def workloads(session: Session) -> Iterator[str]:
 
 
 def backend(session: Session) -> Iterator[str]:
-    files = [f"tests/python/test_{name}.py" for name in BACKEND_TESTS]
+    files = [f"tests/python/torch/test_{name}.py" for name in BACKEND_TESTS]
     names = [f"{model}.{compiler}" for compiler in ("inductor", "frit") for model in MODELS]
     timed = session.in_turns("time_training", names, compile_threads=2)
     count = max(2, session.runner.workers - len(timed))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from bench.bundle.jobs import PASSED, Outcome
 from bench.bundle.turns import Figures, figures_in
-from bench.report import figure, table
+from bench.harness.report import figure, table
 
 # As GoogleTest and `pytest -v` print them.
 GOOD = re.compile(r"^\[       OK \]|::.* PASSED", re.MULTILINE)

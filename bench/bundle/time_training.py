@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from bench.bundle.turns import Figures, compete, parse_options
-from bench.dropout import MasksOfFrit
-from bench.model_zoo import MODELS, Scale, loss_of
+from bench.programs.dropout import MasksOfFrit
+from bench.programs.model_zoo import MODELS, Scale, loss_of
 from frit._explain import Report
 from frit._torch.backend import Compiler
 

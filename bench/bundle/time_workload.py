@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from bench.accuracy import DTYPES
 from bench.bundle.turns import Contestant, Figures, compete, parse_options
-from bench.peers import Stopwatch, time_step
-from bench.steps import Problem, autograd_step, compiled, converted
-from bench.workloads import WORKLOADS, Workload
+from bench.contestants.peers import Stopwatch, time_step
+from bench.programs.accuracy import DTYPES
+from bench.programs.steps import Problem, autograd_step, compiled, converted
+from bench.programs.workloads import WORKLOADS, Workload
 
 SECONDS = 0.1
 

@@ -2,13 +2,13 @@
 
 from tqdm import tqdm
 
-from bench.accuracy import DTYPES
-from bench.contestants import FRIT, fastest, problem_of, steps_of
-from bench.options import Options
-from bench.race import Race
-from bench.report import Section, figure, table, times
-from bench.steps import Step
-from bench.workloads import WORKLOADS
+from bench.contestants.lineup import FRIT, fastest, problem_of, steps_of
+from bench.harness.options import Options
+from bench.harness.race import Race
+from bench.harness.report import Section, figure, table, times
+from bench.programs.accuracy import DTYPES
+from bench.programs.steps import Step
+from bench.programs.workloads import WORKLOADS
 
 
 def run(options: Options) -> Section:

@@ -1,10 +1,10 @@
-"""The report of cuda_report.cpp, which counts under emulation and does not time."""
+"""The report of bench/cuda/report.cpp, which counts under emulation and does not time."""
 
 import subprocess
 
-from bench.options import Options
-from bench.processes import ROOT
-from bench.report import Failure, Section
+from bench.harness.options import Options
+from bench.harness.processes import ROOT
+from bench.harness.report import Failure, Section
 
 
 def run(options: Options) -> Section:

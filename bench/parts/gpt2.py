@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from bench.accuracy import TOLERANCE
-from bench.model_zoo import MODELS, Scale, loss_of
-from bench.options import Options
-from bench.processes import STOCK_MALLOC, TUNED_MALLOC, Process
-from bench.report import TITLES, Section, figure, table, times
+from bench.harness.options import Options
+from bench.harness.processes import STOCK_MALLOC, TUNED_MALLOC, Process
+from bench.harness.report import TITLES, Section, figure, table, times
+from bench.programs.accuracy import TOLERANCE
+from bench.programs.model_zoo import MODELS, Scale, loss_of
 
 MALLOCS: dict[str, Mapping[str, str | None]] = {"tuned": TUNED_MALLOC, "stock": STOCK_MALLOC}
 

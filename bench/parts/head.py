@@ -18,13 +18,13 @@ from torch import Tensor
 from tqdm import tqdm
 
 import frit
-from bench.accuracy import TOLERANCE, Expected
-from bench.contestants import FRIT
-from bench.options import Options
-from bench.peers import require_vector_isa
-from bench.processes import Process
-from bench.report import TITLES, Section, figure, table, times
-from bench.steps import Step, autograd_step, compiled
+from bench.contestants.lineup import FRIT
+from bench.contestants.peers import require_vector_isa
+from bench.harness.options import Options
+from bench.harness.processes import Process
+from bench.harness.report import TITLES, Section, figure, table, times
+from bench.programs.accuracy import TOLERANCE, Expected
+from bench.programs.steps import Step, autograd_step, compiled
 
 # Each peer keeps gigabytes between its steps, so they cannot all be alive at once.
 GROUPS = [("eager",), (*FRIT, "matmuls"), ("inductor",), ("chunker",)]

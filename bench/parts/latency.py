@@ -8,12 +8,12 @@ import timeit
 import torch
 
 import frit
-from bench.frit_bench import FritBench, progress
-from bench.options import Options
-from bench.peers import load_inductor
-from bench.processes import Process, cold_caches
-from bench.report import Section, figure, table
-from bench.workloads import WORKLOADS
+from bench.contestants.frit_bench import FritBench, progress
+from bench.contestants.peers import load_inductor
+from bench.harness.options import Options
+from bench.harness.processes import Process, cold_caches
+from bench.harness.report import Section, figure, table
+from bench.programs.workloads import WORKLOADS
 
 
 def inductor_first_call() -> float:

@@ -2,12 +2,12 @@
 
 import traceback
 
-from bench import check, peers
-from bench.frit_bench import FritBench, Results, progress, step_ms
-from bench.options import Options
-from bench.processes import Process
-from bench.report import TITLES, Section, figure, table, times
-from bench.workloads import WORKLOADS
+from bench.contestants import check, peers
+from bench.contestants.frit_bench import FritBench, Results, progress, step_ms
+from bench.harness.options import Options
+from bench.harness.processes import Process
+from bench.harness.report import TITLES, Section, figure, table, times
+from bench.programs.workloads import WORKLOADS
 
 
 def gpu_goal(frit: Results, inductor: Results) -> str:

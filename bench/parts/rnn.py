@@ -1,12 +1,12 @@
 """A small RNN: its speed beside a Python loop and `jax.lax.scan`, and its growth with length."""
 
-from bench import check, xla
-from bench.frit_bench import FritBench, step_ms
-from bench.options import Options
-from bench.race import Race
-from bench.report import Section, figure, table, times
-from bench.steps import Problem
-from bench.workloads import RNN
+from bench.contestants import check, xla
+from bench.contestants.frit_bench import FritBench, step_ms
+from bench.harness.options import Options
+from bench.harness.race import Race
+from bench.harness.report import Section, figure, table, times
+from bench.programs.steps import Problem
+from bench.programs.workloads import RNN
 
 # Ten times the steps no longer fit in the same cache, so linear time is somewhat above 10x.
 MOST_TIME_GROWTH = 20

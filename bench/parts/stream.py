@@ -7,13 +7,13 @@ import time
 import torch
 from tqdm import tqdm
 
-from bench import xla
-from bench.options import Options
-from bench.peers import load_inductor, require_vector_isa
-from bench.processes import Process, cold_caches
-from bench.report import TITLES, Failure, Section, figure, table, times
-from bench.row_ops import ROW_OPS, RowOp
-from bench.steps import Problem, Step
+from bench.contestants import xla
+from bench.contestants.peers import load_inductor, require_vector_isa
+from bench.harness.options import Options
+from bench.harness.processes import Process, cold_caches
+from bench.harness.report import TITLES, Failure, Section, figure, table, times
+from bench.programs.row_ops import ROW_OPS, RowOp
+from bench.programs.steps import Problem, Step
 
 MOST_ELEMENTS = 100_000
 MOST_SHAPES = 10_000

@@ -5,10 +5,10 @@ from typing import Any
 
 from tqdm import tqdm
 
-from bench.options import Options
-from bench.race import Race
-from bench.report import TITLES, Section, figure, mean_ratio, table, times
-from bench.row_ops import ROW_OPS, RowOp
+from bench.harness.options import Options
+from bench.harness.race import Race
+from bench.harness.report import TITLES, Section, figure, mean_ratio, table, times
+from bench.programs.row_ops import ROW_OPS, RowOp
 
 LENGTHS = [
     *(1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 31, 32, 33, 63, 64, 65, 97, 127, 257, 509, 768, 1023),

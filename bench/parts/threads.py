@@ -9,11 +9,11 @@ from torch import Tensor
 from tqdm import tqdm
 
 import frit
-from bench.options import Options
-from bench.race import Race
-from bench.report import Failure, Section, figure, table, times
-from bench.row_ops import ROW_OPS, RowOp, logits
-from bench.steps import Step
+from bench.harness.options import Options
+from bench.harness.race import Race
+from bench.harness.report import Failure, Section, figure, table, times
+from bench.programs.row_ops import ROW_OPS, RowOp, logits
+from bench.programs.steps import Step
 
 GELU = RowOp("gelu", F.gelu, lambda x: frit.gelu(x), ("{rows} {length}",), logits)
 SHAPES = [(1024, 1024), (1, 1 << 20)]

@@ -6,12 +6,12 @@ from typing import Any
 
 from tqdm import tqdm
 
-from bench.contestants import FRIT, PEERS, fastest, problem_of, steps_of
-from bench.copies import TRAFFIC_BYTES, copies
-from bench.options import Options
-from bench.race import Race
-from bench.report import TITLES, Section, figure, mean_ratio, table, times
-from bench.workloads import WORKLOADS
+from bench.contestants.copies import TRAFFIC_BYTES, copies
+from bench.contestants.lineup import FRIT, PEERS, fastest, problem_of, steps_of
+from bench.harness.options import Options
+from bench.harness.race import Race
+from bench.harness.report import TITLES, Section, figure, mean_ratio, table, times
+from bench.programs.workloads import WORKLOADS
 
 Row = dict[str, Any]
 

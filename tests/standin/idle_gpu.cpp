@@ -1,6 +1,6 @@
 // An H100 that only answers questions about itself, which is enough for PyTorch to trace for it.
-// tests/python/fake_cuda.py loads it first, so that it takes the place of the driver and of these
-// few functions of the runtime.
+// tests/python/torch/fake_cuda.py loads it first, so that it takes the place of the driver and of
+// these few functions of the runtime.
 
 #include <cuda.h>
 #include <cuda_runtime_api.h>

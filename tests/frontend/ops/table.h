@@ -6,7 +6,8 @@
 //
 // - `T` stands for each dtype in turn, and `a` to `e` for sizes.
 // - An input's elements come from the interval after `in`, or after `distinct` if none may repeat.
-// - The expression gives a tensor or a list of them. It is also Python, which tests/torch runs.
+// - The expression gives a tensor or a list of them. It is also Python, which
+//   tests/runtime/reference/pytorch runs.
 // - After `with` come changes to the sizes that were drawn, and flags: `finite` leaves out NaN and
 //   infinities, and `no_differences` marks a gradient that is by design not the derivative.
 // - A case that must be refused ends with `fails` and the message, where ` ... ` skips any text.

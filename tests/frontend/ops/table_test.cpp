@@ -1,4 +1,5 @@
-// Runs the table of table.h. tests/torch checks the reference on the same table against PyTorch.
+// Runs the table of table.h. tests/runtime/reference/pytorch checks the reference on the same table
+// against PyTorch.
 
 #include "tests/frontend/ops/table.h"
 
@@ -25,7 +26,7 @@ std::string describe(DType dtype, const SizeValues& sizes) {
 
 class Op : public testing::TestWithParam<Case> {
  protected:
-  /// tests/torch checks that PyTorch refuses the others too.
+  /// tests/runtime/reference/pytorch checks that PyTorch refuses the others too.
   std::vector<DType> accepted_dtypes() const {
     std::vector<DType> accepted;
     for (const DType dtype : all_dtypes) {
