@@ -14,7 +14,7 @@
 #include <mutex>
 #include <set>
 
-#include "codegen/cpu/llvm_target.h"
+#include "codegen/cpu/vector/llvm_target.h"
 #include "support/fail.h"
 
 namespace frit::cpu {

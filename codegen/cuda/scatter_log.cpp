@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <ranges>
 
-#include "codegen/cuda/prelude.h"
-#include "codegen/cuda/scalar.h"
+#include "codegen/cuda/emit/scalar.h"
+#include "codegen/cuda/prelude/prelude.h"
 #include "fusion/kernel/builder.h"
 #include "fusion/kernel/monomials.h"
 

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "codegen/cuda/family.h"
-#include "codegen/cuda/halves.h"
-#include "codegen/cuda/transpose.h"
+#include "codegen/cuda/emit/transpose.h"
+#include "codegen/cuda/grid.h"
 #include "fusion/kernel/folding.h"
 #include "fusion/kernel/layout.h"
+#include "fusion/kernel/pair_halves.h"
 #include "fusion/kernel/picks.h"
 #include "support/fail.h"
 #include "support/rounding.h"

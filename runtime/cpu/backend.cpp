@@ -4,8 +4,8 @@
 
 #include "codegen/cpu/target.h"
 #include "runtime/cpu/blas.h"
+#include "runtime/cpu/launcher.h"
 #include "runtime/cpu/pool.h"
-#include "runtime/cpu/variants.h"
 #include "support/fail.h"
 #include "support/rounding.h"
 

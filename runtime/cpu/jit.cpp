@@ -7,9 +7,9 @@
 #include <cmath>
 #include <cstring>
 
-#include "codegen/cpu/llvm_target.h"
-#include "codegen/cpu/llvm_unit.h"
-#include "codegen/cpu/machine_code.h"
+#include "codegen/cpu/vector/llvm_target.h"
+#include "codegen/cpu/vector/llvm_unit.h"
+#include "codegen/cpu/vector/machine_code.h"
 #include "runtime/cache/kernels.h"
 #include "support/fail.h"
 #include "support/mutex.h"

@@ -2,7 +2,7 @@
 
 // One variant of a kernel, loaded on a GPU.
 
-#include "codegen/cuda/sizes.h"
+#include "codegen/cuda/index_bounds.h"
 #include "codegen/cuda/variants.h"
 #include "runtime/backend.h"
 #include "runtime/cuda/gpu.h"

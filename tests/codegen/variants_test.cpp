@@ -10,9 +10,9 @@
 #include <fstream>
 #include <set>
 
-#include "codegen/cpu/emit.h"
-#include "codegen/cpu/machine_code.h"
-#include "runtime/cpu/tiling.h"
+#include "codegen/cpu/emit/function.h"
+#include "codegen/cpu/tiling.h"
+#include "codegen/cpu/vector/machine_code.h"
 #include "runtime/exec/executable.h"
 #include "tests/helpers/compiled.h"
 

@@ -9,7 +9,7 @@
 #include <sanitizer/lsan_interface.h>
 #endif
 
-#include "codegen/cpu/instructions.h"
+#include "codegen/cpu/vector/instructions.h"
 #include "frit/error.h"
 #include "tests/codegen/cpu/harness.h"
 

@@ -7,8 +7,8 @@
 #include <functional>
 #include <vector>
 
-#include "codegen/cpu/arithmetic.h"
-#include "codegen/cpu/machine_code.h"
+#include "codegen/cpu/vector/arithmetic.h"
+#include "codegen/cpu/vector/machine_code.h"
 #include "runtime/cpu/jit.h"
 
 namespace frit::cpu::harness {

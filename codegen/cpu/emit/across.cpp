@@ -1,0 +1,118 @@
+// A pass with its vectors across the rows of a tile, and its accumulators in scratch.
+
+#include "codegen/cpu/emit/tile.h"
+
+namespace frit::cpu {
+namespace {
+
+class AcrossPass {
+ public:
+  AcrossPass(Tile& tile, const Pass& pass)
+      : tile_(tile), pass_(pass), frame_(tile.frame), b_(frame_.b), code_(frame_.kernel.code) {
+    const int rows = frame_.loops.most_rows(frame_.lanes);
+    for (const int at : pass.body) {
+      const Instruction& in = code_[at];
+      const DType wide = frame_.loops.variant == Variant::tiny ? in.dtype : total_dtype(in);
+      if (in.opcode == Opcode::scan) accumulators_[at] = frame_.reserve(wide, rows);
+      if (!in.is_reduction()) continue;
+      accumulators_[at] = tile.row_array(at);
+      if (wide != in.dtype) totals_[at] = frame_.reserve(wide, rows);
+    }
+  }
+
+  void emit() {
+    for_each(accumulators_, [&](int at, Pointer slot, Reg /*row*/) { clear(at, slot); });
+    const Reg is_long = tile_.points_between(tile_.from, tile_.to, i64) >= block_steps;
+    b_.branch(is_long, [&] {
+      for_each(totals_, [&](int at, Pointer slot, Reg /*row*/) { clear(at, slot); });
+    });
+    const Variable lines = b_.variable(b_.integer(0));
+    tile_.for_reduced(tile_.base, frame_.loops.last_reduced + 1, [&](Points& line) {
+      emit_line(line);
+      if (totals_.empty()) return;
+      b_.set(lines, b_.get(lines) + 1);
+      b_.branch(equal(b_.get(lines) & (block_steps - 1), 0), [&] {
+        for_each(totals_, [&](int at, Pointer total, Reg row) {
+          b_.store(total, sum_so_far(at, total, row));
+          clear(at, b_.advance(accumulators_[at], row));
+        });
+      });
+    });
+    b_.branch(is_long, [&] {
+      for_each(totals_, [&](int at, Pointer total, Reg row) {
+        b_.store(b_.advance(accumulators_[at], row),
+                 cast(sum_so_far(at, total, row), code_[at].dtype));
+      });
+    });
+  }
+
+ private:
+  using Arrays = std::map<int, Pointer>;
+
+  Combiner combiner_of(int at) const { return code_[at].combiner.value_or(Combiner::sum); }
+  Reg identity(int at, DType dtype) {
+    return b_.constant(dtype, identity_of(combiner_of(at), dtype), frame_.lanes);
+  }
+  void clear(int at, Pointer slot) { b_.store(slot, identity(at, slot.dtype)); }
+
+  void for_each(const Arrays& arrays, const std::function<void(int, Pointer, Reg)>& body) {
+    if (arrays.empty()) return;
+    tile_.for_row_vectors(tile_.base, [&](Points& /*points*/, Reg row) {
+      for (const auto& [at, array] : arrays) body(at, b_.advance(array, row), row);
+    });
+  }
+
+  Reg sum_so_far(int at, Pointer total, Reg row) {
+    return b_.load(total, frame_.lanes) +
+           cast(b_.load(b_.advance(accumulators_[at], row), frame_.lanes), total.dtype);
+  }
+
+  void emit_line(Points& line) {
+    const std::vector<int> body = tile_.hoist(line, pass_, frame_.loops.tile_axis);
+    std::map<int, Variable> column_sums;
+    for (const int at : body) {
+      if (code_[at].opcode == Opcode::total)
+        column_sums[at] = b_.variable(identity(at, code_[at].dtype));
+    }
+    tile_.for_wide_row_vectors(line, tile_.width_of(pass_), [&](Points& points, Reg row) {
+      for (const int at : body) {
+        if (accumulators_.contains(at)) {
+          accumulate(points, at, b_.advance(accumulators_[at], row));
+        } else if (column_sums.contains(at)) {
+          const Reg term = points.or_identity(points.get(code_[at].operands[0]), combiner_of(at));
+          b_.set(column_sums[at], combine(combiner_of(at), b_.get(column_sums[at]), term));
+        } else {
+          points.run(at);
+        }
+      }
+      tile_.keep_and_prefetch(points, pass_);
+    });
+    for (const auto& [at, sum] : column_sums) {
+      const Pointer total = line.address(code_[at]);
+      b_.store(total, combine(combiner_of(at), b_.load(total, 1),
+                              fold_lanes(combiner_of(at), b_.get(sum))));
+    }
+  }
+
+  void accumulate(Points& points, int at, Pointer slot) {
+    const bool scans = code_[at].opcode == Opcode::scan;
+    const Reg term = scans ? points.get(code_[at].operands[0]) : tile_.term(points, at);
+    const Reg sum = combine(combiner_of(at), b_.load(slot, points.lanes()), cast(term, slot.dtype));
+    b_.store(slot, sum);
+    if (scans) points.set(at, cast(sum, code_[at].dtype));
+  }
+
+  Tile& tile_;
+  const Pass& pass_;
+  Frame& frame_;
+  Builder& b_;
+  const std::vector<Instruction>& code_;
+  Arrays accumulators_;
+  Arrays totals_;  // For the sums that are blocked.
+};
+
+}  // namespace
+
+void emit_across(Tile& tile, const Pass& pass) { AcrossPass(tile, pass).emit(); }
+
+}  // namespace frit::cpu
