@@ -26,7 +26,7 @@ bool is_leaf(nb::handle item) {
 
 // What is rare is left to Python.
 nb::object helper(const char* name) {
-  static PyObject* const helpers = nb::module_::import_("frit._trees").release().ptr();
+  static PyObject* const helpers = nb::module_::import_("frit._support.trees").release().ptr();
   return nb::handle(helpers).attr(name);
 }
 

@@ -12,14 +12,14 @@ from frit._core import DType as DType
 from frit._core import Error as Error
 from frit._core import InternalError as InternalError
 from frit._core import clear_cache as clear_cache
-from frit._explain import explain as explain
 from frit._gradients import grad as grad
 from frit._gradients import stop_gradient as stop_gradient
 from frit._gradients import value_and_grad as value_and_grad
 from frit._gradients import vjp as vjp
 from frit._jit import jit as jit
 from frit._ops import *  # noqa: F403
-from frit._pool import empty_pool as empty_pool
+from frit._support.pool import empty_pool as empty_pool
+from frit._torch.report import explain as explain
 from frit._values import Dim as Dim
 from frit._values import Value as Value
 

@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from frit._devices import nvidia_folders
+from frit._support.devices import nvidia_folders
 
 
 def main() -> None:

@@ -8,9 +8,9 @@ from typing import Any
 from frit import _core
 from frit import _ops as ops
 from frit._core import DType, Error, flatten, unflatten
-from frit._trace import Traced, active, caller
-from frit._trees import arranged
+from frit._support.trees import arranged
 from frit._values import Size, Value, apply, as_value, strong
+from frit._values.trace import Traced, active, caller
 
 
 class TensorArray(Traced):

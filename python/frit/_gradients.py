@@ -6,13 +6,13 @@ from typing import Any
 
 from frit import _core
 from frit import _ops as ops
-from frit._compiled import Unused
 from frit._core import Error, flatten, unflatten
-from frit._dtypes import FLOATING
 from frit._jit import Jitted
-from frit._trace import active, tracing
-from frit._trees import arranged
+from frit._support.dtypes import FLOATING
+from frit._support.trees import arranged
+from frit._traced.compiled import Unused
 from frit._values import Value, apply, as_value, unwrap, wrap
+from frit._values.trace import active, tracing
 
 
 def gradients(

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from frit import _core
-from frit._compiled import Compiled
-from frit._libraries import same_elements
-from frit._once import ProcessLock
 from frit._outside.guards import Step
+from frit._support.libraries import same_elements
+from frit._support.once import ProcessLock
 from frit._traced import TracedCall
+from frit._traced.compiled import Compiled
 
 KEPT_TRACES = 64
 # Those for objects that the caller still holds, such as the layers of a model, hold little else.

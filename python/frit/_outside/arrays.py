@@ -15,12 +15,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from frit import _libraries as libraries
 from frit._core import type_key
 from frit._outside.guards import Place
 from frit._outside.kinds import Kind, is_plain, kind_of
 from frit._outside.objects import UNKNOWN, Objects, slot_of
-from frit._trace import Source, caller
+from frit._support import libraries
+from frit._values.trace import Source, caller
 
 PROPERTIES = {"shape", "dtype", "device", "ndim", "size", "itemsize", "requires_grad", "is_cuda"}
 VIEWS = {"T", "mT", "data", "real"}

@@ -18,10 +18,10 @@ from typing import Any
 
 import numpy as np
 
-from frit._dtypes import is_dtype
 from frit._outside import hazards, kinds
 from frit._outside.kinds import Kind, is_plain, kind_of
 from frit._outside.uses import Computed, Operand, Settled, Uses, Verdict, evaluated
+from frit._support.dtypes import is_dtype
 
 # They hand objects on, if their first argument is Python code in the case of MAPS.
 MOVES = (

@@ -15,12 +15,12 @@ import types
 from collections.abc import Callable, Container, Sequence
 from typing import Any
 
-from frit._dtypes import is_dtype
 from frit._outside import kinds
 from frit._outside.calls import Calls
 from frit._outside.kinds import Kind, is_plain, kind_of
 from frit._outside.objects import MISSING, UNKNOWN
 from frit._outside.uses import Computed, Opaque, Operand, Uses, evaluated
+from frit._support.dtypes import is_dtype
 
 # Their globals are none of the program's state, and they know how to test what they are given.
 LIBRARIES = {"numpy", "torch", "jax", "paddle"}

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from frit._core import DType, Error
-from frit._dtypes import DTYPE_NAMED, dtype_named, is_dtype
-from frit._trace import TRACED_TEXT
+from frit._support.dtypes import DTYPE_NAMED, dtype_named, is_dtype
 from frit._values import Dim, Value
+from frit._values.trace import TRACED_TEXT
 
 
 def is_number(value: Any) -> bool:

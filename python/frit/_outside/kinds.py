@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from frit._trace import PACKAGE, Traced
+from frit._values.trace import PACKAGE, Traced
 
 SCALARS = (type(None), bool, int, float, complex, str, bytes, range, type(...), np.generic)
 SEQUENCES = (list, tuple, collections.deque)

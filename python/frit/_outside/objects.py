@@ -19,7 +19,7 @@ from frit._core import Error
 from frit._outside import kinds
 from frit._outside.guards import Guards, Place, Step, Test, itself
 from frit._outside.kinds import Kind, is_plain, kind_of
-from frit._trees import Static, value_key
+from frit._support.trees import Static, value_key
 
 MISSING: Any = object()
 UNKNOWN: Any = object()

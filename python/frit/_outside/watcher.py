@@ -14,7 +14,7 @@ from frit._outside.arrays import Arrays
 from frit._outside.frames import Frame
 from frit._outside.objects import Objects
 from frit._outside.uses import Operand, Settled, Uses
-from frit._trace import Source
+from frit._values.trace import Source
 
 # Code that runs this many instructions and calls none of frit's is only computing constants.
 PATIENCE = 20_000

@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from frit._compiled import Compiled, Forward, Unused
 from frit._torch.lazy import materialized
+from frit._traced.compiled import Compiled, Forward, Unused
 
 
 class JittedFunction(torch.autograd.Function):

@@ -3,7 +3,7 @@
 import logging
 
 from frit._core import Error
-from frit._explain import Report
+from frit._torch.report import Report
 
 log = logging.getLogger("frit")
 

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from frit import _core
 from frit import _ops as ops
 from frit._core import DType, Error
-from frit._dtypes import DTYPE_NAMED
+from frit._support.dtypes import DTYPE_NAMED
 from frit._torch import lowering  # noqa: F401
 from frit._torch.lazy import is_lazy
 from frit._torch.lowering.products import IN_HEAD, PRODUCTS
@@ -25,8 +25,8 @@ from frit._torch.sizes import (
     order_of,
     to_size,
 )
-from frit._trace import Trace
 from frit._values import Dim, Size, Value, new_input, same, unwrap
+from frit._values.trace import Trace
 
 DTYPES = {getattr(torch, name): dtype for name, dtype in DTYPE_NAMED.items()}
 

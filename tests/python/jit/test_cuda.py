@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import frit
-from frit._devices import libraries_for
+from frit._support.devices import libraries_for
 
 DRIVER = Path(frit.__file__).parents[2] / "standin" / "libcuda.so.1"
 CUDA = 2

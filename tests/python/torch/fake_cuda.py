@@ -12,9 +12,9 @@ from torch._subclasses import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
-from frit._devices import compile_graph
-from frit._explain import Report
+from frit._support.devices import compile_graph
 from frit._torch import backend, coverage
+from frit._torch.report import Report
 
 
 def pretend():

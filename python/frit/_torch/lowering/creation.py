@@ -4,7 +4,7 @@ from typing import Any
 
 from frit import _ops as ops
 from frit._core import DType
-from frit._dtypes import FLOATING
+from frit._support.dtypes import FLOATING
 from frit._torch.lowering.table import Role, Type, aten, lowers, need, prims
 from frit._values import Value
 

@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from frit import _ops as ops
 from frit._core import DType
-from frit._dtypes import DTYPE_NAMED, FLOATING
+from frit._support.dtypes import DTYPE_NAMED, FLOATING
 from frit._torch.lowering.table import (
     Type,
     aten,

@@ -15,8 +15,8 @@ from torch._ops import OpOverload
 
 from frit import _ops as ops
 from frit._core import DType, Error
-from frit._dtypes import FLOATING
 from frit._gradients import gradients, watch
+from frit._support.dtypes import FLOATING
 from frit._values import Size, Value
 
 aten: Any = torch.ops.aten

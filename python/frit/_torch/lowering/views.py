@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from frit import _ops as ops
-from frit._indexing import along, from_start, selected
 from frit._torch.lowering.table import Role, Type, aten, lowers, need, pullback
-from frit._trace import active
 from frit._values import Size, Value, apply, same, size_arithmetic, unwrap
+from frit._values.indexing import along, from_start, selected
+from frit._values.trace import active
 
 
 def window(x: Value, axis: int, start: Size, length: Size, step: int = 1) -> Value:

@@ -8,9 +8,19 @@ import numpy as np
 
 from frit import _ops as ops
 from frit._core import DType, Error
-from frit._dtypes import FLOATING
-from frit._trace import active
-from frit._values import Dim, Size, Value, apply, as_value, same, size_arithmetic, strong, unwrap
+from frit._support.dtypes import FLOATING
+from frit._values import (
+    Dim,
+    Size,
+    Value,
+    apply,
+    as_value,
+    same,
+    size_arithmetic,
+    strong,
+    unwrap,
+)
+from frit._values.trace import active
 
 
 def subscript(x: Value, index: Any) -> Value:

@@ -8,7 +8,7 @@ from typing import Any
 
 from frit import _core
 from frit._core import Error
-from frit._trees import items_of
+from frit._support.trees import items_of
 from frit._values import Dim, Size, size_arithmetic
 
 SIGNS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.FloorDiv: "//", ast.Mod: "%"}

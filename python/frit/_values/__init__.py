@@ -11,9 +11,9 @@ import numpy as np
 
 from frit import _core
 from frit._core import DType, Error
-from frit._dtypes import dtype_named
-from frit._numbers import apply_to_numbers
-from frit._trace import PACKAGE, TRACED_TEXT, Traced, active, caller, unknown
+from frit._support.dtypes import dtype_named
+from frit._values.numbers import apply_to_numbers
+from frit._values.trace import PACKAGE, TRACED_TEXT, Traced, active, caller, unknown
 
 
 def new_input(name: str, dtype: DType, shape: Sequence[Size], *, weak: bool = False) -> Value:
@@ -267,7 +267,7 @@ class Value(Traced):
         return sorted({*super().__dir__(), *_ops.NAMES})
 
     def __getitem__(self, index: Any) -> Value:
-        from frit._indexing import subscript
+        from frit._values.indexing import subscript
 
         return subscript(self, index)
 

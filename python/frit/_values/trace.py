@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from frit import _core
 from frit._core import Error
 
-PACKAGE = os.path.dirname(__file__) + os.sep
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 TRACED_TEXT = "<traced "

@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from frit._compiled import Compiled
 from frit._core import Error, Inputs, flatten, flatten_arguments, unflatten
 from frit._outside.guards import Guards
 from frit._outside.kinds import is_plain
 from frit._outside.objects import holds_traced
 from frit._outside.watcher import Watcher
-from frit._parameters import describe_leaves, describe_statics, input_shape, parameter_names
-from frit._trace import Source, Trace
-from frit._trees import fields_of, items_of, unwrapped
+from frit._support.trees import fields_of, items_of, unwrapped
+from frit._traced.compiled import Compiled
+from frit._traced.parameters import describe_leaves, describe_statics, input_shape, parameter_names
 from frit._values import as_value, new_input
+from frit._values.trace import Source, Trace
 
 
 @dataclass(frozen=True)

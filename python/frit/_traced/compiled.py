@@ -12,10 +12,10 @@ import numpy as np
 
 from frit import _core
 from frit._core import DType, Error, Inputs
-from frit._devices import compile_graph, from_dlpack_of
-from frit._dtypes import FLOATING
-from frit._libraries import copy_of, is_of, needs_gradient
-from frit._once import Once
+from frit._support.devices import compile_graph, from_dlpack_of
+from frit._support.dtypes import FLOATING
+from frit._support.libraries import copy_of, is_of, needs_gradient
+from frit._support.once import Once
 
 Forward = tuple[list[Any], list[Any], Any]
 """The outputs, the saved arrays, and what else `backward` needs of the call."""

@@ -1,0 +1,1 @@
+"""What knows nothing of tracing: arrays, dtypes, devices, nested arguments and locks."""
