@@ -19,9 +19,10 @@ from frit._gradients import vjp as vjp
 from frit._jit import jit as jit
 from frit._ops import *  # noqa: F403
 from frit._support.pool import empty_pool as empty_pool
-from frit._torch.report import explain as explain
+from frit._torch.explain import explain as explain
 from frit._values import Dim as Dim
 from frit._values import Value as Value
+from frit._values import methods as _methods  # noqa: F401
 
 __version__ = _core.version
 

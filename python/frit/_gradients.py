@@ -4,29 +4,15 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from frit import _core
 from frit import _ops as ops
 from frit._core import Error, flatten, unflatten
 from frit._jit import Jitted
 from frit._support.dtypes import FLOATING
+from frit._support.programs import Unused
 from frit._support.trees import arranged
-from frit._traced.compiled import Unused
-from frit._values import Value, apply, as_value, unwrap, wrap
-from frit._values.trace import active, tracing
-
-
-def gradients(
-    results: Sequence[Value], sources: Sequence[Value], cotangents: Sequence[Value]
-) -> list[Value]:
-    return list(wrap(_core.gradients(unwrap(results), unwrap(sources), unwrap(cotangents))))
-
-
-def watch(x: Value) -> Value:
-    """`x` as a source of its own: a gradient by it counts only what is computed from it."""
-    trace = active("a gradient")
-    trace.watches += 1
-    result: Value = apply("watch", x, trace.watches)
-    return result
+from frit._values import Value, as_value
+from frit._values.autodiff import gradients, watch
+from frit._values.trace import tracing
 
 
 def watched(tree: Any) -> tuple[list[Value], tuple[Any, ...]]:

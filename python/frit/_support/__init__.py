@@ -1,1 +1,1 @@
-"""What knows nothing of tracing: arrays, dtypes, devices, nested arguments and locks."""
+"""What needs no trace: arrays, dtypes, devices, programs, nested arguments and locks."""

@@ -1,1 +1,1 @@
-"""Everything that imports PyTorch."""
+"""Everything that imports PyTorch. `explain` and `report` can be imported without it."""

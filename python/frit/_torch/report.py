@@ -1,9 +1,7 @@
 """What the `torch.compile` backend makes of a model."""
 
 import collections
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from frit import _core
 
@@ -40,13 +38,3 @@ class Report:
             *self.failures,
         ]
         return "\n".join(lines)
-
-
-def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
-    """Calls a PyTorch function or module once through the backend, with dynamic sizes.
-
-    The report covers the backward pass too, if the result needs gradients, though that is not run.
-    """
-    from frit._torch import backend
-
-    return backend.explain(function, args, kwargs)

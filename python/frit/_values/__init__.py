@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, ClassVar, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -200,6 +200,10 @@ def spread(items: tuple[Any, ...]) -> Any:
     return items[0] if len(items) == 1 and isinstance(items[0], tuple | list) else items
 
 
+METHODS: dict[str, Callable[..., Any]] = {}
+"""The ops by name, as methods.py supplies them."""
+
+
 class Value(Traced):
     """A tensor inside a traced function.
 
@@ -208,6 +212,9 @@ class Value(Traced):
     """
 
     __slots__ = ("_handle", "_weak")
+
+    # Indexing is written in ops, which return values, so methods.py supplies it.
+    __getitem__: ClassVar[Callable[[Value, Any], Value]]
 
     def __init__(self, handle: _core.Value, weak: bool = False) -> None:
         self._handle = handle
@@ -252,24 +259,15 @@ class Value(Traced):
         return result
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        from frit import _ops
-
-        if name not in _ops.NAMES:
+        if name not in METHODS:
             raise AttributeError(
                 f"a traced value has no attribute {name!r}: its methods are frit's ops, such as "
                 "cast, sum and transpose"
             )
-        return lambda *args, **kwargs: getattr(_ops, name)(self, *args, **kwargs)
+        return lambda *args, **kwargs: METHODS[name](self, *args, **kwargs)
 
     def __dir__(self) -> list[str]:
-        from frit import _ops
-
-        return sorted({*super().__dir__(), *_ops.NAMES})
-
-    def __getitem__(self, index: Any) -> Value:
-        from frit._values.indexing import subscript
-
-        return subscript(self, index)
+        return sorted({*super().__dir__(), *METHODS})
 
     def __setitem__(self, index: Any, value: Any) -> NoReturn:
         raise Error("a traced value cannot change in place: use frit.index_put or frit.where")

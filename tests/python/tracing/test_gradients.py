@@ -231,3 +231,16 @@ def test_slices_of_slices(step):
 def test_a_gradient_can_be_pickled():
     slope = pickle.loads(pickle.dumps(frit.grad(frit.grad(frit.sin))))
     assert_allclose(slope(np.float64(1)), -np.sin(1))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("_jit.Jitted", "_traced.Options", "_traces.Stats", "_ops.sin", "_values.Value"),
+        *("_values.Dim", "_control.while_loop", "_control.TensorArray", "_gradients.traced_grad"),
+        "_gradients.traced_value_and_grad",
+    ],
+)
+def test_what_a_stored_pickle_names_is_still_there(name):
+    module, _, attribute = f"frit.{name}".rpartition(".")
+    assert pickle.loads(f"c{module}\n{attribute}\n.".encode()).__name__ == attribute

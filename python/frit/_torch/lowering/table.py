@@ -15,9 +15,9 @@ from torch._ops import OpOverload
 
 from frit import _ops as ops
 from frit._core import DType, Error
-from frit._gradients import gradients, watch
 from frit._support.dtypes import FLOATING
 from frit._values import Size, Value
+from frit._values.autodiff import gradients, watch
 
 aten: Any = torch.ops.aten
 prims: Any = torch.ops.prims
