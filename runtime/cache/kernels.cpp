@@ -1,7 +1,7 @@
 #include "runtime/cache/kernels.h"
 
-#include <cctype>
-#include <charconv>
+#include <llvm/ADT/StringRef.h>
+
 #include <cstdlib>
 
 #include "frit/cache.h"
@@ -34,16 +34,15 @@ fs::path folder() {
 uint64_t cap() {
   const std::string_view text = setting("FRIT_CACHE_SIZE");
   if (text.empty()) return default_cap;
+  llvm::StringRef rest = text;
   uint64_t number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  std::string unit(end, text.end());
-  for (char& letter : unit)
-    letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
+  const bool has_number = !rest.consumeInteger(10, number);
+  const std::string unit = rest.upper();
   int shift = 0;
   for (const std::string prefix : {"", "K", "M", "G"}) {
     const bool matches =
         unit == prefix || unit == prefix + "B" || (shift > 0 && unit == prefix + "IB");
-    if (error == std::errc() && matches && number <= UINT64_MAX >> shift) return number << shift;
+    if (has_number && matches && number <= UINT64_MAX >> shift) return number << shift;
     shift += 10;
   }
   fail(

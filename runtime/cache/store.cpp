@@ -1,14 +1,17 @@
 #include "runtime/cache/store.h"
 
 #include <fcntl.h>
-#include <llvm-c/blake3.h>
+#include <llvm/ADT/ScopeExit.h>
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/BLAKE3.h>
+#include <llvm/Support/FileSystem.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
+#include <bit>
 #include <vector>
 
 #include "support/fail.h"
@@ -34,49 +37,22 @@ std::string seal_of(std::string_view key, std::string_view contents) {
   return digest(std::array{key, contents});
 }
 
-class File {
- public:
-  explicit File(int descriptor) : descriptor_(descriptor) {}
-  File(const fs::path& path, int flags)
-      : File(open(path.c_str(), flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600)) {}
-  ~File() {
-    if (descriptor_ >= 0) close(descriptor_);
-  }
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
+// Neither a link nor a pipe that lies in a file's place is entered.
+int open_file(const fs::path& path, int flags) {
+  return open(path.c_str(), flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600);
+}
 
-  int descriptor() const { return descriptor_; }
+// 0 unless it is an ordinary file that only this user can change.
+uint64_t trusted_size(int file) {
+  struct stat status{};
+  const bool trusted = fstat(file, &status) == 0 && S_ISREG(status.st_mode) &&
+                       status.st_uid == geteuid() && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+  return trusted ? status.st_size : 0;
+}
 
-  /// Nothing unless it is an ordinary file that only this user can change.
-  std::optional<uint64_t> trusted_size() const {
-    struct stat status{};
-    if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) return {};
-    if (status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) return {};
-    return status.st_size;
-  }
-
-  bool read(std::span<char> bytes) const { return transfer(::read, bytes); }
-  bool write(std::span<const char> bytes) const { return transfer(::write, bytes); }
-
- private:
-  template <class Call, class Byte>
-  bool transfer(Call call, std::span<Byte> bytes) const {
-    while (!bytes.empty()) {
-      const ssize_t done = call(descriptor_, bytes.data(), bytes.size());
-      if (done < 0 && errno == EINTR) continue;
-      if (done <= 0) return false;
-      bytes = bytes.subspan(done);
-    }
-    return true;
-  }
-
-  int descriptor_;
-};
-
-void create_private_folders(const fs::path& folder) {
-  if (mkdir(folder.c_str(), 0700) == 0 || errno != ENOENT || !folder.has_relative_path()) return;
-  create_private_folders(folder.parent_path());
-  mkdir(folder.c_str(), 0700);
+// An ordinary file takes less than all of it only if the disk is full.
+bool append(int file, std::string_view bytes) {
+  return write(file, bytes.data(), bytes.size()) == std::ssize(bytes);
 }
 
 // Writing past `ulimit -f` ends the process.
@@ -103,31 +79,28 @@ std::vector<fs::path> entries_in(const fs::path& folder, std::error_code& error)
 }  // namespace
 
 std::string digest(std::span<const std::string_view> parts) {
-  llvm_blake3_hasher hasher;
-  llvm_blake3_hasher_init(&hasher);
+  llvm::BLAKE3 hasher;
   for (const std::string_view part : parts) {
-    const uint64_t length = part.size();
-    llvm_blake3_hasher_update(&hasher, &length, sizeof length);
-    llvm_blake3_hasher_update(&hasher, part.data(), part.size());
+    hasher.update(std::bit_cast<std::array<uint8_t, 8>>(uint64_t{part.size()}));
+    hasher.update(part);
   }
-  std::array<uint8_t, LLVM_BLAKE3_OUT_LEN> bytes{};
-  llvm_blake3_hasher_finalize(&hasher, bytes.data(), bytes.size());
-  std::string text;
-  for (const uint8_t byte : bytes) text += fmt::format("{:02x}", byte);
-  return text;
+  return llvm::toHex(hasher.final(), /*LowerCase=*/true);
 }
 
 Store::Store(fs::path folder, uint64_t most_bytes)
     : folder_(std::move(folder)), most_blocks_(most_bytes / block_bytes) {}
 
 std::optional<std::string> Store::read(const std::string& key) const {
-  const File file(folder_ / (key + std::string(suffix)), O_RDONLY);
-  const uint64_t size = file.trusted_size().value_or(0);
+  const int file = open_file(folder_ / (key + std::string(suffix)), O_RDONLY);
+  if (file < 0) return {};
+  const auto closing = llvm::make_scope_exit([&] { close(file); });
+  const uint64_t size = trusted_size(file);
   if (size < key_length || blocks_in(size) > most_blocks_) return {};
-  std::string seal(key_length, '\0');
-  std::string contents(size - key_length, '\0');
-  if (!file.read(seal) || !file.read(contents) || seal != seal_of(key, contents)) return {};
-  futimens(file.descriptor(), nullptr);
+  std::string entry(size, '\0');
+  if (::read(file, entry.data(), size) != size) return {};
+  std::string contents = entry.substr(key_length);
+  if (!entry.starts_with(seal_of(key, contents))) return {};
+  futimens(file, nullptr);
   return contents;
 }
 
@@ -136,24 +109,27 @@ void Store::write(const std::string& key, std::string_view contents) const {
   if (!may_write(entry.size()) || !make_room(blocks_in(entry.size()))) return;
   const std::string path = folder_ / (key + std::string(suffix));
   std::string temporary = folder_ / fmt::format("{}{}{}", key, temporary_suffix, unique_part);
-  const File file(mkostemp(temporary.data(), O_CLOEXEC));
-  if (file.descriptor() < 0) return;
-  if (!file.write(entry) || rename(temporary.c_str(), path.c_str()) != 0) unlink(temporary.c_str());
+  const int file = mkostemp(temporary.data(), O_CLOEXEC);
+  if (file < 0) return;
+  if (!append(file, entry) || rename(temporary.c_str(), path.c_str()) != 0)
+    unlink(temporary.c_str());
+  close(file);
 }
 
 bool Store::make_room(uint64_t blocks) const {
-  if (blocks > most_blocks_) return false;
-  create_private_folders(folder_);
-  const File tally(folder_ / tally_name, O_WRONLY | O_APPEND | O_CREAT);
-  if (tally.descriptor() < 0) return false;
-  uint64_t used = tally.trusted_size().value_or(0);
+  if (blocks > most_blocks_ ||
+      llvm::sys::fs::create_directories(folder_.string(), true, llvm::sys::fs::owner_all))
+    return false;
+  const int tally = open_file(folder_ / tally_name, O_WRONLY | O_APPEND | O_CREAT);
+  if (tally < 0) return false;
+  const auto closing = llvm::make_scope_exit([&] { close(tally); });
+  uint64_t used = trusted_size(tally);
   // A tally of 0 may be a new one in a full folder.
   if (used == 0 || used + blocks > most_blocks_) {
     used = evict_down_to((most_blocks_ - blocks) / 4 * 3);
-    if (!may_write(used) || ftruncate(tally.descriptor(), static_cast<off_t>(used)) != 0)
-      return false;
+    if (!may_write(used) || ftruncate(tally, static_cast<off_t>(used)) != 0) return false;
   }
-  return may_write(used + blocks) && tally.write(std::string(blocks, '\0'));
+  return may_write(used + blocks) && append(tally, std::string(blocks, '\0'));
 }
 
 // Gives the blocks that are left.

@@ -1,6 +1,8 @@
 #include "runtime/exec/dump_folder.h"
 
 #include <fcntl.h>
+#include <llvm/ADT/ScopeExit.h>
+#include <llvm/Support/MemoryBuffer.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -34,11 +36,9 @@ using Manifest = std::map<std::string, std::set<std::string>>;
 std::string hash_of(std::string_view text) { return cache::digest(std::array{text}); }
 
 std::string contents_of(const fs::path& path) {
-  const std::ifstream file(path, std::ios::binary);
-  if (!file) cannot("read", path);
-  std::ostringstream text;
-  text << file.rdbuf();
-  return std::move(text).str();
+  const auto file = llvm::MemoryBuffer::getFileAsStream(path.string());
+  if (!file) cannot("read", path, file.getError());
+  return (*file)->getBuffer().str();
 }
 
 fs::file_status status_of(const fs::path& path) {
@@ -52,33 +52,12 @@ bool stays_inside(const fs::path& name) {
   return name.is_relative() && name.has_filename() && std::ranges::count(name, "..") == 0;
 }
 
-// Where the file system has no locks, there is none.
-class FolderLock {
- public:
-  explicit FolderLock(const fs::path& folder)
-      : descriptor_(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
-    if (descriptor_ < 0) cannot("read", folder);
-    while (flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) continue;
-  }
-  ~FolderLock() {
-    // Closing alone would leave it locked in a child that was forked meanwhile.
-    flock(descriptor_, LOCK_UN);
-    close(descriptor_);
-  }
-  FolderLock(const FolderLock&) = delete;
-  FolderLock& operator=(const FolderLock&) = delete;
-
- private:
-  int descriptor_;
-};
-
 class Writer {
  public:
-  Writer(const fs::path& folder, const Dump& dump) : folder_(folder), dump_(dump), lock_(folder) {
-    read_manifest();
-  }
+  Writer(const fs::path& folder, const Dump& dump) : folder_(folder), dump_(dump) {}
 
   void write(StaleFiles stale) {
+    read_manifest();
     for (const auto& [name, text] : dump_.files) check_way_to(name);
     // A file is listed before it exists and until it is gone, so none is ever disowned.
     Manifest finished = stale == StaleFiles::kept ? manifest_ : Manifest();
@@ -182,7 +161,6 @@ class Writer {
 
   const fs::path& folder_;
   const Dump& dump_;
-  FolderLock lock_;
   Manifest manifest_;
 };
 
@@ -192,6 +170,15 @@ void write_dump(const fs::path& folder, const Dump& dump, StaleFiles stale) {
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) cannot("create the folder", folder, error);
+  const int lock = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (lock < 0) cannot("read", folder);
+  const auto unlocking = llvm::make_scope_exit([&] {
+    // Closing alone would leave it locked in a child that was forked meanwhile.
+    flock(lock, LOCK_UN);
+    close(lock);
+  });
+  // Where the file system has no locks, there is none.
+  while (flock(lock, LOCK_EX) != 0 && errno == EINTR) continue;
   Writer(folder, dump).write(stale);
 }
 
