@@ -1,7 +1,6 @@
 #include "runtime/backend.h"
 
 #include "codegen/cuda/variants.h"
-#include "runtime/cuda/blas.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/cuda/launcher.h"
 #include "runtime/cuda/nvrtc.h"
@@ -55,7 +54,7 @@ class CudaBackend final : public Backend {
   }
 
   void multiply(const MatrixProduct& product, Stream stream) override {
-    cuda::multiply(gpu(), product, stream);
+    gpu().multiply(product, stream);
   }
 
   bool is_capturing(Stream stream) override { return gpu().is_capturing(stream); }

@@ -1,12 +1,13 @@
-#include "runtime/cuda/blas.h"
+// Matrix products through cuBLAS, which is loaded for the first of them.
 
 #include <cublas_v2.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <limits>
-#include <map>
 
+#include "runtime/backend.h"
+#include "runtime/cuda/gpu.h"
 #include "support/fail.h"
 
 namespace frit::cuda {
@@ -48,19 +49,6 @@ const Cublas& cublas() {
   return *api;
 }
 
-// A handle holds the current stream, so its users take turns.
-struct Handle {
-  Mutex mutex;
-  cublasHandle_t handle = nullptr;
-};
-
-Handle& handle_of(const Gpu& gpu) {
-  static Mutex mutex;
-  static auto& handles = *new std::map<int, Handle>;
-  const std::scoped_lock lock(mutex);
-  return handles[gpu.index()];
-}
-
 cudaDataType type_of(DType dtype) {
   ensure(is_floating(dtype), "a product is floating");
   return dtype == f16    ? CUDA_R_16F
@@ -90,29 +78,28 @@ Transposed transposed(const Matrix& matrix, int64_t columns) {
 }  // namespace
 
 // Computes the transpose of c as the transpose of b times the transpose of a.
-void multiply(Gpu& gpu, const MatrixProduct& product, Stream stream) {
+void Gpu::multiply(const MatrixProduct& product, Stream stream) {
   const Cublas& api = cublas();
   // Left to itself, cuBLAS gives each graph memory of its own, and lets streams that run at once
   // change its choice of algorithm. The sizes are those that NVIDIA recommends.
-  const size_t workspace_bytes = size_t{gpu.capability() >= 90 ? 32U : 4U} << 20;
+  const size_t workspace_bytes = size_t{capability_ >= 90 ? 32U : 4U} << 20;
   const std::shared_ptr<void> workspace =
-      product.deterministic || (stream != nullptr && gpu.is_capturing(stream))
-          ? gpu.allocate(workspace_bytes, stream)
+      product.deterministic || (stream != nullptr && is_capturing(stream))
+          ? allocate(workspace_bytes, stream)
           : nullptr;
-  const Gpu::Current current(gpu);
-  auto& [mutex, handle] = handle_of(gpu);
-  const std::scoped_lock lock(mutex);
-  if (handle == nullptr) {
+  const Current current(*this);
+  const std::scoped_lock lock(blas_mutex_);
+  if (blas_ == nullptr) {
     cublasHandle_t created = nullptr;
     api.check(api.cublasCreate(&created), "start");
-    handle = created;
+    blas_ = created;
     // Without this, partial sums of half products may be merged in the half type.
-    api.check(api.cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
+    api.check(api.cublasSetMathMode(blas_, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
               "set its precision");
   }
-  api.check(api.cublasSetStream(handle, static_cast<cudaStream_t>(stream)), "use the stream");
+  api.check(api.cublasSetStream(blas_, static_cast<cudaStream_t>(stream)), "use the stream");
   if (workspace != nullptr)
-    api.check(api.cublasSetWorkspace(handle, workspace.get(), workspace_bytes), "take a workspace");
+    api.check(api.cublasSetWorkspace(blas_, workspace.get(), workspace_bytes), "take a workspace");
 
   static constexpr double doubles[] = {1, 0};
   static constexpr float floats[] = {1, 0};
@@ -126,7 +113,7 @@ void multiply(Gpu& gpu, const MatrixProduct& product, Stream stream) {
   const cublasComputeType_t compute = wide                         ? CUBLAS_COMPUTE_64F
                                       : dtype == f32 && allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
                                                                    : CUBLAS_COMPUTE_32F;
-  api.check(api.gemm(handle, left.operation, right.operation, narrowed(n), narrowed(m), narrowed(k),
+  api.check(api.gemm(blas_, left.operation, right.operation, narrowed(n), narrowed(m), narrowed(k),
                      one, b.data, type, left.leading, b.batch_stride, a.data, type, right.leading,
                      a.batch_stride, accumulates ? one : zero, c.data, type,
                      narrowed(std::max(c.row_stride, n)), c.batch_stride, narrowed(batch), compute,

@@ -1,6 +1,5 @@
 #include "runtime/cuda/driver.h"
 
-#include "runtime/cpu/forks.h"
 #include "support/fail.h"
 
 namespace frit::cuda {
@@ -39,7 +38,7 @@ const Driver& driver() {
 }
 
 void check(CUresult result, std::string_view action) {
-  if (result == CUDA_ERROR_NOT_INITIALIZED && cpu::in_forked_child())
+  if (result == CUDA_ERROR_NOT_INITIALIZED && driver().process != getpid())
     fail("CUDA could not {}: it does not work in a forked child; spawn the process instead",
          action);
   if (result != CUDA_SUCCESS) fail("CUDA could not {}: {}", action, describe(driver(), result));

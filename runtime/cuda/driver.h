@@ -3,6 +3,7 @@
 // The CUDA Driver API.
 
 #include <cuda.h>
+#include <unistd.h>
 
 #include <string_view>
 
@@ -12,6 +13,8 @@ namespace frit::cuda {
 
 struct Driver {
   Library library;
+  /// The one that started it. It does not work in a forked child.
+  pid_t process = getpid();
 
   FRIT_IMPORT(cuInit);
   FRIT_IMPORT(cuGetErrorName);

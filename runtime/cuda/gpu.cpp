@@ -198,19 +198,15 @@ void Gpu::finish(std::optional<Stream> stream) {
   // This one handle stands for another stream in each thread.
   if (stream == CU_STREAM_PER_THREAD) return;
 
-  std::vector<std::function<void()>> idle;
+  std::list<Leftover> idle;
   std::unique_lock lock(leftovers_mutex_);
-  for (auto at = leftovers_.begin(); at != leftovers_.end() && at->number < earlier;) {
+  for (auto next = leftovers_.begin(); next != leftovers_.end() && next->number < earlier;) {
+    const auto at = next++;
     if (stream) at->streams.erase(*stream);
-    if (stream && !at->streams.empty()) {
-      ++at;
-    } else {
-      idle.push_back(std::move(at->release));
-      at = leftovers_.erase(at);
-    }
+    if (!stream || at->streams.empty()) idle.splice(idle.end(), leftovers_, at);
   }
   lock.unlock();
-  for (const auto& release : idle) release();
+  for (const Leftover& leftover : idle) leftover.release();
 }
 
 void Gpu::release_after(std::set<Stream> streams, std::function<void()> release) {

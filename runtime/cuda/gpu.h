@@ -1,6 +1,6 @@
 #pragma once
 
-// One GPU: its primary context, its memory pool and its record of failed checks.
+// One GPU: its primary context, its memory pool, its cuBLAS and its record of failed checks.
 
 #include <atomic>
 #include <functional>
@@ -9,10 +9,12 @@
 #include <optional>
 #include <set>
 
-#include "frit/tensor.h"
+#include "runtime/backend.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/faults.h"
 #include "support/mutex.h"
+
+struct cublasContext;
 
 namespace frit::cuda {
 
@@ -45,6 +47,7 @@ class Gpu {
   void empty_pool();
   /// As Backend's. A capture keeps the values that the host has now.
   void upload(void* to, const void* from, size_t bytes, Stream stream);
+  void multiply(const MatrixProduct& product, Stream stream);
 
   bool is_capturing(Stream stream) const;
   /// An Error, which leaves the capture valid, if the stream is being captured.
@@ -76,6 +79,9 @@ class Gpu {
   CUcontext context_ = nullptr;
   CUmemoryPool pool_ = nullptr;
   Faults faults_;
+  /// The handle holds the current stream, so its users take turns.
+  Mutex blas_mutex_;
+  cublasContext* blas_ = nullptr;
   Mutex leftovers_mutex_;
   std::list<Leftover> leftovers_;
   std::atomic<uint64_t> next_leftover_ = 0;

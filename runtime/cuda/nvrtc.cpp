@@ -2,10 +2,10 @@
 
 #include <dlfcn.h>
 #include <fmt/ranges.h>
+#include <llvm/ADT/StringRef.h>
 #include <nvrtc.h>
 
 #include <algorithm>
-#include <cctype>
 #include <filesystem>
 #include <memory>
 
@@ -98,12 +98,9 @@ std::string arch_option(Target target) {
 }
 
 // The number that comes just before `label` in the assembler's log, or 0.
-int number_before(const std::string& log, std::string_view label) {
-  const size_t end = log.find(label);
-  if (end == std::string::npos) return 0;
-  size_t begin = end;
-  while (begin > 0 && std::isdigit(static_cast<unsigned char>(log[begin - 1])) != 0) --begin;
-  return std::stoi(log.substr(begin, end - begin));
+int number_before(llvm::StringRef log, llvm::StringRef label) {
+  if (!log.contains(label)) return 0;
+  return std::stoi(log.split(label).first.rsplit(' ').second.str());
 }
 
 }  // namespace
