@@ -5,7 +5,6 @@
 #include <llvm/ExecutionEngine/Orc/ObjectLinkingLayer.h>
 
 #include <cmath>
-#include <cstring>
 
 #include "codegen/cpu/vector/llvm_target.h"
 #include "codegen/cpu/vector/llvm_unit.h"
@@ -127,16 +126,10 @@ std::string object_for(const std::shared_ptr<Unit>& unit, std::atomic<int64_t>& 
   return cache::find_or_compile(recipe, [&] { return compile_object(unit); }, compiles);
 }
 
-struct LoadedCode::Library {
-  Linker& owner;
-  orc::JITDylib* dylib = nullptr;
-};
-
-LoadedCode::LoadedCode(const std::string& object, const std::string& name)
-    : library_(std::make_unique<Library>(Library{linker()})) {
-  std::tie(library_->dylib, entry_) = library_->owner.load(object, name);
+LoadedCode::LoadedCode(const std::string& object, const std::string& name) {
+  const auto [library, entry] = linker().load(object, name);
+  library_ = {library, [](orc::JITDylib* loaded) { linker().unload(*loaded); }};
+  entry_ = entry;
 }
-
-LoadedCode::~LoadedCode() { library_->owner.unload(*library_->dylib); }
 
 }  // namespace frit::cpu

@@ -70,7 +70,12 @@ std::shared_ptr<void> Pool::take(size_t bytes) {
   bytes = size_class(std::max(bytes, smallest_pooled));
   std::unique_lock lock(mutex_);
   const bool reused = reuse(bytes);
-  expire();
+  // So one call that needed much memory does not set the limit for the rest of the job.
+  if (const Clock::time_point now = Clock::now(); now >= next_expiry_) {
+    next_expiry_ = now + patience_ / 4;
+    trim(SIZE_MAX, now - patience_);
+    peak_bytes_ = std::min(peak_bytes_, used_bytes_ + idle_bytes_);
+  }
   if (!reused && !map(bytes)) return nullptr;
   const auto block = used_.begin();
   used_bytes_ += block->bytes;
@@ -113,40 +118,23 @@ void Pool::give_back(Blocks::iterator block) {
   blocks.splice(blocks.end(), used_, block);
 }
 
-void Pool::unmap_oldest(Blocks& blocks) {
-  munmap(blocks.front().data, blocks.front().bytes);
-  idle_bytes_ -= blocks.front().bytes;
-  blocks.pop_front();
-}
-
-// So one call that needed much memory does not set the limit for the rest of the job.
-void Pool::expire() {
-  const Clock::time_point now = Clock::now();
-  if (now < next_expiry_) return;
-  next_expiry_ = now + patience_ / 4;
-  for (auto& [bytes, blocks] : idle_) {
-    while (!blocks.empty() && now - blocks.front().idle_since >= patience_) unmap_oldest(blocks);
-  }
-  peak_bytes_ = std::min(peak_bytes_, used_bytes_ + idle_bytes_);
-}
-
-void Pool::trim(size_t allowed) {
+void Pool::trim(size_t allowed, Clock::time_point expired) {
   const auto oldest_of = [](const auto& entry) {
     return entry.second.empty() ? Clock::time_point::max() : entry.second.front().idle_since;
   };
-  while (idle_bytes_ > allowed)
-    unmap_oldest(std::ranges::min_element(idle_, {}, oldest_of)->second);
+  while (idle_bytes_ > 0) {
+    auto& [bytes, blocks] = *std::ranges::min_element(idle_, {}, oldest_of);
+    if (idle_bytes_ <= allowed && blocks.front().idle_since > expired) return;
+    munmap(blocks.front().data, bytes);
+    idle_bytes_ -= bytes;
+    blocks.pop_front();
+  }
 }
 
 void Pool::release_idle_blocks() {
   const std::scoped_lock lock(mutex_);
   trim(0);
   peak_bytes_ = used_bytes_;
-}
-
-size_t Pool::idle_bytes() {
-  const std::scoped_lock lock(mutex_);
-  return idle_bytes_;
 }
 
 }  // namespace frit::cpu

@@ -38,7 +38,6 @@ class Pool {
   /// Null if the system has no more.
   std::shared_ptr<void> take(size_t bytes);
   void release_idle_blocks();
-  size_t idle_bytes();
 
  private:
   struct Block {
@@ -48,12 +47,13 @@ class Pool {
   };
   using Blocks = std::list<Block>;
 
+  /// Each puts a block at the front of `used_`, or gives false.
   bool reuse(size_t bytes);
   bool map(size_t bytes);
   void give_back(Blocks::iterator block);
-  void unmap_oldest(Blocks& blocks);
-  void expire();
-  void trim(size_t allowed);
+  /// Unmaps the blocks that have been idle longest, until `allowed` bytes are left, and none that
+  /// was idle at the time `expired`.
+  void trim(size_t allowed, Clock::time_point expired = Clock::time_point::min());
 
   Clock::duration patience_;
   Mutex mutex_;

@@ -1,5 +1,6 @@
 #include "runtime/cpu/threads.h"
 
+#include <llvm/ADT/ScopeExit.h>
 #include <omp.h>
 #include <pthread.h>
 
@@ -28,31 +29,18 @@ std::atomic<bool> replaced = false;
     pthread_atfork(nullptr, nullptr, [] { replaced = false; });
 
 const int processors = omp_get_num_procs();
-// The threads that are in `parallel_for`, for all of its callers.
+// The threads that are in `parallel_for`, for all of its callers. Every caller has a team of its
+// own in OpenMP, and a team that lacks processors spends its time waiting.
 std::atomic<int> busy = 0;
 
-// One caller's count in `busy`. Every caller has a team of its own in OpenMP, and a team that lacks
-// processors spends its time waiting.
-class Claim {
- public:
-  Claim() { ++busy; }
-  ~Claim() { busy -= threads_; }
-  Claim(const Claim&) = delete;
-  Claim& operator=(const Claim&) = delete;
-
-  // Granted if the team fits beside the others, or if most processors would be idle without it.
-  bool widen_to(int threads) {
-    int seen = busy;
-    const int others = seen - 1;
-    const bool granted = (others + threads <= processors || 2 * others < processors) &&
-                         busy.compare_exchange_strong(seen, others + threads);
-    if (granted) threads_ = threads;
-    return granted;
-  }
-
- private:
-  int threads_ = 1;
-};
+// For a caller that counts as one so far. Granted if its team fits beside the others, or if most
+// processors would be idle without it.
+bool claim_team(int threads) {
+  int seen = busy;
+  const int others = seen - 1;
+  return (others + threads <= processors || 2 * others < processors) &&
+         busy.compare_exchange_strong(seen, others + threads);
+}
 
 // Each thread begins with the same share in every kernel, so it finds its own data in its own
 // cache. It then helps the others, since cores seldom run at one speed, and OpenMP may grant fewer
@@ -97,10 +85,14 @@ void cpu::parallel_for(int64_t count, const std::function<void(int64_t, int64_t)
   if (threads == 1 || count == 1) return body(0, count);
 
   const int64_t piece = (count - 1) / (threads * pieces_per_share) + 1;
-  Claim claim;
+  int claimed = 1;
+  ++busy;
+  const auto leaving = llvm::make_scope_exit([&] { busy -= claimed; });
   for (int64_t done = 0; done < count; done += piece) {
-    if (count - done > piece && claim.widen_to(threads))
+    if (count - done > piece && claim_team(threads)) {
+      claimed = threads;
       return run_on_team(threads, done, count - done, piece, body);
+    }
     body(done, std::min(done + piece, count));
   }
 }

@@ -32,9 +32,4 @@ std::shared_ptr<SharedKernel> KernelTable::find_or_prepare(
   return shared;
 }
 
-size_t KernelTable::entries() {
-  const std::scoped_lock lock(mutex_);
-  return kernels_.size();
-}
-
 }  // namespace frit

@@ -34,8 +34,6 @@ class KernelTable {
                                                 const std::shared_ptr<const Kernel>& kernel,
                                                 const std::string& arch,
                                                 const std::shared_ptr<SizeArena>& arena);
-  /// Some of the entries may be for kernels that are gone.
-  size_t entries();
 
  private:
   Mutex mutex_;

@@ -2,6 +2,7 @@
 // graphs, and programs that come and go.
 
 #include <gmock/gmock.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <sys/mman.h>
 
@@ -194,8 +195,19 @@ TEST(Memory, ForScratchIsInProportionToTheRowsAndGoesBack) {
   set_parallel_for({});
 }
 
+// The address space that this process has, apart from malloc's.
+int64_t mapped_bytes() {
+  std::ifstream status("/proc/self/statm");
+  int64_t pages = 0;
+  status >> pages;
+  const struct mallinfo2 heap = mallinfo2();
+  return pages * sysconf(_SC_PAGESIZE) - static_cast<int64_t>(heap.arena + heap.hblkhd);
+}
+
 TEST(Pool, ReusesItsBlocksAndStaysBounded) {
   constexpr size_t megabyte = 1 << 20;
+  empty_pool();
+  const auto idle_bytes = [before = mapped_bytes()] { return mapped_bytes() - before; };
   cpu::Pool pool(std::chrono::hours(1));
   const auto step = [&] {
     const std::array held = {pool.take(300 * megabyte), pool.take(200 * megabyte)};
@@ -206,23 +218,25 @@ TEST(Pool, ReusesItsBlocksAndStaysBounded) {
   EXPECT_EQ(step(), 0);
   EXPECT_EQ(step(), 1);
   pool.release_idle_blocks();
-  EXPECT_EQ(pool.idle_bytes(), 0);
+  EXPECT_EQ(idle_bytes(), 0);
 
   // No block is of any use to a later request.
   for (size_t bytes = megabyte; bytes < 64 * megabyte; bytes += bytes / 7) {
     pool.take(bytes);
-    EXPECT_LE(pool.idle_bytes(), 2 * (bytes + bytes / 8));
+    EXPECT_LE(idle_bytes(), 2 * (bytes + bytes / 8));
   }
+  pool.release_idle_blocks();
 
   cpu::Pool impatient({});
   impatient.take(64 * megabyte);
   impatient.take(megabyte);
-  EXPECT_EQ(impatient.idle_bytes(), megabyte);
+  EXPECT_EQ(idle_bytes(), megabyte);
+  impatient.release_idle_blocks();
 
   Tensor::empty(u8, {megabyte});
-  EXPECT_GT(cpu::Pool::shared().idle_bytes(), 0);
+  EXPECT_GT(idle_bytes(), 0);
   empty_pool();
-  EXPECT_EQ(cpu::Pool::shared().idle_bytes(), 0);
+  EXPECT_EQ(idle_bytes(), 0);
 }
 
 // JIT code is all that is executable and has no file.
@@ -260,7 +274,26 @@ TEST(Programs, LeaveNothingBehind) {
   for (int width = 3; width < 30; ++width) check(*make(width), width);
   EXPECT_EQ(interned_count(), sizes);
   EXPECT_EQ(code_mappings(), mappings);
-  EXPECT_LE(table->entries(), 10);
+}
+
+TEST(Programs, LeaveFewEntriesInATableThatOutlivesThem) {
+  const Program negate = compile(program("input x: f32[n]\noutput y = -x"));
+  const std::shared_ptr<const Kernel> kernel = Executable::of(negate)
+                                                   .specialization_for(std::vector{ones({1})})
+                                                   ->forward.plan->kernels.at(0)
+                                                   .kernel;
+  const auto heap_bytes = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
+  // An entry has the name of its architecture, which CUDA reads only when it compiles.
+  constexpr size_t name_bytes = 1 << 20;
+  const auto arena = std::make_shared<SizeArena>();
+  const SizeArena::Use use(*arena);
+  KernelTable table;
+  const size_t before = heap_bytes();
+  for (char letter = 'A'; letter <= 'z'; ++letter) {
+    table.find_or_prepare(backend_for(Device::cuda()), kernel, std::string(name_bytes, letter),
+                          arena);
+    EXPECT_LT(heap_bytes(), before + 11 * name_bytes);
+  }
 }
 
 TEST(Programs, AreNotKeptByCodeThatTheyShared) {
