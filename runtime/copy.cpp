@@ -5,7 +5,6 @@
 #include <tuple>
 
 #include "frit/frit.h"
-#include "runtime/exec/datum.h"
 #include "support/mutex.h"
 
 namespace frit {
@@ -33,7 +32,7 @@ Tensor without_unit_axes(const Tensor& x) {
     shape.push_back(x.shape()[axis]);
     strides.push_back(x.strides()[axis]);
   }
-  return Tensor::borrow(x.data(), x.dtype(), shape, strides, x.device(), x.owner());
+  return view_of(x, shape, strides);
 }
 
 void store_sum(Tensor to, std::vector<Tensor> terms, Stream stream) {
@@ -58,6 +57,16 @@ void store_sum(Tensor to, std::vector<Tensor> terms, Stream stream) {
 }
 
 }  // namespace
+
+int64_t bytes_of(const Tensor& tensor) {
+  return tensor.numel() * static_cast<int64_t>(size_of(tensor.dtype()));
+}
+
+Tensor view_of(const Tensor& tensor, Tensor::Sizes shape, Tensor::Sizes strides, int64_t offset) {
+  const auto width = static_cast<int64_t>(size_of(tensor.dtype()));
+  return Tensor::borrow(static_cast<char*>(tensor.data()) + offset * width, tensor.dtype(),
+                        std::move(shape), std::move(strides), tensor.device(), tensor.owner());
+}
 
 void copy_strided(const Tensor& to, const Tensor& from, Stream stream) {
   const int64_t bytes = bytes_of(to);

@@ -12,7 +12,8 @@
 namespace frit {
 namespace {
 
-void check_shape(DType dtype, const Tensor::Sizes& shape) {
+// Gives the size of the elements.
+int64_t check_shape(DType dtype, const Tensor::Sizes& shape) {
   auto bytes = static_cast<int64_t>(size_of(dtype));
   for (const int64_t size : shape) {
     if (size < 0) fail("the tensor {} has a negative size", to_string(dtype, shape));
@@ -20,6 +21,7 @@ void check_shape(DType dtype, const Tensor::Sizes& shape) {
       fail("the tensor {} is too large: its bytes exceed 64 bits", to_string(dtype, shape));
     }
   }
+  return bytes;
 }
 
 Tensor::Sizes row_major(const Tensor::Sizes& shape) {
@@ -59,42 +61,36 @@ std::string Device::str() const {
 }
 
 Tensor Tensor::empty(DType dtype, Sizes shape, Device device, Stream stream) {
-  check_shape(dtype, shape);
-  Tensor tensor;
-  tensor.strides_ = row_major(shape);
-  tensor.shape_ = std::move(shape);
-  tensor.dtype_ = dtype;
-  tensor.device_ = device;
-  tensor.defined_ = true;
-  const size_t bytes = tensor.numel() * size_of(dtype);
-  tensor.owner_ = ForeignMemory::allocate(device, dtype, bytes);
-  if (tensor.owner_ == nullptr) tensor.owner_ = backend_for(device).allocate(bytes, stream);
-  tensor.data_ = tensor.owner_.get();
-  return tensor;
+  const int64_t bytes = check_shape(dtype, shape);
+  std::shared_ptr<void> memory = ForeignMemory::allocate(device, dtype, bytes);
+  if (memory == nullptr) memory = backend_for(device).allocate(bytes, stream);
+  void* const data = memory.get();
+  return borrow(data, dtype, std::move(shape), {}, device, std::move(memory));
 }
 
 Tensor Tensor::borrow(void* data, DType dtype, Sizes shape, Sizes strides, Device device,
                       std::shared_ptr<void> owner) {
-  check_shape(dtype, shape);
-  if (!strides.empty() && strides.size() != shape.size()) {
+  const bool has_elements = check_shape(dtype, shape) > 0;
+  const bool is_strided = !strides.empty();
+  if (is_strided && strides.size() != shape.size()) {
     fail("the tensor {} needs {} strides, got {}", to_string(dtype, shape), shape.size(),
          strides.size());
   }
   Tensor tensor;
-  tensor.strides_ = strides.empty() ? row_major(shape) : std::move(strides);
+  tensor.strides_ = is_strided ? std::move(strides) : row_major(shape);
   tensor.shape_ = std::move(shape);
   tensor.dtype_ = dtype;
   tensor.device_ = device;
   tensor.defined_ = true;
   tensor.owner_ = std::move(owner);
   tensor.data_ = data;
-  if (data == nullptr && tensor.numel() > 0)
-    fail("the tensor {} has a null data pointer", tensor.str());
-  if ((reinterpret_cast<uintptr_t>(data) & (size_of(dtype) - 1)) != 0 && tensor.numel() > 0) {
+  if (!has_elements) return tensor;
+  if (data == nullptr) fail("the tensor {} has a null data pointer", tensor.str());
+  if ((reinterpret_cast<uintptr_t>(data) & (size_of(dtype) - 1)) != 0) {
     fail("the tensor {} starts at {}, which is not a multiple of its element size", tensor.str(),
          data);
   }
-  if (tensor.numel() > 0) check_reach(tensor);
+  if (is_strided) check_reach(tensor);
   return tensor;
 }
 
@@ -168,11 +164,10 @@ Tensor Tensor::to(Device device, Stream stream) const {
     return to(Device::cpu(), stream).to(device);
   const Tensor source = contiguous(stream);
   Tensor result = empty(dtype_, shape_, device, stream);
-  const size_t bytes = numel() * size_of(dtype_);
   if (device == Device::cpu()) {
-    backend_for(device_).download(result.data_, source.data_, bytes, stream);
+    backend_for(device_).download(result.data_, source.data_, bytes_of(source), stream);
   } else {
-    backend_for(device).upload(result.data_, source.data_, bytes, stream);
+    backend_for(device).upload(result.data_, source.data_, bytes_of(source), stream);
   }
   return result;
 }

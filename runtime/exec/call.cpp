@@ -1,11 +1,11 @@
 #include "runtime/exec/call.h"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstring>
 
-#include "runtime/exec/host_work.h"
-#include "runtime/exec/matmul.h"
+#include "runtime/copy.h"
 #include "runtime/exec/overlap.h"
 #include "runtime/exec/signature.h"
 #include "runtime/foreign_memory.h"
@@ -55,8 +55,9 @@ Call::Call(const Runnable& runnable, CallContext& context, const Observer* obser
       context_(context),
       options_(context.options),
       observer_(observer),
-      registers_(plan_.sizes.registers()),
-      slots_(plan_.slots.size()) {}
+      slots_(plan_.slots.size()) {
+  registers_.resize_for_overwrite(plan_.sizes.registers());
+}
 
 void Call::lend(int input, const Tensor& tensor) {
   Slot& slot = slots_[input];
@@ -113,9 +114,7 @@ void Call::perform(const step::Evaluate& step) {
 }
 
 void Call::perform(const step::Check& step) {
-  if (Condition::holds(step.relation, registers_[step.a], registers_[step.b])) return;
-  throw Error(
-      spell(step.message, std::span(plan_.symbols).first(known_symbols_), registers_.data()));
+  enforce(step, std::span(plan_.symbols).first(known_symbols_), registers_.data());
 }
 
 void Call::perform(const step::ReadSize& step) {
@@ -206,9 +205,14 @@ void Call::place_output(int id) {
 void Call::check_given_outputs() const {
   const bool has_output_buffers = plan_.inputs < plan_.slots.size() &&
                                   plan_.slots[plan_.inputs].buffer.role == Buffer::Role::output;
-  for (size_t port = 0; port < options_.outputs.size() && has_output_buffers; ++port) {
-    const Tensor& given = options_.outputs[port];
-    const std::string& name = plan_.slots[plan_.inputs + port].buffer.name;
+  if (options_.outputs.empty() || !has_output_buffers) return;
+  llvm::SmallVector<const Tensor*, 16> tensors;
+  for (size_t input = 0; input < plan_.inputs; ++input) tensors.push_back(slots_[input].tensor);
+  for (const Tensor& given : options_.outputs) tensors.push_back(&given);
+  const auto [later, earlier] = first_overlap(tensors, plan_.inputs);
+  for (size_t id = plan_.inputs; id < tensors.size(); ++id) {
+    const Tensor& given = *tensors[id];
+    const std::string& name = plan_.slots[id].buffer.name;
     if (!given.defined()) continue;
     if (given.device() != runnable_.device) {
       fail("output {}: its buffer is on {}, but the program runs on {}", name, given.device().str(),
@@ -216,15 +220,15 @@ void Call::check_given_outputs() const {
     }
     if (may_overlap_itself(given))
       fail("output {}: its buffer's strides make elements overlap", name);
-    for (size_t other = 0; other < plan_.inputs + port; ++other) {
-      const bool is_input = other < plan_.inputs;
-      const Tensor& tensor =
-          is_input ? *slots_[other].tensor : options_.outputs[other - plan_.inputs];
-      if (!tensor.defined() || !may_overlap(given, tensor)) continue;
-      fail("output {}: its buffer overlaps {} {}", name, is_input ? "input" : "output",
-           plan_.slots[other].buffer.name);
-    }
+    if (id != later) continue;
+    fail("output {}: its buffer overlaps {} {}", name, earlier < plan_.inputs ? "input" : "output",
+         plan_.slots[earlier].buffer.name);
   }
+}
+
+void Call::observe(std::string_view writer, int buffer) const {
+  if (observer_ != nullptr)
+    (*observer_)(std::string(writer), plan_.slots[buffer].buffer, tensor_of(buffer));
 }
 
 template <class Work>
@@ -241,93 +245,29 @@ void Call::timed(std::string_view name, std::span<const int> buffers, const Work
 }
 
 void Call::perform(const step::Launch& step) {
-  SmallBuffer<int64_t> sizes(step.sizes.size());
-  SmallBuffer<BufferArgument> buffers(step.buffers.size());
+  llvm::SmallVector<int64_t, 64> sizes;
+  llvm::SmallVector<BufferArgument, 64> buffers;
   bool dense = true;
-  for (size_t i = 0; i < step.sizes.size(); ++i) sizes[i] = registers_[step.sizes[i]];
-  for (size_t i = 0; i < step.buffers.size(); ++i) {
-    buffers[i] = slots_[step.buffers[i]].argument;
-    dense &= slots_[step.buffers[i]].dense;
+  for (const Register size : step.sizes) sizes.push_back(registers_[size]);
+  for (const int buffer : step.buffers) {
+    buffers.push_back(slots_[buffer].argument);
+    dense &= slots_[buffer].dense;
   }
   const std::shared_ptr<const Kernel>& kernel = plan_.kernels[step.kernel].kernel;
   timed(kernel->name, step.buffers, [&](std::string* variant) {
-    runnable_.kernels[step.kernel]->launch({kernel, sizes.span(), buffers.span(), dense,
-                                            options_.stream, variant, options_.deterministic,
-                                            options_.fatal_faults});
+    runnable_.kernels[step.kernel]->launch({kernel, sizes, buffers, dense, options_.stream, variant,
+                                            options_.deterministic, options_.fatal_faults});
   });
   for (size_t i = 0; i < step.buffers.size() && observer_ != nullptr; ++i) {
-    if (kernel->buffers[i].written)
-      (*observer_)(kernel->name, plan_.slots[step.buffers[i]].buffer, tensor_of(step.buffers[i]));
+    if (kernel->buffers[i].written) observe(kernel->name, step.buffers[i]);
   }
 }
 
 void Call::perform(const step::Multiply& step) {
   const std::array buffers = {step.a.buffer, step.b.buffer, step.result.buffer};
-  const DType dtype = plan_.slots[step.result.buffer].buffer.type.dtype;
   for (const int buffer : buffers) move_to_device(buffer);
-  timed("matmul", buffers, [&](std::string* /*variant*/) {
-    std::array<void*, 3> data{};
-    std::ranges::transform(buffers, data.begin(),
-                           [&](int buffer) { return slots_[buffer].argument.data; });
-    const bool dense =
-        std::ranges::all_of(buffers, [&](int buffer) { return slots_[buffer].dense; });
-    if (const auto product =
-            dense ? as_one_product(step, registers_.data(), dtype, data, options_) : std::nullopt) {
-      return runnable_.backend->multiply(*product, options_.stream);
-    }
-    run_multiply(step, registers_.data(),
-                 std::array{tensor_of(buffers[0]), tensor_of(buffers[1]), tensor_of(buffers[2])},
-                 options_);
-  });
-  if (observer_ != nullptr)
-    (*observer_)("matmul", plan_.slots[buffers[2]].buffer, tensor_of(buffers[2]));
-}
-
-DatumPtr Call::hand_over(const Handover& handover) {
-  Slot& slot = slots_[handover.buffer];
-  if (slot.datum == nullptr) {
-    slot.datum = std::make_shared<Datum>(tensor_of(handover.buffer));
-    if (std::exchange(slot.memory, nullptr) != nullptr) context_.entrust(*slot.datum, slot.bytes);
-    slot.tensor = &slot.datum->tensor;
-  }
-  DatumPtr datum = handover.last ? std::exchange(slot, {}).datum : slot.datum;
-  if (!handover.shape) return datum;
-  const Tensor dense = datum->tensor.contiguous(options_.stream);
-  auto reshaped = std::make_shared<Datum>(Tensor::borrow(
-      dense.data(), dense.dtype(), values_of(*handover.shape), {}, dense.device(), dense.owner()));
-  if (datum.use_count() == 1) context_.entrust(*reshaped, std::exchange(datum->counted_bytes, 0));
-  return reshaped;
-}
-
-void Call::perform(const step::Host& step) {
-  SmallBuffer<DatumPtr, 4> operands(step.operands.size());
-  const bool runs_regions = std::holds_alternative<host::Loop>(step.work) ||
-                            std::holds_alternative<host::Branch>(step.work);
-  for (size_t i = 0; i < step.operands.size(); ++i) {
-    if (!runs_regions || step.operands[i].shape) move_to_device(step.operands[i].buffer);
-    operands[i] = hand_over(step.operands[i]);
-  }
-  const HostWork work{step, operands.span(), registers_.data(), runnable_, context_};
-  DatumPtr result = std::visit(work, step.work);
-  for (size_t axis = 0; axis < step.shape.size(); ++axis) {
-    const auto [size, binds] = step.shape[axis];
-    if (binds) registers_[size] = result->tensor.shape()[axis];
-    if (registers_[size] != result->tensor.shape()[axis])
-      work.refuse("expected {} with {} in axis {}, got {}", step.type.str(), registers_[size], axis,
-                  result->tensor.str());
-  }
-  known_symbols_ += step.bound;
-  if (observer_ != nullptr && step.type.nesting == 0)
-    (*observer_)("the host", plan_.slots[step.result].buffer, result->tensor);
-  give(step.result, std::move(result));
-}
-
-void Call::perform(const step::Return& step) {
-  returned.resize(plan_.outputs);
-  for (size_t i = 0; i < step.ports.size(); ++i) {
-    move_to_device(step.values[i].buffer);
-    returned[step.ports[i]] = hand_over(step.values[i]);
-  }
+  timed("matmul", buffers, [&](std::string* /*variant*/) { multiply(step); });
+  observe("matmul", step.result.buffer);
 }
 
 }  // namespace frit

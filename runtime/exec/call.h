@@ -1,9 +1,11 @@
 #pragma once
 
-// The state of one plan while it runs.
+// The state of one plan while it runs. Its products are in matmul.cpp, its loops, branches and
+// arrays in host_steps.cpp, and its other steps in call.cpp.
+
+#include <llvm/ADT/SmallVector.h>
 
 #include "runtime/exec/runnable.h"
-#include "runtime/exec/small_buffer.h"
 
 namespace frit {
 
@@ -36,6 +38,7 @@ class Call {
  public:
   Call(const Runnable& runnable, CallContext& context, const Observer* observer = nullptr);
 
+  const Plan& plan() const { return plan_; }
   int64_t* registers() { return registers_.data(); }
   /// The tensor outlives the call.
   void lend(int input, const Tensor& tensor);
@@ -72,6 +75,9 @@ class Call {
   void check_given_outputs() const;
   template <class Work>
   void timed(std::string_view name, std::span<const int> buffers, const Work& work);
+  /// Shows the observer, if there is one, a buffer that `writer` has just written.
+  void observe(std::string_view writer, int buffer) const;
+  void multiply(const step::Multiply& step);
 
   void perform(const step::Evaluate& step);
   void perform(const step::Check& step);
@@ -89,8 +95,8 @@ class Call {
   CallContext& context_;
   const RunOptions& options_;
   const Observer* observer_;
-  SmallBuffer<int64_t> registers_;
-  SmallBuffer<Slot, 8> slots_;
+  llvm::SmallVector<int64_t, 64> registers_;
+  llvm::SmallVector<Slot, 8> slots_;
   size_t known_symbols_ = 0;
   size_t next_step_ = 0;
 };

@@ -74,10 +74,6 @@ void DatumArray::for_each(const std::function<void(int64_t, const DatumPtr&)>& v
   walk(root_, levels_, 0, visit);
 }
 
-int64_t bytes_of(const Tensor& tensor) {
-  return tensor.numel() * static_cast<int64_t>(size_of(tensor.dtype()));
-}
-
 int64_t bytes_of(const Datum& datum) {
   int64_t bytes = datum.tensor.defined() ? bytes_of(datum.tensor) : 0;
   datum.array.for_each(

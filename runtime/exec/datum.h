@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "frit/tensor.h"
+#include "runtime/copy.h"
 
 namespace frit {
 
@@ -57,6 +57,5 @@ struct Datum {
 
 /// The size of the tensors in it.
 int64_t bytes_of(const Datum& datum);
-int64_t bytes_of(const Tensor& tensor);
 
 }  // namespace frit

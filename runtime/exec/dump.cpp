@@ -1,6 +1,6 @@
 #include "runtime/exec/dump.h"
 
-#include <algorithm>
+#include <unordered_set>
 
 #include "frontend/ir/node_set.h"
 #include "frontend/text/printer.h"
@@ -36,12 +36,12 @@ Graph with_sizes_declared(const Planned& planned) {
   std::vector<Value> copies(source.size());
   copy_nodes(source, NodeSet(source.size(), true), *copy, copies, Module::Recheck::if_changed);
   for (const auto& [name, value] : source.outputs()) copy->add_output(name, copies[id_of(value)]);
+  std::unordered_set<Dim> declared;
+  for (const Port& port : graph.inputs())
+    declared.insert(port.type.shape.begin(), port.type.shape.end());
   for (const Dim symbol : std::span(planned.plan.symbols).first(planned.plan.given)) {
     const Dim size = copy->facts().simplify(symbol);
-    const auto has_it = [&](const Port& port) {
-      return std::ranges::count(port.type.shape, size) > 0;
-    };
-    if (!size.constant() && std::ranges::none_of(graph.inputs(), has_it))
+    if (!size.constant() && !declared.contains(size))
       copy->add_bound_input("_size_" + symbol.str(), {boolean, {0, size}});
   }
   return copy->graph();

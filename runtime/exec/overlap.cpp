@@ -1,5 +1,7 @@
 #include "runtime/exec/overlap.h"
 
+#include <llvm/ADT/SmallVector.h>
+
 #include <algorithm>
 #include <cstdlib>
 
@@ -34,7 +36,7 @@ struct Footprint {
 
   int64_t start;
   int64_t element;
-  std::vector<Step> steps;
+  llvm::SmallVector<Step, 4> steps;
 };
 
 }  // namespace
@@ -50,6 +52,30 @@ bool may_overlap(const Tensor& a, const Tensor& b) {
     const int64_t gap = ((y.start - x.start) % step.stride + step.stride) % step.stride;
     return x.span(step.stride) <= gap && gap + y.span(step.stride) <= step.stride;
   });
+}
+
+std::pair<size_t, size_t> first_overlap(std::span<const Tensor* const> tensors,
+                                        size_t first_written) {
+  struct Range {
+    int64_t start, end;
+    size_t position;
+  };
+  llvm::SmallVector<Range, 16> ranges;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (!tensors[i]->defined() || tensors[i]->numel() == 0) continue;
+    const Footprint footprint(*tensors[i]);
+    ranges.push_back({footprint.start, footprint.start + footprint.span(), i});
+  }
+  std::ranges::sort(ranges, {}, &Range::start);
+  std::pair first(tensors.size(), tensors.size());
+  for (auto* x = ranges.begin(); x != ranges.end(); ++x) {
+    for (auto* y = x + 1; y != ranges.end() && y->start < x->end; ++y) {
+      const auto [earlier, later] = std::minmax(x->position, y->position);
+      if (later >= first_written && may_overlap(*tensors[later], *tensors[earlier]))
+        first = std::min(first, {later, earlier});
+    }
+  }
+  return first;
 }
 
 bool may_overlap_itself(const Tensor& tensor) {

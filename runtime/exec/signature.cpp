@@ -3,14 +3,16 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <ranges>
+#include <unordered_set>
 
 namespace frit {
 namespace {
 
-std::vector<Dim> symbols_beyond(Dim size, std::span<const Dim> bound) {
+std::vector<Dim> symbols_beyond(Dim size, const std::unordered_set<Dim>& bound) {
   std::vector<Dim> others;
   note_symbols(size, others);
-  std::erase_if(others, [&](Dim symbol) { return std::ranges::count(bound, symbol) > 0; });
+  std::erase_if(others, [&](Dim symbol) { return bound.contains(symbol); });
   return others;
 }
 
@@ -23,53 +25,54 @@ bool is_hollow(const Tensor::Sizes& shape) {
   return rest >= 1 << 28;
 }
 
-std::string spell(const Message& message, std::span<const Dim> symbols, const int64_t* values) {
-  return message.str([&](Dim size) {
-    if (!symbols_beyond(size, symbols).empty()) return size.str();
+void enforce(const step::Check& check, std::span<const Dim> symbols, const int64_t* registers) {
+  if (Condition::holds(check.relation, registers[check.a], registers[check.b])) return;
+  throw Error(check.message.str([&](Dim size) {
+    if (!symbols_beyond(size, {symbols.begin(), symbols.end()}).empty()) return size.str();
     return std::to_string(evaluate(size, [&](const Atom* symbol) {
-      return values[std::ranges::find(symbols, to_dim(symbol)) - symbols.begin()];
+      return registers[std::ranges::find(symbols, to_dim(symbol)) - symbols.begin()];
     }));
-  });
+  }));
 }
 
 Signature::Signature(std::vector<Port> ports, std::string role, std::vector<Dim> known)
     : ports_(std::move(ports)), role_(std::move(role)), symbols_(std::move(known)) {
   std::vector<Place> open;
   for (int port = 0; port < ports_.size(); ++port) {
-    if (const auto& [name, type] = ports_[port]; type.nesting != 0)
+    const auto& [name, type] = ports_[port];
+    if (type.nesting != 0)
       fail("{} {}: a call passes only tensors, not {}", role_, name, type.str());
-    for (int axis = 0; axis < ports_[port].type.shape.size(); ++axis) open.push_back({port, axis});
+    for (int axis = 0; axis < type.shape.size(); ++axis)
+      open.push_back({port, axis, type.shape[axis]});
   }
-  const auto declared = [&](Place place) { return ports_[place.port].type.shape[place.axis]; };
 
   // Plain symbols first, so that a wrong size is blamed on the expression that uses them.
-  std::vector<Place> binding;
+  std::unordered_set<Dim> bound(symbols_.begin(), symbols_.end());
   const auto binds = [&](Place place, bool plain) {
-    const std::vector<Dim> unbound = symbols_beyond(declared(place), symbols_);
-    if (unbound.size() != 1 || (plain && declared(place) != unbound[0])) return false;
-    const std::optional<Dim> slope = slope_in(declared(place), unbound[0]);
+    const std::vector<Dim> unbound = symbols_beyond(place.declared, bound);
+    if (unbound.size() != 1 || (plain && place.declared != unbound[0])) return false;
+    const std::optional<Dim> slope = slope_in(place.declared, unbound[0]);
     if (!slope || *slope == 0 || !slope->constant()) return false;
+    solves_.push_back({place, static_cast<int>(symbols_.size()), *slope->constant()});
     symbols_.push_back(unbound[0]);
-    binding.push_back(place);
+    bound.insert(unbound[0]);
     return true;
   };
   std::erase_if(open, [&](Place place) { return binds(place, true); });
   while (std::erase_if(open, [&](Place place) { return binds(place, false); }) > 0) continue;
 
   program_ = SizeProgram(symbols_);
-  for (size_t i = 0; i < binding.size(); ++i) {
-    const auto symbol = static_cast<int>(symbols_.size() - binding.size() + i);
-    const Linear linear = *split_linear(declared(binding[i]), as_atom(symbols_[symbol]));
-    const int rest = program_.add(linear.rest);
-    solves_.push_back({binding[i], symbol, rest, program_.end(), *linear.slope.constant()});
+  for (Solve& solve : solves_) {
+    solve.rest = program_.add(solve.place.declared - solve.slope * symbols_[solve.symbol]);
+    solve.ready = program_.end();
   }
   for (const Place place : open) {
-    const std::vector<Dim> unbound = symbols_beyond(declared(place), symbols_);
+    const std::vector<Dim> unbound = symbols_beyond(place.declared, bound);
     if (!unbound.empty()) {
       fail("{} {}: no call could tell {} from the size {}; give some input that size by itself",
-           role_, ports_[place.port].name, unbound[0].str(), declared(place).str());
+           role_, ports_[place.port].name, unbound[0].str(), place.declared.str());
     }
-    expects_.push_back({place, program_.add(declared(place))});
+    expects_.push_back({place, program_.add(place.declared)});
   }
 }
 
@@ -85,11 +88,9 @@ void Signature::add_requirements(const Module& module) {
 
 void Signature::check_tensors(std::span<const Tensor> tensors, Device device) const {
   if (tensors.size() != ports_.size()) {
-    std::vector<std::string> names;
-    names.reserve(ports_.size());
-    for (const Port& port : ports_) names.push_back(port.name);
     fail("the program takes {} {}{} ({}), got {}", ports_.size(), role_,
-         ports_.size() == 1 ? "" : "s", fmt::join(names, ", "), tensors.size());
+         ports_.size() == 1 ? "" : "s",
+         fmt::join(ports_ | std::views::transform(&Port::name), ", "), tensors.size());
   }
   for (size_t i = 0; i < ports_.size(); ++i) {
     const auto& [name, type] = ports_[i];
@@ -115,7 +116,6 @@ void Signature::refuse(Place place, std::span<const Tensor> tensors, const std::
 void Signature::bind(std::span<const Tensor> tensors, Device device, int64_t* registers) const {
   check_tensors(tensors, device);
   const auto actual = [&](Place place) { return tensors[place.port].shape()[place.axis]; };
-  const auto declared = [&](Place place) { return ports_[place.port].type.shape[place.axis]; };
   int done = 0;
   for (const Solve& solve : solves_) {
     program_.run(registers, std::exchange(done, solve.ready), solve.ready);
@@ -125,7 +125,7 @@ void Signature::bind(std::span<const Tensor> tensors, Device device, int64_t* re
     if (value < 0 || value * solve.slope != scaled) {
       refuse(solve.place, tensors,
              fmt::format("no {} makes {} equal {}", symbols_[solve.symbol].str(),
-                         declared(solve.place).str(), actual(solve.place)));
+                         solve.place.declared.str(), actual(solve.place)));
     }
   }
   program_.run(registers, done, program_.end());
@@ -134,16 +134,13 @@ void Signature::bind(std::span<const Tensor> tensors, Device device, int64_t* re
     if (actual(place) == registers[size]) continue;
     std::string why = fmt::format("axis {} must be {}", place.axis, registers[size]);
     for (const Solve& solve : solves_) {
-      if (!mentions(declared(place), symbols_[solve.symbol])) continue;
+      if (!mentions(place.declared, symbols_[solve.symbol])) continue;
       why += fmt::format(", as {} has {} = {}", ports_[solve.place.port].name,
                          symbols_[solve.symbol].str(), registers[solve.symbol]);
     }
     refuse(place, tensors, why);
   }
-  for (const Check& check : checks_) {
-    if (!Condition::holds(check.relation, registers[check.a], registers[check.b]))
-      throw Error(spell(check.message, symbols_, registers));
-  }
+  for (const step::Check& check : checks_) enforce(check, symbols_, registers);
 }
 
 std::string Signature::pattern(std::span<const Tensor> tensors, const int64_t* registers) const {

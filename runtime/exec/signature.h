@@ -7,6 +7,7 @@
 #include "frit/tensor.h"
 #include "frontend/ir/module.h"
 #include "frontend/sizes/size_program.h"
+#include "fusion/plan/plan.h"
 
 namespace frit {
 
@@ -36,21 +37,18 @@ class Signature {
  private:
   struct Place {
     int port, axis;
+    Dim declared;
   };
   /// `symbol = (size at place - rest) / slope`, once the program has run up to `ready`.
   struct Solve {
     Place place;
-    int symbol, rest, ready;
+    int symbol;
     int64_t slope;
+    int rest = 0, ready = 0;
   };
   struct Expect {
     Place place;
     int size;
-  };
-  struct Check {
-    Condition::Relation relation;
-    int a, b;
-    Message message;
   };
 
   void check_tensors(std::span<const Tensor> tensors, Device device) const;
@@ -63,7 +61,7 @@ class Signature {
   SizeProgram program_;
   std::vector<Solve> solves_;
   std::vector<Expect> expects_;
-  std::vector<Check> checks_;
+  std::vector<step::Check> checks_;
   std::vector<BroadcastPair> pairs_;
   std::vector<std::pair<int, int>> pair_registers_;
 };
@@ -72,7 +70,8 @@ class Signature {
 /// such as its mean, would then cost more than compiling again with the knowledge of what is 0.
 bool is_hollow(const Tensor::Sizes& shape);
 
-/// `message` with the values of `symbols` filled in. A size with any other symbol keeps its name.
-std::string spell(const Message& message, std::span<const Dim> symbols, const int64_t* values);
+/// Throws the check's message unless it holds. The first registers are those of `symbols`, whose
+/// values are filled in. A size with any other symbol keeps its name.
+void enforce(const step::Check& check, std::span<const Dim> symbols, const int64_t* registers);
 
 }  // namespace frit

@@ -63,6 +63,31 @@ TEST(Overlap, IsNeverMissedAndSeldomImagined) {
   EXPECT_GT(told_apart, apart * 3 / 4);
 }
 
+TEST(Overlap, AmongManyTensorsIsThatOfTheFirstPair) {
+  alignas(8) std::array<char, arena_bytes> arena{};
+  std::seed_seq seed{3};
+  test::Random random(seed);
+  for (int round = 0; round < 5000; ++round) {
+    std::vector<Tensor> tensors(1 + random() % 6);
+    std::vector<const Tensor*> pointers;
+    pointers.reserve(tensors.size());
+    for (Tensor& tensor : tensors) {
+      if (random() % 8 != 0) tensor = random_view(random, arena.data()).tensor;
+      pointers.push_back(&tensor);
+    }
+    const size_t first_written = random() % tensors.size();
+    std::pair wanted(tensors.size(), tensors.size());
+    for (size_t later = first_written; later < tensors.size(); ++later) {
+      for (size_t earlier = 0; earlier < later; ++earlier) {
+        if (tensors[later].defined() && tensors[earlier].defined() &&
+            may_overlap(tensors[later], tensors[earlier]))
+          wanted = std::min(wanted, {later, earlier});
+      }
+    }
+    ASSERT_EQ(first_overlap(pointers, first_written), wanted) << "round " << round;
+  }
+}
+
 TEST(Overlap, AllowsEveryPermutedAndPaddedLayout) {
   std::seed_seq seed{2};
   test::Random random(seed);
