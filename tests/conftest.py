@@ -1,5 +1,6 @@
 """What the Python tests share."""
 
+import gc
 import os
 import subprocess
 from pathlib import Path
@@ -10,6 +11,9 @@ ROOT = Path(__file__).resolve().parents[1]
 
 # Tests neither touch the user's kernel cache nor depend on it.
 os.environ["FRIT_CACHE_SIZE"] = "0"
+# PyTorch and its tracing keep about a million objects alive. At the default threshold, walking them
+# takes a tenth of the tests' time.
+gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """What the backend makes of the graphs that PyTorch traces for CUDA. No GPU is needed."""
 
+import gc
 from unittest import mock
 
 import pytest
@@ -18,6 +19,7 @@ from tests.python.torch.test_backend import LEFT_TO_ATEN, leaf
 @pytest.fixture(scope="module")
 def apart(build_folder):
     with Process({"LD_PRELOAD": str(build_folder / "standin/libidle_gpu.so")}) as process:
+        process.call(gc.set_threshold, *gc.get_threshold())
         process.call(pretend)
         yield process.call
 
