@@ -1,6 +1,7 @@
 #include "fusion/partition.h"
 
 #include <algorithm>
+#include <map>
 
 #include "frontend/autodiff/backpropagation.h"
 #include "frontend/autodiff/saving.h"
@@ -8,21 +9,6 @@
 #include "fusion/rewrite/rebuild.h"
 
 namespace frit {
-namespace {
-
-// The port that carries a saved node, which is added to `forward` unless there is one.
-Partition::Saved port_for(const Value& saved, Module& forward, size_t outputs) {
-  for (int port = 0; port < forward.inputs().size(); ++port) {
-    if (identical(forward.inputs()[port].value, saved)) return {true, port};
-  }
-  for (int port = 0; port < outputs; ++port) {
-    if (identical(under_reshapes(forward.outputs()[port].value), saved)) return {false, port};
-  }
-  forward.add_output(unused_name("saved", forward.outputs()), saved);
-  return {false, static_cast<int>(forward.outputs().size()) - 1};
-}
-
-}  // namespace
 
 Graph differentiate(const Graph& graph, const std::vector<std::string>& sources, bool optional) {
   Graph joint = rebuild(graph);
@@ -83,11 +69,18 @@ Partition partition(const Graph& joint, const Extent& original) {
 
   const std::shared_ptr<Module> backward = module.empty_copy();
   std::vector<Value> behind(module.size());
+  std::map<int, Partition::Saved> port_of;  // By node of `forward`: the first port that carries it.
+  for (int port = 0; port < inputs.size(); ++port)
+    port_of.insert({id_of(forward->inputs()[port].value), {true, port}});
+  for (int port = 0; port < outputs.size(); ++port)
+    port_of.insert({id_of(under_reshapes(forward->outputs()[port].value)), {false, port}});
   std::vector<Partition::Saved> ports;
   for (int id = 0; id < module.size(); ++id) {
     if (!saved[id]) continue;
-    const auto [is_input, port] =
-        ports.emplace_back(port_for(ahead[id], *forward, original.outputs));
+    const auto [entry, fresh] =
+        port_of.insert({id_of(ahead[id]), {false, static_cast<int>(forward->outputs().size())}});
+    if (fresh) forward->add_output(unused_name("saved", forward->outputs()), ahead[id]);
+    const auto [is_input, port] = ports.emplace_back(entry->second);
     const auto& [name, value] = (is_input ? forward->inputs() : forward->outputs())[port];
     const Value given =
         backward->add_bound_input(unused_name(name, backward->inputs()), value.type());
@@ -101,14 +94,11 @@ Partition partition(const Graph& joint, const Extent& original) {
   copy_nodes(module, ancestors(module, problem.backward, saved), *backward, behind,
              Module::Recheck::if_changed);
   std::vector<int> places;
+  std::map<int, int> place_of;  // By node of `backward`.
   for (const auto& [name, value] : gradients) {
-    const auto is_it = [copy = behind[id_of(value)]](const NamedValue& output) {
-      return identical(output.value, copy);
-    };
-    places.push_back(static_cast<int>(std::ranges::find_if(backward->outputs(), is_it) -
-                                      backward->outputs().begin()));
-    if (places.back() == backward->outputs().size())
-      backward->add_output(name, behind[id_of(value)]);
+    const auto [entry, fresh] = place_of.emplace(id_of(behind[id_of(value)]), place_of.size());
+    if (fresh) backward->add_output(name, behind[id_of(value)]);
+    places.push_back(entry->second);
   }
   return {forward->graph(), backward->graph(), std::move(ports), std::move(places)};
 }

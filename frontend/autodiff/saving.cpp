@@ -14,31 +14,28 @@ namespace {
 constexpr double infinite = std::numeric_limits<double>::infinity();
 
 bool is_done_once(const Node& node) {
-  return is_written_out(node) || as<Reduce>(node) != nullptr || !node.binds.empty() ||
-         node.def->kind == OpDef::Kind::composite;
+  return placement_of(node.def->computation).result != Placement::Result::inlined ||
+         !node.binds.empty();
 }
 
 // What the forward pass writes to memory whether or not it is saved.
 NodeSet in_memory(Module& module, const NodeSet& outputs, const NodeSet& in_forward) {
   NodeSet marks(module.size());
   for (int id = 0; id < module.size(); ++id) {
-    const Node& node = module.node(id);
-    if (outputs[id]) marks[id_of(under_reshapes(module.value(id)))] = true;
-    if (!in_forward[id]) continue;
-    if (is_written_out(node)) marks[id] = true;
-    if (as<Matmul>(node) == nullptr && !node.def->on_host) continue;
-    for (const Value& operand : node.operands)
-      marks[id_of(node.def->on_host ? under_reshapes(operand) : under_views(operand))] = true;
+    const Value v = module.value(id);
+    if (outputs[id]) marks[id_of(under_reshapes(v))] = true;
+    const Placement placement = placement_of(v);
+    if (!in_forward[id] || placement.result != Placement::Result::stored) continue;
+    marks[id] = true;
+    if (placement.is_kernel()) continue;
+    const auto base_of =
+        placement.operands == Placement::Operands::whole ? under_reshapes : under_views;
+    for (const Value& operand : node_of(v).operands) marks[id_of(base_of(operand))] = true;
   }
   return marks;
 }
 
 }  // namespace
-
-bool is_written_out(const Node& node) {
-  return as<Input>(node) != nullptr || as<Matmul>(node) != nullptr || as<Scan>(node) != nullptr ||
-         as<Put>(node) != nullptr || node.def->on_host;
-}
 
 // Node `id` is the edge from vertex 2*id to 2*id + 1, and cutting that edge saves it.
 NodeSet choose_saved(Module& joint, const SavingProblem& problem) {

@@ -1,14 +1,11 @@
 #pragma once
 
 // Picks what a forward pass saves for its backward pass: a min-cut, for the least memory traffic.
-// The rest is computed again, but a matmul, reduction, scan, scatter or host op never is.
+// The rest is computed again, if its class of computation allows that (primitives/traits.h).
 
 #include "frontend/ir/node_set.h"
 
 namespace frit {
-
-/// Whether a node's value is always in memory: it is never computed inside its readers' kernels.
-bool is_written_out(const Node& node);
 
 struct SavingProblem {
   NodeSet forward;     ///< What the forward pass must give.

@@ -14,8 +14,9 @@
 //     Gradients gradient(Value dy, Value y) const;
 //   };
 //
-// A primitive (primitives.h) has no `decompose`. A shorthand has `expand` alone, which may return
-// a Value, several, or a Dim. Any rule but `gradient` may take the `Module&` as its argument.
+// A primitive (primitives.h) has traits in place of `decompose`, and a source among them has no
+// `gradient`. A shorthand has `expand` alone, which may return a Value, several, or a Dim.
+// `normalize`, `type`, `decompose` and `expand` may take the `Module&` as their argument.
 // Calling `build` on an op anywhere registers it, and one that lacks a rule does not build.
 
 #include <algorithm>
@@ -112,10 +113,18 @@ OpDef describe() {
     def.type = [](OpDef::Instance op, Module& module) -> Type {
       return call(*static_cast<const Op*>(op), &Op::type, module);
     };
-    def.gradient = [](OpDef::Instance op, Value dy, Value y) -> Gradients {
-      return static_cast<const Op*>(op)->gradient(dy, y);
-    };
-    if constexpr (!is_primitive<Op> && !is_host_op<Op>) {
+    if constexpr (SourceOp<Op>) {
+      def.gradient = [](OpDef::Instance, Value, Value) { return Gradients(); };
+    } else {
+      def.gradient = [](OpDef::Instance op, Value dy, Value y) -> Gradients {
+        return static_cast<const Op*>(op)->gradient(dy, y);
+      };
+    }
+    if constexpr (is_primitive<Op>) {
+      def.computation = Op::computation;
+    } else if constexpr (is_host_op<Op>) {
+      def.computation = Computation::host;
+    } else {
       def.expand = [](OpDef::Instance op, Module& module) {
         return pack(Value(call(*static_cast<const Op*>(op), &Op::decompose, module)));
       };

@@ -22,6 +22,30 @@ struct Contribution {
 };
 using Gradients = std::vector<Contribution>;
 
+/// The classes of nodes. primitives/traits.h says what follows from each.
+enum class Computation : uint8_t {
+  // Sources, which no gradient flows through.
+  input,
+  generator,  ///< Each element follows from its position and from sizes.
+  size,       ///< The host reads the operand, and makes it a size.
+
+  view,         ///< Each element is one of the operand's, at a position that follows from its own.
+  elementwise,  ///< Each element is computed from one of each operand.
+  join,         ///< Each operand is a part of the result.
+  gather,       ///< Reads at positions that come from data.
+  reduction,    ///< Merges axes to size 1.
+  scan,         ///< Each element depends on its line along an axis, which the result keeps.
+  scatter,      ///< Writes at positions that come from data.
+  product,      ///< Sums the products of two operands along an axis.
+  host,         ///< An op of control/host_ops.h.
+  composite,
+};
+
+template <class Op, Computation... Classes>
+concept OfClass = ((Op::computation == Classes) || ...);
+template <class Op>
+concept SourceOp = OfClass<Op, Computation::input, Computation::generator, Computation::size>;
+
 struct OpDef {
   enum class Kind : uint8_t {
     primitive,  ///< A node that back ends know.
@@ -36,6 +60,7 @@ struct OpDef {
   using Instance = const void*;
 
   Kind kind{};
+  Computation computation = Computation::composite;
   /// Whether it is a primitive of control/host_ops.h.
   bool on_host = false;
   std::string signature;

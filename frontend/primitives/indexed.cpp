@@ -17,6 +17,19 @@ Shape index_shape(const Value& x, const std::vector<Value>& indices, const Value
   return shape;
 }
 
+// Of an op whose operands are a table, its indices, and `more`.
+IndexMap indexing(Shape domain, const std::vector<Value>& indices, size_t more) {
+  IndexMap result{std::move(domain), {reads::Indexed{indices}}};
+  result.operands.resize(1 + indices.size() + more, reads::Aligned{});
+  return result;
+}
+
+std::vector<Role> around_indices(Role table, size_t indices, std::vector<Role> more) {
+  more.insert(more.begin(), indices, Role::other);
+  more.insert(more.begin(), table);
+  return more;
+}
+
 }  // namespace
 
 Type Take::type() const { return {x.dtype(), index_shape(x, indices, mask)}; }
@@ -24,6 +37,15 @@ Type Take::type() const { return {x.dtype(), index_shape(x, indices, mask)}; }
 Gradients Take::gradient(Value dy, Value /*y*/) const {
   const Value zeros = filled(module_of(x), 0.0, {compute_dtype(x.dtype()), x.shape()});
   return {{x, put_at(zeros, indices, mask, widen(dy), Combiner::sum)}};
+}
+
+IndexMap Take::index_map(const Shape& result) const { return indexing(result, indices, 1); }
+
+Traits Take::traits() const {
+  return {Cost::cheap,
+          around_indices(Role::masked_term, indices.size(), {Role::mask}),
+          {},
+          Traits::no_operand};
 }
 
 Shape Put::domain() const {
@@ -72,6 +94,13 @@ Gradients Put::gradient(Value dy, Value y) const {
     }
   }
   broken("unknown combiner");
+}
+
+IndexMap Put::index_map(const Shape& /*result*/) const { return indexing(domain(), indices, 2); }
+
+Traits Put::traits() const {
+  return {Cost::cheap, around_indices(Role::term, indices.size(), {Role::mask, Role::masked_term}),
+          combiner, 0};
 }
 
 }  // namespace frit

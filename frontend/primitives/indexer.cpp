@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "support/overloaded.h"
+
 namespace frit {
 namespace {
 
@@ -19,10 +21,17 @@ std::optional<Affine> as_affine(Dim size, const Position& indices) {
 
 }  // namespace
 
-Dim flatten(const Position& position, const Shape& shape) {
+Dim flatten(std::span<const Dim> position, std::span<const Dim> shape) {
   Dim offset = 0;
   for (size_t axis = 0; axis < shape.size(); ++axis) offset = offset * shape[axis] + position[axis];
   return offset;
+}
+
+Shape permuted(const Shape& shape, const std::vector<int>& axes) {
+  Shape result;
+  result.reserve(axes.size());
+  for (const int axis : axes) result.push_back(shape[axis]);
+  return result;
 }
 
 Position Indexer::regroup(const Position& position, const Shape& from, const Shape& to) const {
@@ -47,9 +56,8 @@ Position Indexer::regroup(const Position& position, const Shape& from, const Sha
       return {0, 0};
     }();
 
-    Dim offset = 0;
-    for (size_t axis = from_begin; axis < from_end; ++axis)
-      offset = offset * from[axis] + position[axis];
+    const Dim offset = flatten(std::span(position).subspan(from_begin),
+                               std::span(from).first(from_end).subspan(from_begin));
     for (size_t axis = to_begin; axis < to_end; ++axis) {
       if (to[axis] == 1) continue;
       const Dim above = offset / run(to, axis + 1, to_end);
@@ -71,18 +79,23 @@ Position Indexer::unbroadcast(const Position& position, const Shape& from, const
   return result;
 }
 
+Position Indexer::in_operand(const OperandMap& how, Position position, const Shape& domain,
+                             const Shape& operand) const {
+  const auto follow = Overloaded{
+      [&](reads::Aligned) { return unbroadcast(position, domain, operand); },
+      [&](reads::Regrouped) { return regroup(position, domain, operand); },
+      [&](const reads::Permuted& read) { return permuted(position, read.axes); },
+      [&](const reads::Shifted& read) {
+        position[read.axis] = read.start + position[read.axis] * read.step;
+        return position;
+      },
+      [](const reads::Indexed&) -> Position { broken("only a kernel can follow an index"); }};
+  return std::visit(follow, how);
+}
+
 Position Indexer::through(const Value& view, const Position& position) const {
-  const Shape& inner = node_of(view).operands[0].shape();
-  if (as<Reshape>(view) != nullptr) return regroup(position, view.shape(), inner);
-  if (as<Expand>(view) != nullptr) return unbroadcast(position, view.shape(), inner);
-  Position result = position;
-  if (const auto* op = as<Permute>(view)) {
-    for (size_t axis = 0; axis < position.size(); ++axis) result[op->axes[axis]] = position[axis];
-  } else {
-    const auto* window = as<Window>(view);
-    result[window->axis] = window->start + position[window->axis] * window->step;
-  }
-  return result;
+  return in_operand(index_map_of(view).operands[0], position, view.shape(),
+                    node_of(view).operands[0].shape());
 }
 
 std::optional<StridedView> strided_view(Value value, const Value& base, const Shape& shape) {

@@ -1,8 +1,10 @@
 #pragma once
 
-// Views move no data: each is a map from a position in its result to a position in its operand.
+// Follows index maps (traits.h) from symbolic positions. A view moves no data: it is only such a
+// map.
 
 #include <optional>
+#include <span>
 
 #include "frontend/primitives/primitives.h"
 
@@ -12,7 +14,9 @@ namespace frit {
 using Position = std::vector<Dim>;
 
 /// The row-major offset.
-Dim flatten(const Position& position, const Shape& shape);
+Dim flatten(std::span<const Dim> position, std::span<const Dim> shape);
+/// Element i is `shape[axes[i]]`.
+Shape permuted(const Shape& shape, const std::vector<int>& axes);
 
 /// Index arithmetic within the ranges of some indices.
 class Indexer {
@@ -27,6 +31,9 @@ class Indexer {
   Position regroup(const Position& position, const Shape& from, const Shape& to) const;
   /// Where an operand of shape `to` is read for this position of a result of shape `from`.
   Position unbroadcast(const Position& position, const Shape& from, const Shape& to) const;
+  /// Where an operand is read for this position of a domain.
+  Position in_operand(const OperandMap& how, Position position, const Shape& domain,
+                      const Shape& operand) const;
   /// Where the operand of `view` is read.
   Position through(const Value& view, const Position& position) const;
 

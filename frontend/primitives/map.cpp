@@ -19,7 +19,29 @@ bool accepts(ScalarOp op, DType dtype) {
   return op <= ScalarOp::shift_right ? is_integer(dtype) : !is_floating(dtype);
 }
 
+std::vector<Role> roles_of(ScalarOp op) {
+  using enum ScalarOp;
+  if (op == select) return {Role::mask, Role::masked_term, Role::term};
+  if (op == mul || op == bit_and) return {Role::factor, Role::factor};
+  if (op == div) return {Role::factor, Role::other};
+  const bool adds = op == cast || op == neg || op == add || op == sub;
+  return std::vector(operand_count(op), adds ? Role::term : Role::other);
+}
+
 }  // namespace
+
+const Map* as_map(const Value& v, ScalarOp op) {
+  const auto* found = as<Map>(v);
+  return found != nullptr && found->op == op ? found : nullptr;
+}
+
+bool Map::divides_integers() const {
+  return is_integer(dtype) && (op == ScalarOp::trunc_div || op == ScalarOp::fmod);
+}
+
+Traits Map::traits() const {
+  return {is_expensive(op) ? Cost::expensive : Cost::cheap, roles_of(op), {}, Traits::no_operand};
+}
 
 Type Map::type(Module& module) const {
   if (operands.size() != operand_count(op)) {

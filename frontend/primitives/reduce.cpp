@@ -7,9 +7,14 @@
 namespace frit {
 namespace {
 
+std::vector<int> consecutive(int first, int count) {
+  std::vector<int> axes(count);
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
 Value swap_last_axes(Value x) {
-  std::vector<int> axes(x.rank());
-  std::iota(axes.begin(), axes.end(), 0);
+  std::vector<int> axes = consecutive(0, x.rank());
   std::swap(axes[x.rank() - 1], axes[x.rank() - 2]);
   return permute(x, axes);
 }
@@ -92,6 +97,16 @@ Gradients Matmul::gradient(Value dy, Value /*y*/) const {
     return swap_last_axes(matrix_product(swap_last_axes(right), swap_last_axes(left)));
   };
   return {{a, product_for(a, dy, swap_last_axes(b))}, {b, product_for(b, swap_last_axes(a), dy)}};
+}
+
+// The domain is [k, ..., m, n].
+IndexMap Matmul::index_map(const Shape& result) const {
+  Shape domain = result;
+  domain.insert(domain.begin(), a.size(-1));
+  reads::Permuted left{consecutive(1, a.rank())};
+  reads::Permuted right = left;
+  left.axes.end()[-1] = right.axes.end()[-2] = 0;
+  return {domain, {left, right}, {0}};
 }
 
 }  // namespace frit

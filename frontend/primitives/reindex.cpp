@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "frontend/primitives/indexer.h"
 #include "frontend/primitives/operands.h"
 
 namespace frit {
@@ -13,20 +14,10 @@ void require_sizes(Module& module, const Shape& shape) {
 
 }  // namespace
 
-bool is_view(const Value& value) {
-  const Node& node = node_of(value);
-  return as<Reshape>(node) != nullptr || as<Permute>(node) != nullptr ||
-         as<Expand>(node) != nullptr || as<Window>(node) != nullptr;
-}
-
-Value under_reshapes(Value value) {
-  while (const auto* op = as<Reshape>(value)) value = op->x;
-  return value;
-}
-
-Value under_views(Value v) {
-  while (is_view(v)) v = node_of(v).operands[0];
-  return v;
+std::vector<int> inverse_of(const std::vector<int>& axes) {
+  std::vector<int> inverse(axes.size());
+  for (int i = 0; i < axes.size(); ++i) inverse[axes[i]] = i;
+  return inverse;
 }
 
 void Reshape::normalize(Module& module) {
@@ -62,16 +53,10 @@ void Permute::normalize() {
   for (int& axis : axes) axis = checked_axis(axis, x.type());
 }
 
-Type Permute::type() const {
-  Type result{x.dtype(), {}};
-  for (const int axis : axes) result.shape.push_back(x.size(axis));
-  return result;
-}
+Type Permute::type() const { return {x.dtype(), permuted(x.shape(), axes)}; }
 
 Gradients Permute::gradient(Value dy, Value /*y*/) const {
-  std::vector<int> inverse(axes.size());
-  for (int i = 0; i < x.rank(); ++i) inverse[axes[i]] = i;
-  return {{x, permute(dy, inverse)}};
+  return {{x, permute(dy, inverse_of(axes))}};
 }
 
 Type Expand::type(Module& module) const {
@@ -154,6 +139,16 @@ Gradients Concat::gradient(Value dy, Value /*y*/) const {
     start = start + value.size(axis);
   }
   return result;
+}
+
+IndexMap Concat::index_map(const Shape& result) const {
+  IndexMap joined{result, {}};
+  Dim start = 0;
+  for (const Value& value : values) {
+    joined.operands.emplace_back(reads::Shifted{axis, -start, 1});
+    start = start + value.size(axis);
+  }
+  return joined;
 }
 
 }  // namespace frit

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
-#include <queue>
 #include <set>
 
 #include "fusion/group/order.h"
@@ -123,11 +121,7 @@ class Grouper {
     const Root& first = roots_.list[groups_[a].members[0]];
     const Root& second = roots_.list[groups_[b].members[0]];
     for (const Root* root : {&first, &second}) {
-      if (root->kind == Root::Kind::matmul) return Refusal{"a matmul is a BLAS call"};
-      if (root->kind == Root::Kind::size) return Refusal{"the host reads a size between kernels"};
-      if (root->kind == Root::Kind::host) return Refusal{"the host runs control flow and arrays"};
-      if (root->kind == Root::Kind::scan) return Refusal{"a scan is a step of its own"};
-      if (root->kind == Root::Kind::scatter) return Refusal{"a scatter is a step of its own"};
+      if (const char* reason = placement_of(root->kind).why_alone) return Refusal{reason};
     }
     if (roots_.copies_base(groups_[a].members[0]) || roots_.copies_base(groups_[b].members[0])) {
       return Refusal{"a copy may be skipped, by taking the buffer"};

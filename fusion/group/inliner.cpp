@@ -1,6 +1,7 @@
 #include "fusion/group/inliner.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "fusion/kernel/folding.h"
 #include "support/overloaded.h"
@@ -59,18 +60,23 @@ int Inliner::value(const Value& v, const Position& position, int predicate) {
   return result;
 }
 
+int Inliner::aligned(const Value& v, const Shape& domain, const Position& position, int predicate) {
+  return value(v, indexer_.unbroadcast(position, domain, v.shape()), predicate);
+}
+
 int Inliner::from_root(const Value& v, const Position& position, int predicate) {
   const int home = roots_.buffer_of[id_of(v)];
   const Buffer& buffer = roots_.buffers[home];
-  const auto writer = std::ranges::find_first_of(buffer.writers, members_);
-  if (writer == buffer.writers.end()) {
+  const auto writer =
+      std::ranges::find(members_, home, [&](int member) { return roots_.list[member].buffer; });
+  if (writer == members_.end()) {
     Instruction load = access(Opcode::load, home, v.shape(), position);
     load.predicate = predicate;
     return builder_.add(std::move(load));
   }
 
   const Root& root = roots_.list[*writer];
-  if (root.kind == Root::Kind::store && (root.whole || identical(root.source, v))) {
+  if (root.kind == Root::store && (root.whole || identical(root.source, v))) {
     if (++evaluations_[id_of(v)] > most_evaluations)
       throw Refusal{buffer.name + " would be computed several times over"};
     const auto too_nested = [](Dim at) { return nested_divisions(at) > most_nested_divisions; };
@@ -91,8 +97,7 @@ int Inliner::from_root(const Value& v, const Position& position, int predicate) 
 }
 
 int Inliner::compute(const Value& v, const Position& position, int predicate) {
-  const auto through_view = [&] { return view(v, position, predicate); };
-  const auto never = []() -> int { broken("a node that ends a kernel is not inlined"); };
+  using enum Computation;
   return visit_primitive(
       node_of(v),
       Overloaded{
@@ -103,38 +108,28 @@ int Inliner::compute(const Value& v, const Position& position, int predicate) {
           [&](const Map& op) { return map(v, op, position, predicate); },
           [&](const Concat& op) { return concat(op, position, predicate); },
           [&](const Take& op) {
-            const Place place =
-                indexed(v, op.x.shape(), op.indices, op.mask, v.shape(), position, predicate);
+            const Place place = indexed(v, op.indices, op.mask, v.shape(), position, predicate);
             const int taken = value(op.x, place.position, place.predicate);
             if (place.predicate == none) return taken;
             return builder_.map(ScalarOp::select,
                                 {place.predicate, taken, builder_.constant(int64_t{0}, v.dtype())});
           },
-          [&](const Reshape&) { return through_view(); },
-          [&](const Permute&) { return through_view(); },
-          [&](const Expand&) { return through_view(); },
-          [&](const Window&) { return through_view(); },
-          [&](const Input&) { return never(); },
-          [&](const Reduce&) { return never(); },
-          [&](const Scan&) { return never(); },
-          [&](const Put&) { return never(); },
-          [&](const Matmul&) { return never(); },
+          [&](const OfClass<view> auto& op) {
+            return value(op.x, indexer_.through(v, position), predicate);
+          },
+          [](const OfClass<input, reduction, scan, scatter, product> auto& /*op*/) -> int {
+            broken("a node that ends a kernel is not inlined");
+          },
       });
-}
-
-int Inliner::view(const Value& v, const Position& position, int predicate) {
-  return value(node_of(v).operands[0], indexer_.through(v, position), predicate);
 }
 
 int Inliner::map(const Value& v, const Map& op, const Position& position, int predicate) {
   std::vector<int> operands;
   operands.reserve(op.operands.size());
-  for (const Value& operand : op.operands) {
-    operands.push_back(
-        value(operand, indexer_.unbroadcast(position, v.shape(), operand.shape()), predicate));
-  }
+  for (const Value& operand : op.operands)
+    operands.push_back(aligned(operand, v.shape(), position, predicate));
   if (op.op == ScalarOp::cast) return builder_.cast(operands[0], op.dtype);
-  if (is_integer(op.dtype) && (op.op == ScalarOp::trunc_div || op.op == ScalarOp::fmod)) {
+  if (op.divides_integers()) {
     const int nonzero = builder_.add({.opcode = Opcode::check_divisor,
                                       .dtype = boolean,
                                       .operands = {operands[1]},
@@ -146,25 +141,18 @@ int Inliner::map(const Value& v, const Map& op, const Position& position, int pr
   return builder_.map(op.op, std::move(operands));
 }
 
-// `size >= 0`, which is `none` where that always holds.
-int Inliner::test(Dim size) {
-  return indexer_.proves(at_least(size, 0)) ? none : builder_.test(indexer_.simplify(size));
-}
-
 int Inliner::concat(const Concat& op, const Position& position, int predicate) {
   const Dim along = position[op.axis];
-  std::vector<std::pair<int, int>>
-      choices;  // Whether the position is before a piece's end, and the piece.
-  Dim start = 0;
-  for (size_t i = 0; i < op.values.size(); ++i) {
-    const Value& piece = op.values[i];
-    const bool last = i + 1 == op.values.size();
-    const Dim end = start + piece.size(op.axis);
-    if (!(last && choices.empty()) && indexer_.proves(at_least(along, end))) {
-      start = end;
-      continue;
-    }
-    const int before_end = last ? none : test(end - 1 - along);
+  // Whether the position is before a piece's end, and the piece.
+  std::vector<std::pair<int, int>> choices;
+  Dim end = 0;
+  for (const Value& piece : op.values) {
+    const bool last = &piece == &op.values.back();
+    const Dim start = std::exchange(end, end + piece.size(op.axis));
+    if (!(last && choices.empty()) && indexer_.proves(at_least(along, end))) continue;
+    const Dim room = end - 1 - along;
+    const int before_end =
+        last || indexer_.proves(at_least(room, 0)) ? none : builder_.test(indexer_.simplify(room));
     const int after_start =
         choices.empty() ? none : builder_.map(ScalarOp::bit_not, {choices.back().first});
     Position inside = position;
@@ -173,7 +161,6 @@ int Inliner::concat(const Concat& op, const Position& position, int predicate) {
         before_end,
         value(piece, inside, builder_.both(predicate, builder_.both(after_start, before_end))));
     if (before_end == none) break;
-    start = end;
   }
   int result = choices.back().second;
   for (size_t i = choices.size() - 1; i-- > 0;) {
@@ -182,19 +169,18 @@ int Inliner::concat(const Concat& op, const Position& position, int predicate) {
   return result;
 }
 
-Inliner::Place Inliner::indexed(const Value& user, const Shape& target,
-                                std::span<const Value> indices, const Value& mask,
-                                const Shape& domain, const Position& position, int predicate) {
-  const auto element = [&](const Value& v) {
-    return value(v, indexer_.unbroadcast(position, domain, v.shape()), predicate);
-  };
+Inliner::Place Inliner::indexed(const Value& user, std::span<const Value> indices,
+                                const Value& mask, const Shape& domain, const Position& position,
+                                int predicate) {
+  const Shape& target = node_of(user).operands[0].shape();
   const auto* fixed = as<Constant>(mask);
   const bool always = fixed != nullptr && to_double(fixed->value) != 0;
-  const int wanted = always ? predicate : builder_.both(predicate, element(mask));
+  const int wanted =
+      always ? predicate : builder_.both(predicate, aligned(mask, domain, position, predicate));
 
   Place place{{}, wanted};
   for (size_t axis = 0; axis < indices.size(); ++axis) {
-    const int index = element(indices[axis]);
+    const int index = aligned(indices[axis], domain, position, predicate);
     std::optional<Dim> coordinate = as_size(builder_.kernel(), index);
     if (!coordinate || !indexer_.proves(at_least(*coordinate, 0)) ||
         !indexer_.proves(below(*coordinate, target[axis]))) {

@@ -3,7 +3,8 @@
 // Turns "this node at this position" into a kernel's scalar instructions.
 
 #include <map>
-#include <tuple>
+#include <span>
+#include <unordered_map>
 
 #include "frontend/primitives/indexer.h"
 #include "fusion/group/roots.h"
@@ -26,6 +27,8 @@ class Inliner {
 
   /// The element of `v` at `position`, which is in range wherever `predicate` holds.
   int value(const Value& v, const Position& position, int predicate = none);
+  /// The same, for a position in a `domain` that `v` broadcasts to.
+  int aligned(const Value& v, const Shape& domain, const Position& position, int predicate = none);
 
   /// Makes `v` known at one position, as a reduction's result is. Reading it elsewhere is refused.
   void define(const Value& v, Position position, int instruction);
@@ -34,9 +37,10 @@ class Inliner {
     Position position;
     int predicate;
   };
-  /// Where the indices of a Take or Put point for one `position` of `domain`, once checked.
-  Place indexed(const Value& user, const Shape& target, std::span<const Value> indices,
-                const Value& mask, const Shape& domain, const Position& position, int predicate);
+  /// Where the indices of `user` point in its first operand for one `position` of `domain`, once
+  /// checked.
+  Place indexed(const Value& user, std::span<const Value> indices, const Value& mask,
+                const Shape& domain, const Position& position, int predicate);
 
   /// A load or store of a buffer's node, at a position in `shape`.
   Instruction access(Opcode opcode, int buffer, const Shape& shape, const Position& position);
@@ -50,8 +54,6 @@ class Inliner {
   int from_root(const Value& v, const Position& position, int predicate);
   int map(const Value& v, const Map& op, const Position& position, int predicate);
   int concat(const Concat& op, const Position& position, int predicate);
-  int view(const Value& v, const Position& position, int predicate);
-  int test(Dim size);
   int fault(const Value& v, Opcode check);
 
   struct Key {

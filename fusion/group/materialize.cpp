@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "frontend/autodiff/saving.h"
+#include "frontend/ir/node_set.h"
 #include "frontend/primitives/indexer.h"
+#include "frontend/sizes/nominal.h"
 #include "fusion/group/roots.h"
-#include "fusion/kernel/cost.h"
 
 namespace frit {
 namespace {
@@ -20,30 +20,19 @@ constexpr size_t most_inlined_pieces = 8;
 
 // What inlining a node brings along.
 struct Tree {
-  std::vector<int> operations;  // Sorted node ids.
-  std::vector<int> leaves;
-  double paths = 0;   // Operations, counting a shared one for each path to it.
+  std::vector<int> operations, leaves;  // Sorted node ids.
+  double paths = 0;                     // Operations, counting a shared one for each path to it.
   size_t pieces = 1;  // That each element is chosen among, through nested concats too.
   int reshapes = 0;
   int depth = 0;
   bool expensive = false;
-
-  void absorb(const Tree& other) {
-    for (const auto member : {&Tree::operations, &Tree::leaves}) {
-      std::vector<int> both;
-      std::ranges::set_union(this->*member, other.*member, std::back_inserter(both));
-      this->*member = std::move(both);
-    }
-    paths += other.paths;
-    pieces = std::max(pieces, other.pieces);
-    reshapes = std::max(reshapes, other.reshapes);
-    depth = std::max(depth, other.depth + 1);
-    expensive |= other.expensive;
-  }
 };
 
-bool computes(const Value& v) {
-  return as<Map>(v) != nullptr || as<Take>(v) != nullptr || as<Concat>(v) != nullptr;
+bool is(Computation computation, const Value& v) { return computation_of(v) == computation; }
+
+Cost cost_when_inlined(const Value& v) {
+  return placement_of(v).result == Placement::Result::inlined ? traits_of(node_of(v)).cost
+                                                              : Cost::free;
 }
 
 // BLAS needs one of a matrix's strides to be 1.
@@ -59,60 +48,53 @@ bool blas_can_read_in_place(const Value& operand, const Value& base) {
   return fits(-1, -2) || fits(-2, -1);
 }
 
-class Chooser {
- public:
-  Chooser(const Graph& graph, const CompileOptions& options)
-      : module_(Module::of(graph)),
-        options_(options),
-        live_(module_.live()),
-        chosen_(module_.size()),
-        users_(module_.size()),
-        trees_(module_.size()) {}
+struct Chooser {
+  Module& module;
+  const CompileOptions& options;
+  NodeSet chosen = NodeSet(module.size());
+  std::vector<std::vector<Value>> users_of = std::vector<std::vector<Value>>(module.size());
+  std::vector<Tree> trees = std::vector<Tree>(module.size());
 
-  std::vector<bool> run() {
-    for (const NamedValue& output : module_.outputs())
-      chosen_[id_of(under_reshapes(output.value))] = true;
-    for (int id = 0; id < module_.size(); ++id) {
-      if (live_[id]) note_needs(module_.value(id));
+  NodeSet run() {
+    for (const NamedValue& output : module.outputs())
+      chosen[id_of(under_reshapes(output.value))] = true;
+    const NodeSet outputs = chosen;
+    const NodeSet live = module.live();
+    for (int id = 0; id < module.size(); ++id) {
+      if (live[id]) note_needs(module.value(id));
     }
-    for (int id = 0; id < module_.size(); ++id) {
-      if (!live_[id]) continue;
-      const Value v = module_.value(id);
-      if (is_only_accumulated(v)) {
-        chosen_[id] = false;
-      } else if (!chosen_[id]) {
-        trees_[id] = tree_of(v);
-        chosen_[id] = is_better_stored(v);
+    for (int id = 0; id < module.size(); ++id) {
+      if (!live[id]) continue;
+      const Value v = module.value(id);
+      const std::vector<Value>& users = users_of[id];
+      if (is(Computation::product, v) && !outputs[id] && users.size() == 1 &&
+          accumulates_product(users[0])) {
+        chosen[id] = false;
+      } else if (!chosen[id]) {
+        trees[id] = tree_of(v);
+        chosen[id] = is_better_stored(v, trees[id], users);
       }
-      if (chosen_[id]) trees_[id] = {.leaves = {id}};
+      if (chosen[id]) trees[id] = {.leaves = {id}};
     }
-    return chosen_;
-  }
-
- private:
-  bool is_only_accumulated(const Value& v) const {
-    const std::vector<Value>& users = users_[id_of(v)];
-    const auto is_it = [&](const NamedValue& output) {
-      return identical(under_reshapes(output.value), v);
-    };
-    return as<Matmul>(v) != nullptr && users.size() == 1 && accumulates_product(users[0]) &&
-           std::ranges::none_of(module_.outputs(), is_it);
+    return chosen;
   }
 
   // What must be in memory whatever it costs.
   void note_needs(const Value& v) {
-    if (is_written_out(node_of(v)) || as<Reduce>(v) != nullptr) chosen_[id_of(v)] = true;
+    const Placement placement = placement_of(v);
+    if (placement.result != Placement::Result::inlined) chosen[id_of(v)] = true;
     for (const Value& operand : node_of(v).operands) {
-      std::vector<Value>& users = users_[id_of(operand)];
+      std::vector<Value>& users = users_of[id_of(operand)];
       if (users.empty() || !identical(users.back(), v)) users.push_back(v);
 
-      if (as<Matmul>(v) != nullptr) {
-        chosen_[id_of(memory_for_blas(operand))] = true;
-      } else if (as<ToSize>(v) != nullptr || node_of(v).def->on_host) {
-        chosen_[id_of(under_reshapes(operand))] = true;
+      if (placement.operands == Placement::Operands::strided) {
+        chosen[id_of(memory_for_blas(operand))] = true;
+      } else if (placement.operands == Placement::Operands::whole) {
+        chosen[id_of(under_reshapes(operand))] = true;
       } else if (!is_view(v)) {
         const Value base = under_views(operand);
-        if (computes(base) && kept_apart(options_, v, base)) chosen_[id_of(base)] = true;
+        if (kept_apart(options, v, base) && cost_when_inlined(base) != Cost::free)
+          chosen[id_of(base)] = true;
       }
     }
   }
@@ -120,19 +102,33 @@ class Chooser {
   // A view that is stored anyway, as for the forward product, spares the backward one a copy.
   Value memory_for_blas(const Value& operand) const {
     Value base = operand;
-    while (is_view(base) && !chosen_[id_of(base)]) base = node_of(base).operands[0];
+    while (is_view(base) && !chosen[id_of(base)]) base = node_of(base).operands[0];
     return blas_can_read_in_place(operand, base) ? base : operand;
   }
 
   Tree tree_of(const Value& v) const {
+    if (!placement_of(v).is_kernel()) return {};
+    const Cost cost = cost_when_inlined(v);
+    const bool joins = is(Computation::join, v);
     Tree tree;
-    if (as<ToSize>(v) != nullptr) return tree;
-    if (computes(v)) tree = {.operations = {id_of(v)}, .paths = 1};
-    if (const auto* map = as<Map>(v)) tree.expensive = is_expensive(map->op);
-    for (const Value& operand : node_of(v).operands) tree.absorb(trees_[id_of(operand)]);
-    if (const auto* op = as<Concat>(v)) {
-      tree.pieces = 0;
-      for (const Value& piece : op->values) tree.pieces += trees_[id_of(piece)].pieces;
+    if (cost != Cost::free)
+      tree = {.operations = {id_of(v)},
+              .paths = 1,
+              .pieces = joins ? 0U : 1U,
+              .expensive = cost == Cost::expensive};
+    for (const Value& operand : node_of(v).operands) {
+      const Tree& part = trees[id_of(operand)];
+      std::ranges::copy(part.operations, std::back_inserter(tree.operations));
+      std::ranges::copy(part.leaves, std::back_inserter(tree.leaves));
+      tree.paths += part.paths;
+      tree.pieces = joins ? tree.pieces + part.pieces : std::max(tree.pieces, part.pieces);
+      tree.reshapes = std::max(tree.reshapes, part.reshapes);
+      tree.depth = std::max(tree.depth, part.depth + 1);
+      tree.expensive |= part.expensive;
+    }
+    for (std::vector<int>* ids : {&tree.operations, &tree.leaves}) {
+      std::ranges::sort(*ids);
+      ids->erase(std::unique(ids->begin(), ids->end()), ids->end());
     }
     if (const auto* op = as<Reshape>(v)) {
       const auto axes = [](Shape shape) { return std::erase(shape, Dim(1)), shape; };
@@ -141,9 +137,7 @@ class Chooser {
     return tree;
   }
 
-  bool is_better_stored(const Value& v) const {
-    const Tree& tree = trees_[id_of(v)];
-    const std::vector<Value>& users = users_[id_of(v)];
+  bool is_better_stored(const Value& v, const Tree& tree, const std::vector<Value>& users) const {
     if (tree.reshapes > most_nested_reshapes || tree.operations.size() > most_inlined ||
         tree.depth > most_depth || tree.pieces > most_inlined_pieces)
       return true;
@@ -151,45 +145,36 @@ class Chooser {
 
     const double elements = nominal(v.numel());
     const auto repeats = [&](const Value& user) {
-      return as<Concat>(user) == nullptr && as<Put>(user) == nullptr &&
+      return !is(Computation::join, user) && !is(Computation::scatter, user) &&
              nominal(user.numel()) > elements;
     };
     if (tree.expensive && elements > 1 && std::ranges::any_of(users, repeats)) return true;
-    if (finishes_a_reduction(v)) return true;
+
+    // A row's result that feeds a further reduction belongs in the kernel that has the row in
+    // cache.
+    const auto reduces = [](const Value& user) { return is(Computation::reduction, user); };
+    const auto is_a_row = [&](int leaf) {
+      return reduces(module.value(leaf)) && module.value(leaf).numel() == v.numel();
+    };
+    if (std::ranges::any_of(users, reduces) && std::ranges::any_of(tree.leaves, is_a_row))
+      return true;
     if (users.size() < 2) return false;
 
-    const auto reindexes = [](const Value& user) {
-      return as<Map>(user) == nullptr && as<Reduce>(user) == nullptr;
+    const auto reindexes = [&](const Value& user) {
+      return !is(Computation::elementwise, user) && !reduces(user);
     };
     if (tree.paths > most_reindexed && std::ranges::any_of(users, reindexes)) return true;
     double reread = 0;
     for (const int leaf : tree.leaves)
-      reread += std::min(elements, nominal(module_.value(leaf).numel()));
+      reread += std::min(elements, nominal(module.value(leaf).numel()));
     return tree.operations.size() > most_duplicated || reread > most_elements_reread * elements;
   }
-
-  // A row's result that feeds a further reduction belongs in the kernel that has the row in cache.
-  bool finishes_a_reduction(const Value& v) const {
-    const auto reduces = [](const Value& user) { return as<Reduce>(user) != nullptr; };
-    const auto is_a_row = [&](int leaf) {
-      return as<Reduce>(module_.node(leaf)) != nullptr && module_.value(leaf).numel() == v.numel();
-    };
-    return std::ranges::any_of(users_[id_of(v)], reduces) &&
-           std::ranges::any_of(trees_[id_of(v)].leaves, is_a_row);
-  }
-
-  Module& module_;
-  const CompileOptions& options_;
-  std::vector<bool> live_;
-  std::vector<bool> chosen_;
-  std::vector<std::vector<Value>> users_;
-  std::vector<Tree> trees_;
 };
 
 }  // namespace
 
 std::vector<bool> choose_materialized(const Graph& graph, const CompileOptions& options) {
-  return Chooser(graph, options).run();
+  return Chooser{Module::of(graph), options}.run();
 }
 
 }  // namespace frit

@@ -31,9 +31,9 @@ class Orderer {
       for (const int reader : buffer.readers) {
         if (group_of[reader] != writer) readers_[at].insert(group_of[reader]);
       }
-      const bool stays = buffer.returned || buffer.role == Buffer::Role::output;
-      if (stays || !readers_[at].empty()) nodes_[writer].growth += nominal_bytes(buffer.type);
-      if (stays) readers_[at].clear();
+      if (buffer.escapes() || !readers_[at].empty())
+        nodes_[writer].growth += nominal_bytes(buffer.type);
+      if (buffer.escapes()) readers_[at].clear();
       credit_last_reader(at);
     }
   }
@@ -83,8 +83,8 @@ class Orderer {
   const Roots& roots_;
   const std::vector<Group>& groups_;
   std::vector<Node> nodes_;
-  std::vector<std::set<int>>
-      readers_;  // By buffer that is freed: the groups that have yet to read it.
+  // By buffer that is freed: the groups that have yet to read it.
+  std::vector<std::set<int>> readers_;
   std::set<Key> ready_;
 };
 

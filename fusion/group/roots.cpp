@@ -4,7 +4,6 @@
 #include <map>
 #include <set>
 
-#include "frontend/primitives/indexer.h"
 #include "fusion/group/materialize.h"
 
 namespace frit {
@@ -13,115 +12,126 @@ namespace {
 // Up to this many pieces of unlike shapes share one kernel, which tests each element's position.
 constexpr size_t most_tested_pieces = 4;
 
-class RootFinder {
- public:
-  RootFinder(const Graph& graph, const CompileOptions& options)
-      : module_(Module::of(graph)),
-        materialized_(choose_materialized(graph, options)),
+// From an operand to the result, if each element has exactly one place there.
+std::optional<OperandMap> reversed(const OperandMap& how, bool joins) {
+  if (const auto* read = std::get_if<reads::Permuted>(&how))
+    return reads::Permuted{inverse_of(read->axes)};
+  if (const auto* read = std::get_if<reads::Shifted>(&how); read != nullptr && joins)
+    return reads::Shifted{read->axis, -read->start, 1};
+  return std::holds_alternative<reads::Regrouped>(how) ? std::optional(how) : std::nullopt;
+}
 
-        roots_{graph, {}, {}, std::vector<int>(module_.size(), none)} {}
+int epoch_of(const Value& v) {
+  int epoch = 0;
+  for (const Dim size : v.shape()) epoch = std::max(epoch, facts_of(v).epoch(size));
+  if (placement_of(v).result != Placement::Result::inlined) return epoch;
+  for (const Argument& argument : node_of(v).arguments) {
+    if (const auto* size = argument.get<Dim>()) epoch = std::max(epoch, facts_of(v).epoch(*size));
+  }
+  return epoch;
+}
+
+struct RootFinder : Roots {
+  std::vector<bool> materialized;
+  Module& module = Module::of(graph);
+  std::map<int, int>
+      binders{};  // By epoch: the root that computes that symbol, unless it is given.
 
   Roots run() {
-    for (int port = 0; port < module_.inputs().size(); ++port) {
-      const auto& [name, value] = module_.inputs()[port];
-      roots_.buffer_of[id_of(value)] =
-          add_buffer({name, value.type(), Buffer::Role::input, port, value});
+    buffer_of.assign(module.size(), none);
+    for (int port = 0; port < module.inputs().size(); ++port) {
+      const auto& [name, value] = module.inputs()[port];
+      buffer_of[id_of(value)] = add_buffer({name, value.type(), Buffer::Role::input, port, value});
     }
-    std::vector<int> copies;
-    for (int port = 0; port < module_.outputs().size(); ++port) {
-      const auto& [name, value] = module_.outputs()[port];
+    std::vector<Root> copies;
+    for (int port = 0; port < module.outputs().size(); ++port) {
+      const auto& [name, value] = module.outputs()[port];
       if (is_returned(value)) continue;
       const Value base = under_reshapes(value);
       const int buffer = add_buffer({name, value.type(), Buffer::Role::output, port, base});
-      int& home = roots_.buffer_of[id_of(base)];
+      int& home = buffer_of[id_of(base)];
       // An output's shape may have a size that is computed from this very value.
       if (home == none && !node_of(base).def->on_host && epoch_of(value) <= epoch_of(base)) {
         home = buffer;
       } else {
-        copies.push_back(buffer);
+        copies.push_back({Root::store, base, buffer, false});
       }
     }
 
-    const std::vector<bool> live = module_.live();
-    for (int id = 0; id < module_.size(); ++id) {
-      if (live[id]) add_roots_of(module_.value(id));
+    const std::vector<bool> live = module.live();
+    for (int id = 0; id < module.size(); ++id) {
+      if (live[id]) add_roots_of(module.value(id));
     }
-    for (const int buffer : copies) {
-      add({.kind = Root::Kind::store,
-           .source = roots_.buffers[buffer].value,
-           .buffer = buffer,
-           .whole = false});
+    for (const Root& copy : copies) add(copy, {copy.source});
+    for (const auto& [name, value] : module.outputs()) {
+      if (is_returned(value)) buffers[buffer_of[id_of(under_reshapes(value))]].returned = true;
     }
-    for (const NamedValue& output : module_.outputs()) {
-      if (is_returned(output.value))
-        roots_.buffers[roots_.buffer_of[id_of(under_reshapes(output.value))]].returned = true;
+    for (Root& root : list) {
+      const auto later = binders.upper_bound(root.epoch);
+      if (later != binders.begin()) root.after.push_back(std::prev(later)->second);
     }
-    for (int root = 0; root < epochs_.size(); ++root) {
-      const auto later = binders_.upper_bound(epochs_[root]);
-      if (later != binders_.begin()) roots_.list[root].after.push_back(std::prev(later)->second);
-    }
-    return std::move(roots_);
+    return std::move(*this);
   }
 
- private:
   int add_buffer(Buffer buffer) {
-    roots_.buffers.push_back(std::move(buffer));
-    return static_cast<int>(roots_.buffers.size()) - 1;
+    buffers.push_back(std::move(buffer));
+    return static_cast<int>(buffers.size()) - 1;
   }
 
-  static std::string name_of(const Value& v) { return fmt::format("v{}", id_of(v)); }
+  int buffer_for(const Value& v, Buffer::Role role) {
+    int& home = buffer_of[id_of(v)];
+    if (home == none) home = add_buffer({fmt::format("v{}", id_of(v)), v.type(), role, none, v});
+    return home;
+  }
 
   // The host's steps run after every size before them is known, and so after the checks on it.
-  void add_host_root(Root root) {
-    const Shape& binds = node_of(root.source).binds;
-    add(std::move(root));
-    epochs_.back() = binders_.empty() ? 0 : binders_.rbegin()->first;
-    for (const Dim symbol : binds)
-      binders_[module_.facts().epoch(symbol)] = static_cast<int>(epochs_.size()) - 1;
+  void add_host_root(const Value& v, int buffer) {
+    add({computation_of(v), v, buffer}, node_of(v).operands);
+    list.back().epoch = binders.empty() ? 0 : binders.rbegin()->first;
+    for (const Dim symbol : node_of(v).binds)
+      binders[module.facts().epoch(symbol)] = static_cast<int>(list.size()) - 1;
   }
 
   void add_roots_of(const Value& v) {
-    if (node_of(v).def->on_host) {
-      const int buffer = add_buffer({name_of(v), v.type(), Buffer::Role::made, none, v});
-      roots_.buffer_of[id_of(v)] = buffer;
-      return add_host_root({.kind = Root::Kind::host, .source = v, .buffer = buffer});
-    }
-    if (as<ToSize>(v) != nullptr) add_host_root({.kind = Root::Kind::size, .source = v});
-    if (!materialized_[id_of(v)] || as<Input>(v) != nullptr) return;
-    int& buffer = roots_.buffer_of[id_of(v)];
+    const Computation kind = computation_of(v);
+    if (kind == Computation::host) return add_host_root(v, buffer_for(v, Buffer::Role::made));
+    if (kind == Computation::size) add_host_root(v, none);
+    if (!materialized[id_of(v)] || kind == Computation::input) return;
 
-    if (buffer == none)
-      buffer = add_buffer({name_of(v), v.type(), Buffer::Role::temporary, none, v});
+    std::vector<Value> operands = node_of(v).operands;
+    const bool adds = accumulates_product(v) && !materialized[id_of(operands[1])];
+    const int buffer = buffer_for(v, Buffer::Role::temporary);
+    if (!adds && placement_of(kind).result == Placement::Result::inlined)
+      return add_stores({Root::store, v, buffer});
 
-    Root root{.kind = Root::Kind::store, .source = v, .buffer = buffer};
-    if (as<Reduce>(v) != nullptr) root.kind = Root::Kind::reduce;
-    if (as<Scan>(v) != nullptr) root.kind = Root::Kind::scan;
-    if (as<Matmul>(v) != nullptr) root.kind = Root::Kind::matmul;
-    const bool adds = accumulates_product(v) && !materialized_[id_of(node_of(v).operands[1])];
-    if (adds || as<Put>(v) != nullptr) {
-      const Value& base = node_of(v).operands[0];
-      add_stores({.kind = Root::Kind::store, .source = base, .buffer = buffer, .whole = false});
-      root.kind = adds ? Root::Kind::matmul : Root::Kind::scatter;
+    Root root{adds ? Computation::product : kind, v, buffer};
+    if (const int base = adds ? 0 : traits_of(node_of(v)).overwrites; base != Traits::no_operand) {
+      add_stores({Root::store, operands[base], buffer, false});
+      operands.erase(operands.begin() + base);
       root.whole = false;
-      root.after = roots_.buffers[buffer].writers;
+      root.after = buffers[buffer].writers;
+    } else {
+      root.epoch = epoch_of(v);
     }
-    root.kind == Root::Kind::store ? add_stores(std::move(root)) : add(std::move(root));
+    add(std::move(root), std::move(operands));
   }
 
   // Moves rearrangements from the value into the store, where they cannot block a merge.
   void add_stores(Root root) {
     const Value v = root.source;
-    if (reads_from_memory(root, v)) return add(std::move(root));
-    const bool splits = as<Concat>(v) != nullptr && is_stored_in_pieces(root, v);
-    if (!splits && as<Reshape>(v) == nullptr && as<Permute>(v) == nullptr)
-      return add(std::move(root));
+    const bool splits = is_inlined_join(root, v) && is_stored_in_pieces(root, v);
+    const bool rearranges = splits || (is_view(v) && !reads_from_memory(root, v));
+    const IndexMap from = rearranges ? index_map_of(v) : IndexMap();
+    if (!rearranges || !reversed(from.operands[0], splits)) return add(std::move(root), {v});
 
     const std::vector<Value>& operands = node_of(v).operands;
-    for (int operand = 0; operand < operands.size(); ++operand) {
+    root.whole &= !splits;
+    root.epoch = std::max(root.epoch, epoch_of(v));
+    for (const Value& operand : operands) root.epoch = std::max(root.epoch, epoch_of(operand));
+    for (size_t port = 0; port < operands.size(); ++port) {
       Root piece = root;
-      piece.source = operands[operand];
-      piece.hops.insert(piece.hops.begin(), {v, operand});
-      piece.whole &= !splits;
+      piece.source = operands[port];
+      piece.hops.insert(piece.hops.begin(), {*reversed(from.operands[port], splits), v.shape()});
       add_stores(std::move(piece));
     }
   }
@@ -129,7 +139,7 @@ class RootFinder {
   bool is_stored_in_pieces(const Root& root, const Value& joined) const {
     const auto are_alike = [&](const std::vector<Value>& pieces) {
       return std::ranges::all_of(pieces, [&](const Value& piece) {
-        return module_.facts().same(piece.shape(), pieces[0].shape());
+        return module.facts().same(piece.shape(), pieces[0].shape());
       });
     };
     std::vector<Value> innermost;
@@ -139,109 +149,81 @@ class RootFinder {
   }
 
   void collect_pieces(const Root& root, const Value& v, std::vector<Value>& pieces) const {
-    if (as<Concat>(v) == nullptr || reads_from_memory(root, v)) return pieces.push_back(v);
+    if (!is_inlined_join(root, v)) return pieces.push_back(v);
     for (const Value& piece : node_of(v).operands) collect_pieces(root, piece, pieces);
   }
 
+  bool is_inlined_join(const Root& root, const Value& v) const {
+    return computation_of(v) == Computation::join && !reads_from_memory(root, v);
+  }
+
   bool reads_from_memory(const Root& root, const Value& v) const {
-    const int home = roots_.buffer_of[id_of(v)];
+    const int home = buffer_of[id_of(v)];
     return home != none && home != root.buffer;
   }
 
-  int epoch_of(const Value& v) const {
-    const Facts& facts = module_.facts();
-    int epoch = 0;
-    for (const Dim size : v.shape()) epoch = std::max(epoch, facts.epoch(size));
-    if (const auto* op = as<FromSize>(v)) epoch = std::max(epoch, facts.epoch(op->size));
-    if (const auto* op = as<Window>(v)) epoch = std::max(epoch, facts.epoch(op->start));
-    return epoch;
-  }
-
-  void add(Root root) {
-    const int id = static_cast<int>(roots_.list.size());
-    int epoch = 0;
-    std::set<int> seen;
-    std::vector<Value> pending = {root.source};
-    if (const auto* put = root.kind == Root::Kind::scatter ? as<Put>(root.source) : nullptr) {
-      pending = put->indices;
-      pending.insert(pending.end(), {put->mask, put->values});
-    }
-    if (root.kind == Root::Kind::matmul) pending = {root.product()};
-    while (!pending.empty()) {
+  // `pending` are the values that the root evaluates.
+  void add(Root root, std::vector<Value> pending) {
+    const int id = static_cast<int>(list.size());
+    for (std::set<int> seen; !pending.empty();) {
       const Value v = pending.back();
       pending.pop_back();
       if (!seen.insert(id_of(v)).second) continue;
-      epoch = std::max(epoch, epoch_of(v));
+      root.epoch = std::max(root.epoch, epoch_of(v));
       if (reads_from_memory(root, v)) {
-        root.reads.push_back(roots_.buffer_of[id_of(v)]);
+        Buffer& read = buffers[root.reads.emplace_back(buffer_of[id_of(v)])];
+        read.readers.push_back(id);
+        root.after.insert(root.after.end(), read.writers.begin(), read.writers.end());
       } else {
         pending.insert(pending.end(), node_of(v).operands.begin(), node_of(v).operands.end());
       }
     }
-    for (const Root::Hop& hop : root.hops) {
-      for (const Value& v : node_of(hop.node).operands)
-        epoch = std::max({epoch, epoch_of(v), epoch_of(hop.node)});
-    }
-
-    for (const int buffer : root.reads) {
-      roots_.buffers[buffer].readers.push_back(id);
-      const std::vector<int>& writers = roots_.buffers[buffer].writers;
-      root.after.insert(root.after.end(), writers.begin(), writers.end());
-    }
     if (root.buffer != none) {
-      Buffer& target = roots_.buffers[root.buffer];
+      Buffer& target = buffers[root.buffer];
       target.writers.push_back(id);
-      for (const Dim size : target.type.shape) epoch = std::max(epoch, module_.facts().epoch(size));
+      for (const Dim size : target.type.shape)
+        root.epoch = std::max(root.epoch, module.facts().epoch(size));
     }
-    epochs_.push_back(epoch);
-    roots_.list.push_back(std::move(root));
+    list.push_back(std::move(root));
   }
-
-  Module& module_;
-  std::vector<bool> materialized_;
-
-  Roots roots_;
-  std::map<int, int> binders_;  // By epoch: the root that computes that symbol, unless it is given.
-  std::vector<int> epochs_;     // By root: the latest computed size that it needs.
 };
 
 }  // namespace
 
 std::string Roots::name(int root) const {
   const Root& r = list[root];
-  if (r.kind == Root::Kind::size) return as<ToSize>(r.source)->symbol.str();
+  if (r.kind == Computation::size) return node_of(r.source).binds[0].str();
   const Buffer& buffer = buffers[r.buffer];
   if (buffer.writers.size() == 1) return buffer.name;
   return fmt::format("{}.{}", buffer.name,
-                     std::ranges::find(buffer.writers, root) - buffer.writers.begin());
+                     std::ranges::lower_bound(buffer.writers, root) - buffer.writers.begin());
 }
 
 bool Roots::copies_base(int root) const {
   const Root& r = list[root];
-  const auto reshapes = [](const Root::Hop& hop) { return as<Reshape>(hop.node) != nullptr; };
-  if (r.kind != Root::Kind::store || !std::ranges::all_of(r.hops, reshapes)) return false;
+  const auto reshapes = [](const Root::Hop& hop) {
+    return std::holds_alternative<reads::Regrouped>(hop.to);
+  };
+  if (r.kind != Root::store || !std::ranges::all_of(r.hops, reshapes)) return false;
   const int from = buffer_of[id_of(r.source)];
   if (from == none || from == r.buffer) return false;
   const Buffer& to = buffers[r.buffer];
-  return list[to.writers.back()].kind != Root::Kind::store ||
+  return list[to.writers.back()].kind != Root::store ||
          (to.role == Buffer::Role::output && buffers[from].role == Buffer::Role::made);
 }
 
-Value Root::product() const {
-  return as<Matmul>(source) != nullptr ? source : node_of(source).operands[1];
-}
-
 bool accumulates_product(const Value& v) {
-  const auto* sum = as<Map>(v);
-  if (sum == nullptr || sum->op != ScalarOp::add || is_half(v.dtype())) return false;
+  const auto* sum = as_map(v, ScalarOp::add);
+  if (sum == nullptr || is_half(v.dtype())) return false;
   const Value& total = sum->operands[0];
   const Value& term = sum->operands[1];
   const Module& module = module_of(v);
   const auto carries = [&](const NamedValue& output) {
     return identical(output.value, v) && output.name == as<Input>(total)->name;
   };
-  return module.is_region() && as<Input>(total) != nullptr && as<Matmul>(term) != nullptr &&
-         total.shape() == term.shape() && std::ranges::any_of(module.outputs(), carries);
+  return module.is_region() && as<Input>(total) != nullptr &&
+         computation_of(term) == Computation::product && total.shape() == term.shape() &&
+         std::ranges::any_of(module.outputs(), carries);
 }
 
 bool is_returned(const Value& output) {
@@ -249,7 +231,7 @@ bool is_returned(const Value& output) {
 }
 
 Roots find_roots(const Graph& graph, const CompileOptions& options) {
-  return RootFinder(graph, options).run();
+  return RootFinder{{graph}, choose_materialized(graph, options)}.run();
 }
 
 bool kept_apart(const CompileOptions& options, const Value& a, const Value& b) {

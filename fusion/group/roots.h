@@ -29,28 +29,32 @@ struct Buffer {
   bool returned = false;       ///< Whether it is handed on as an output.
   std::vector<int> writers{};  ///< Roots.
   std::vector<int> readers{};
+
+  /// Whether it outlives the plan.
+  bool escapes() const { return returned || role == Role::output; }
 };
 
 struct Root {
-  enum class Kind : uint8_t { store, reduce, scan, scatter, matmul, size, host };
-  /// A reshape, permute or concat that a stored value passes through on its way to its buffer.
+  /// A view or join that a stored value passes through on its way to its buffer.
   struct Hop {
-    Value node;
-    int operand;
+    OperandMap to;  ///< Where in `shape` each element goes.
+    Shape shape;
   };
+  /// The kind of a root that only stores the value of an inlined node.
+  static constexpr Computation store = Computation::elementwise;
 
-  Kind kind;
-  Value source;  ///< What is computed.
-  std::vector<Hop> hops{};
+  /// The class of `source`, or of the product that `source` adds to a total.
+  Computation kind;
+  Value source;       ///< What is computed.
   int buffer = none;  ///< A `size` root has none.
   /// Whether it writes the whole of its buffer's node, so that a reader can compute it instead.
   bool whole = true;
+  std::vector<Hop> hops{};
   std::vector<int> reads{};  ///< Buffers.
   std::vector<int> after{};  ///< The roots that must run first.
+  int epoch = 0;             ///< Of the latest computed size that it needs.
 
-  bool is_kernel() const { return kind < Kind::matmul; }
-  /// The product of a `matmul` root. One that is not the source is added to the buffer.
-  Value product() const;
+  bool is_kernel() const { return placement_of(kind).is_kernel(); }
 };
 
 struct Roots {

@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include <algorithm>
+#include <functional>
 #include <set>
 
 #include "fusion/kernel/bounds.h"
@@ -29,9 +29,9 @@ std::vector<Summary> summarize(const Groups& groups, const Plan& plan) {
     }
     if (group.lowered) continue;
     const Root& root = groups.roots.list[group.members[0]];
-    summary.title = (root.kind == Root::Kind::matmul ? "matmul"
-                     : root.kind == Root::Kind::size ? "size"
-                                                     : node_of(root.source).def->name) +
+    summary.title = (root.kind == Computation::product ? "matmul"
+                     : root.kind == Computation::size  ? "size"
+                                                       : node_of(root.source).def->name) +
                     " " + groups.roots.name(group.members[0]);
     summary.reads.insert(root.reads.begin(), root.reads.end());
     if (root.buffer != none) summary.writes.insert(root.buffer);
@@ -51,19 +51,16 @@ std::vector<Summary> summarize(const Groups& groups, const Plan& plan) {
 }
 
 std::string regions_run_by(const step::Host& step) {
-  if (const auto* loop = std::get_if<host::Loop>(&step.work))
-    return fmt::format(", in region{}", loop->body.region);
-  const auto* branch = std::get_if<host::Branch>(&step.work);
-  return branch != nullptr ? fmt::format(", in region{} or region{}", branch->then.region,
-                                         branch->otherwise.region)
-                           : "";
+  const std::vector<int> regions = step.regions();
+  return regions.empty() ? "" : fmt::format(", in region{}", fmt::join(regions, " or region"));
 }
 
-template <class Buffers>
-std::string names_of(const Plan& plan, const Buffers& buffers) {
+template <class Buffers, class Number = std::identity>
+std::string names_of(const Plan& plan, const Buffers& buffers, Number number = {}) {
   std::vector<std::string> names;
   names.reserve(buffers.size());
-  for (const int buffer : buffers) names.push_back(plan.slots[buffer].buffer.name);
+  for (const auto& buffer : buffers)
+    names.push_back(plan.slots[std::invoke(number, buffer)].buffer.name);
   return names.empty() ? "nothing" : fmt::format("{}", fmt::join(names, ", "));
 }
 
@@ -118,11 +115,7 @@ std::string describe_plan(const Plan& plan) {
   const auto name = [&](int buffer) { return plan.slots[buffer].buffer.name; };
   std::string text =
       fmt::format("given {}\n", to_string(std::span(plan.symbols).first(plan.given)));
-  const auto handed = [&](const std::vector<Handover>& values) {
-    std::vector<int> buffers(values.size());
-    std::ranges::transform(values, buffers.begin(), &Handover::buffer);
-    return names_of(plan, buffers);
-  };
+  const auto handed = [&](const auto& values) { return names_of(plan, values, &Handover::buffer); };
   const auto line = Overloaded{
       [&](const step::Evaluate& s) {
         return fmt::format("evaluate {} size instructions", s.to - s.from);

@@ -100,6 +100,14 @@ struct Host {
   std::vector<Size> shape;
   int bound = 0;  ///< How many symbols it binds.
   std::string error_prefix;
+
+  /// Those of the plan's regions that it may run.
+  std::vector<int> regions() const {
+    if (const auto* loop = std::get_if<host::Loop>(&work)) return {loop->body.region};
+    const auto* branch = std::get_if<host::Branch>(&work);
+    return branch != nullptr ? std::vector{branch->then.region, branch->otherwise.region}
+                             : std::vector<int>();
+  }
 };
 
 /// Gives the outputs that no kernel writes in place: all of a region's, and any that is an array.

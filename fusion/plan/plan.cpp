@@ -1,7 +1,9 @@
 #include "fusion/plan/plan.h"
 
 #include <algorithm>
+#include <map>
 #include <ranges>
+#include <set>
 
 #include "fusion/kernel/folding.h"
 #include "fusion/kernel/in_place.h"
@@ -69,197 +71,190 @@ std::vector<int> buffers_used_by(const Step& any) {
                     any);
 }
 
-class Planner {
- public:
-  Planner(const Groups& groups, const PlanOptions& options)
-      : groups_(groups),
-        roots_(groups.roots),
-        module_(Module::of(roots_.graph)),
-        options_(options) {
-    plan_.symbols = options.given;
-    plan_.given = options.given.size();
-    for (const Root& root : roots_.list) {
-      if (root.is_kernel()) continue;
-      const Shape& binds = node_of(root.source).binds;
-      plan_.symbols.insert(plan_.symbols.end(), binds.begin(), binds.end());
-    }
-    plan_.sizes = SizeProgram(plan_.symbols);
-    for (const Buffer& buffer : roots_.buffers) plan_.slots.push_back({buffer, {}});
-    plan_.inputs = module_.inputs().size();
-    plan_.outputs = module_.outputs().size();
-    allocated_.resize(plan_.slots.size());
-    group_of_.resize(roots_.list.size());
-    for (int id = 0; id < groups.list.size(); ++id) {
-      for (const int member : groups.list[id].members) group_of_[member] = id;
-    }
-  }
+struct Planner {
+  const Groups& groups;
+  const PlanOptions& options;
+  const Roots& roots = groups.roots;
+  const Module& module = Module::of(roots.graph);
+  Plan plan{.symbols = options.given,
+            .given = options.given.size(),
+            .inputs = module.inputs().size(),
+            .outputs = module.outputs().size()};
+  std::set<int> allocated{};
+  std::map<int, int> last_reader{};        // By buffer: a group.
+  std::multimap<int, size_t> unchecked{};  // Requirements, by the epoch that decides them.
+  size_t evaluation = 0;                   // The latest step that evaluates sizes.
 
   Plan run() {
-    add_checks(options_.checked, plan_.given);
-    for (int id = 0; id < groups_.list.size(); ++id) {
-      const Group& group = groups_.list[id];
-      const Root& root = roots_.list[group.members[0]];
-      if (group.lowered) {
-        add_kernels(id);
-      } else if (root.kind == Root::Kind::matmul) {
-        const Matmul& op = *as<Matmul>(root.product());
-        add(step::Multiply{operand(op.a), operand(op.b), operand(root.source),
-                           !identical(root.product(), root.source)});
-      } else if (root.kind == Root::Kind::size) {
-        add(step::ReadSize{root.reads.at(0), plan_.sizes.add(as<ToSize>(root.source)->symbol),
-                           node_of(root.source).origin->prefix()});
-      } else {
-        add(plan_host_op(root.source, roots_, options_, plan_));
+    for (const Root& root : roots.list) {
+      if (!root.is_kernel())
+        std::ranges::copy(node_of(root.source).binds, std::back_inserter(plan.symbols));
+    }
+    plan.sizes = SizeProgram(plan.symbols);
+    for (const Buffer& buffer : roots.buffers) plan.slots.push_back({buffer, {}});
+    for (int id = 0; id < groups.list.size(); ++id) {
+      for (const int member : groups.list[id].members) {
+        for (const int buffer : roots.list[member].reads) last_reader[buffer] = id;
       }
-      const size_t bound = root.is_kernel() ? 0 : node_of(root.source).binds.size();
-      if (bound > 0) add_checks(module_.is_region() ? options_.checked : 0, known_ + bound);
+    }
+    for (size_t i = 0; i < module.requirements().size(); ++i) {
+      const auto& [relation, a, b] = module.requirements()[i].condition;
+      unchecked.emplace(latest_epoch({a, b}), i);
+    }
+
+    add_checks(options.checked, options.given);
+    for (int id = 0; id < groups.list.size(); ++id) {
+      if (groups.list[id].lowered) {
+        add_kernels(id);
+      } else {
+        add_other(roots.list[groups.list[id].members[0]]);
+      }
     }
     add_return();
     close_evaluation();
     add_frees();
-    return std::move(plan_);
+    return std::move(plan);
   }
 
- private:
-  std::vector<Register> registers(const Shape& sizes) {
-    std::vector<Register> result;
-    result.reserve(sizes.size());
-    for (const Dim size : sizes) result.push_back(plan_.sizes.add(size));
-    return result;
-  }
-
-  // All the sizes that are needed up to the next computed one are evaluated in one step, here.
-  void open_evaluation() {
+  void add_other(const Root& root) {
+    const Value& v = root.source;
+    const Node& node = node_of(v);
+    if (root.kind == Computation::product) {
+      const bool accumulates = computation_of(v) != root.kind;
+      const auto& op = sole<Matmul>(accumulates ? node.operands[1] : v);
+      add(step::Multiply{operand(op.a), operand(op.b), operand(v), accumulates});
+    } else if (root.kind == Computation::size) {
+      add(step::ReadSize{root.reads.at(0), plan.sizes.add(sole<ToSize>(v).symbol),
+                         node.origin->prefix()});
+    } else {
+      add(plan_host_op(v, roots, options, plan));
+    }
+    if (node.binds.empty()) return;
     close_evaluation();
-    evaluation_ = static_cast<int>(plan_.steps.size());
-    plan_.steps.emplace_back(step::Evaluate{plan_.sizes.end(), plan_.sizes.end()});
+    add_checks(module.is_region() ? options.checked : 0, node.binds);
+  }
+
+  int latest_epoch(const Shape& sizes) const {
+    int epoch = 0;
+    for (const Dim size : sizes) epoch = std::max(epoch, module.facts().epoch(size));
+    return epoch;
   }
 
   void close_evaluation() {
-    if (evaluation_ != none)
-      std::get<step::Evaluate>(plan_.steps[evaluation_]).to = plan_.sizes.end();
+    std::get<step::Evaluate>(plan.steps[evaluation]).to = plan.sizes.end();
   }
 
-  // Checks the requirements, from `first` on, that the first `known` symbols are the first to
-  // decide.
-  void add_checks(size_t first, size_t known) {
-    open_evaluation();
-    const Facts& facts = module_.facts();
-    const auto latest_of = [&](size_t count) {
-      int epoch = 0;
-      for (const Dim symbol : std::span(plan_.symbols).first(count))
-        epoch = std::max(epoch, facts.epoch(symbol));
-      return epoch;
-    };
-    const int after = plan_.steps.size() == 1 ? -1 : latest_of(known_);
-    const int until = latest_of(known_ = known);
-    for (size_t i = first; i < module_.requirements().size(); ++i) {
-      const auto& [relation, a, b] = module_.requirements()[i].condition;
-      const int epoch = std::max(facts.epoch(a), facts.epoch(b));
-      if (epoch <= after || epoch > until) continue;
-      add(step::Check{relation, plan_.sizes.add(a), plan_.sizes.add(b),
-                      module_.requirements()[i].message});
+  // Follows the binding of `symbols`. One step evaluates all the sizes that are needed up to the
+  // next binding. Then come the requirements, from `first` on, that can now be decided.
+  void add_checks(size_t first, const Shape& symbols) {
+    evaluation = plan.steps.size();
+    plan.steps.emplace_back(step::Evaluate{plan.sizes.end(), plan.sizes.end()});
+    std::set<size_t> decided;
+    for (const int epoch = latest_epoch(symbols);
+         !unchecked.empty() && unchecked.begin()->first <= epoch;)
+      decided.insert(unchecked.extract(unchecked.begin()).mapped());
+    for (const size_t i : decided) {
+      const auto& [relation, a, b] = module.requirements()[i].condition;
+      if (i >= first)
+        add(step::Check{relation, plan.sizes.add(a), plan.sizes.add(b),
+                        module.requirements()[i].message});
     }
   }
 
   void add_return() {
     step::Return results;
-    for (int port = 0; port < plan_.outputs; ++port) {
-      const Value& output = module_.outputs()[port].value;
+    for (int port = 0; port < plan.outputs; ++port) {
+      const Value& output = module.outputs()[port].value;
       if (!is_returned(output)) continue;
       results.ports.push_back(port);
-      results.values.push_back(plan_handover(output, roots_, plan_));
+      results.values.push_back(plan_handover(output, roots, plan));
     }
     if (!results.ports.empty()) add(std::move(results));
   }
 
   void add(Step step, int taker = none, int donor = none) {
     for (const int buffer : buffers_used_by(step)) {
-      Plan::Slot& slot = plan_.slots[buffer];
-      if (allocated_[buffer] || slot.buffer.role == Buffer::Role::input ||
-          slot.buffer.role == Buffer::Role::made)
-        continue;
-      allocated_[buffer] = true;
-      slot.shape = registers(slot.buffer.type.shape);
-      plan_.steps.emplace_back(step::Allocate{buffer, buffer == taker ? donor : none});
+      Plan::Slot& slot = plan.slots[buffer];
+      const bool given =
+          slot.buffer.role == Buffer::Role::input || slot.buffer.role == Buffer::Role::made;
+      if (given || !allocated.insert(buffer).second) continue;
+      slot.shape = plan.registers_for(slot.buffer.type.shape);
+      plan.steps.emplace_back(step::Allocate{buffer, buffer == taker ? donor : none});
     }
-    plan_.steps.push_back(std::move(step));
+    plan.steps.push_back(std::move(step));
   }
 
   void add_kernels(int group) {
-    GroupKernel lowered = *groups_.list[group].lowered;
+    GroupKernel lowered = *groups.list[group].lowered;
     Kernel& kernel = lowered.kernel;
     if (!lowered.totals.empty())
       kernel.parts =
-          options_.parts(kernel.extent(kernel.kept_axes()), kernel.extent(kernel.reduced_axes()));
+          options.parts(kernel.extent(kernel.kept_axes()), kernel.extent(kernel.reduced_axes()));
     std::vector<GroupKernel> merges;
     for (const GroupKernel::Total& total : lowered.totals) {
       Parameter& parts = kernel.buffers[total.parameter];
       parts.shape.insert(parts.shape.begin(), kernel.parts);
-      merges.push_back(lower_merge(roots_, kernel, total));
+      merges.push_back(lower_merge(roots, kernel, total));
       merges.back().buffers[0] = lowered.buffers[total.parameter] =
-          static_cast<int>(plan_.slots.size());
-      plan_.slots.push_back(
-          {{parts.name, {parts.dtype, parts.shape}, Buffer::Role::temporary}, {}});
-      allocated_.push_back(false);
+          static_cast<int>(plan.slots.size());
+      plan.slots.push_back({{parts.name, {parts.dtype, parts.shape}, Buffer::Role::temporary}, {}});
     }
-    const int first = groups_.list[group].members[0];
-    const Root& root = roots_.list[first];
-    if (roots_.copies_base(first) && roots_.buffers[root.buffer].writers.front() == first)
+    const int first = groups.list[group].members[0];
+    const Root& root = roots.list[first];
+    if (roots.copies_base(first) && roots.buffers[root.buffer].writers.front() == first)
       add(step::Adopt{root.reads.at(0), root.buffer});
     add_launch(std::move(lowered), group);
     for (GroupKernel& merge : merges) {
-      if (copies_a_lone_part(merge.kernel) && !allocated_[merge.buffers[1]])
+      if (copies_a_lone_part(merge.kernel) && !allocated.contains(merge.buffers[1]))
         add(step::Adopt{merge.buffers[0], merge.buffers[1],
-                        plan_.sizes.add(merge.kernel.axes[0].extent)});
+                        plan.sizes.add(merge.kernel.axes[0].extent)});
       add_launch(std::move(merge), group);
     }
   }
 
   void add_launch(GroupKernel lowered, int group) {
     Kernel& kernel = lowered.kernel;
-    const RewriteReport report = simplify(kernel, options_.compile->rewrite_limits);
+    const RewriteReport report = simplify(kernel, options.compile->rewrite_limits);
     finish_signature(kernel, lowered.buffers);
     const std::optional<InPlace> pair = allow_in_place(kernel, [&](int read, int written) {
-      return !allocated_[lowered.buffers[written]] && dies_in(lowered.buffers[read], group);
+      return !allocated.contains(lowered.buffers[written]) && dies_in(lowered.buffers[read], group);
     });
-    const int id = static_cast<int>(plan_.kernels.size());
+    const int id = static_cast<int>(plan.kernels.size());
     // Named after the last thing that it writes, in characters that any tool accepts.
     const auto last =
         std::ranges::find_if(kernel.buffers.rbegin(), kernel.buffers.rend(), &Parameter::written);
     kernel.name = fmt::format("k{}_{}", id, last->name.substr(0, 32));
     std::ranges::replace_if(kernel.name, [](unsigned char c) { return c > 127; }, '_');
     verify(kernel);
-    add(step::Launch{id, registers(kernel.sizes), lowered.buffers},
+    add(step::Launch{id, plan.registers_for(kernel.sizes), lowered.buffers},
         pair ? lowered.buffers[pair->written] : none, pair ? lowered.buffers[pair->read] : none);
-    plan_.kernels.push_back({std::make_shared<const Kernel>(std::move(kernel)), group, report});
+    plan.kernels.push_back({std::make_shared<const Kernel>(std::move(kernel)), group, report});
   }
 
   // Whether a buffer may be the call's own, and is of no use after this group.
   bool dies_in(int id, int group) const {
-    const Buffer& buffer = plan_.slots[id].buffer;
-    const bool callers = buffer.role == Buffer::Role::output ||
-                         (buffer.role == Buffer::Role::input && !module_.is_region());
-    const auto is_later = [&](int reader) { return group_of_[reader] > group; };
-    return !callers && !buffer.returned && std::ranges::none_of(buffer.readers, is_later);
+    const Buffer& buffer = plan.slots[id].buffer;
+    const bool callers = buffer.role == Buffer::Role::input && !module.is_region();
+    const auto last = last_reader.find(id);
+    return !callers && !buffer.escapes() && (last == last_reader.end() || last->second <= group);
   }
 
   step::Multiply::Operand operand(const Value& value) {
     Value base = value;
     std::optional<StridedView> view;
     for (;; base = node_of(base).operands.at(0)) {
-      const int buffer = roots_.buffer_of[id_of(base)];
+      const int buffer = roots.buffer_of[id_of(base)];
       if (buffer == none) continue;
-      view = strided_view(value, base, roots_.buffers[buffer].type.shape);
+      view = strided_view(value, base, roots.buffers[buffer].type.shape);
       if (view) break;
     }
     const auto affine = [&](const Affine& map) {
-      std::vector<Register> result = registers(map.strides);
-      result.insert(result.begin(), plan_.sizes.add(map.offset));
+      std::vector<Register> result = plan.registers_for(map.strides);
+      result.insert(result.begin(), plan.sizes.add(map.offset));
       return result;
     };
     step::Multiply::Operand result{
-        roots_.buffer_of[id_of(base)], registers(value.shape()), affine(view->dense), {}};
+        roots.buffer_of[id_of(base)], plan.registers_for(value.shape()), affine(view->dense), {}};
     if (view->by_axis)
       std::ranges::transform(*view->by_axis, std::back_inserter(result.by_axis.emplace()), affine);
     return result;
@@ -267,16 +262,16 @@ class Planner {
 
   // A buffer goes back to the pool after its last use, so that a later one can have its memory.
   void add_frees() {
-    std::vector<int> last_use(plan_.slots.size(), none);
+    std::vector<int> last_use(plan.slots.size(), none);
     const auto ends_at = [&](int buffer, int at) {
-      if (last_use[buffer] != none || plan_.slots[buffer].buffer.role == Buffer::Role::output)
+      if (last_use[buffer] != none || plan.slots[buffer].buffer.role == Buffer::Role::output)
         return false;
       last_use[buffer] = at;
       return true;
     };
     std::vector<Step> reversed;
-    for (int at = static_cast<int>(plan_.steps.size()) - 1; at >= 0; --at) {
-      Step& any = plan_.steps[at];
+    for (int at = static_cast<int>(plan.steps.size()) - 1; at >= 0; --at) {
+      Step& any = plan.steps[at];
       for (const int buffer : buffers_used_by(any)) {
         if (ends_at(buffer, at)) reversed.emplace_back(step::Free{buffer});
       }
@@ -286,25 +281,22 @@ class Planner {
         adopt->possible = last_use[adopt->from] == at + 2;
       reversed.push_back(std::move(any));
     }
-    plan_.steps.assign(std::make_move_iterator(reversed.rbegin()),
-                       std::make_move_iterator(reversed.rend()));
+    plan.steps.assign(std::make_move_iterator(reversed.rbegin()),
+                      std::make_move_iterator(reversed.rend()));
   }
-
-  const Groups& groups_;
-  const Roots& roots_;
-  const Module& module_;
-  const PlanOptions& options_;
-  Plan plan_;
-  std::vector<bool> allocated_;
-  std::vector<int> group_of_;  // By root.
-  int evaluation_ = none;
-  size_t known_ = 0;  // How many of the symbols have values so far.
 };
 
 }  // namespace
 
+std::vector<Register> Plan::registers_for(const Shape& shape) {
+  std::vector<Register> result;
+  result.reserve(shape.size());
+  for (const Dim size : shape) result.push_back(sizes.add(size));
+  return result;
+}
+
 Plan plan_steps(const Groups& groups, const PlanOptions& options) {
-  return Planner(groups, options).run();
+  return Planner{groups, options}.run();
 }
 
 }  // namespace frit

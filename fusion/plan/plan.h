@@ -106,6 +106,9 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<std::shared_ptr<const Planned>> regions;
   std::vector<EntrySize> on_entry;
+
+  /// Adds them to the size program.
+  std::vector<Register> registers_for(const Shape& shape);
 };
 
 /// A graph's plan, with what a dump shows of it.

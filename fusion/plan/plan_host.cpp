@@ -7,20 +7,17 @@
 namespace frit {
 namespace {
 
-class HostPlanner {
- public:
-  HostPlanner(const Roots& roots, const PlanOptions& options, Plan& plan)
-      : roots_(roots), options_(options), plan_(plan) {}
-
-  /// The sizes that the op declares for its result.
-  Shape declared;
+struct HostPlanner {
+  const Roots& roots;
+  const PlanOptions& options;
+  Plan& plan;
 
   host::Work operator()(const Loop& op) {
     const Module& body = Module::of(op.body);
     host::Loop loop{.body = enter(op.body, 0),
                     .max_iterations = op.max_iterations.value_or(INT64_MAX)};
-    if (op.count) loop.count = plan_.sizes.add(*op.count);
-    const std::vector<Dim>& symbols = plan_.regions.back()->plan.symbols;
+    if (op.count) loop.count = plan.sizes.add(*op.count);
+    const std::vector<Dim>& symbols = plan.regions.back()->plan.symbols;
     if (op.step) loop.step = std::ranges::find(symbols, Dim::symbol(*op.step)) - symbols.begin();
     for (const NamedValue& output : body.outputs()) {
       loop.uses.push_back(op.running && output.name == running_port
@@ -35,46 +32,34 @@ class HostPlanner {
                         enter(op.otherwise, 1 + static_cast<int>(op.then_operands.size()))};
   }
 
-  host::Work operator()(const Result& op) {
-    declared = op.shape;
-    return field(op.of, op.name, none);
-  }
+  host::Work operator()(const Result& op) { return field(op.of, op.name, none); }
   host::Work operator()(const Collected& op) { return field(op.of, op.name, op.region); }
-
-  host::Work operator()(const PackSizes& op) { return with(op.type().shape, host::Pack{}); }
+  host::Work operator()(const PackSizes& /*op*/) { return host::Pack{}; }
   host::Work operator()(const EmptyArray& /*op*/) { return host::Empty{}; }
-  host::Work operator()(const SetElement& op) { return host::Set{plan_.sizes.add(op.index)}; }
+  host::Work operator()(const SetElement& op) { return host::Set{plan.sizes.add(op.index)}; }
   host::Work operator()(const GetElement& op) {
-    return with(op.shape, host::Get{plan_.sizes.add(op.index), op.or_zeros});
+    return host::Get{plan.sizes.add(op.index), op.or_zeros};
   }
   host::Work operator()(const HasElement& op) {
-    return op.index ? host::Has{plan_.sizes.add(*op.index)} : host::Has{};
+    return op.index ? host::Has{plan.sizes.add(*op.index)} : host::Has{};
   }
-  host::Work operator()(const MeasureArray& op) { return with(op.shape, host::Measure{}); }
-  host::Work operator()(const ElementSizes& op) { return with({op.length}, host::Sizes{op.axis}); }
+  host::Work operator()(const MeasureArray& /*op*/) { return host::Measure{}; }
+  host::Work operator()(const ElementSizes& op) { return host::Sizes{op.axis}; }
   host::Work operator()(const AddArrays& /*op*/) { return host::Add{}; }
-  host::Work operator()(const JoinArray& op) {
-    return with(op.shape, host::Join{op.axis, op.stacks});
-  }
+  host::Work operator()(const JoinArray& op) { return host::Join{op.axis, op.stacks}; }
   host::Work operator()(const SplitTensor& op) { return host::Split{op.axis}; }
-
- private:
-  host::Work with(Shape shape, host::Work work) {
-    declared = std::move(shape);
-    return work;
-  }
 
   host::Entry enter(const Graph& graph, int first_operand) {
     const Module& region = Module::of(graph);
-    host::Entry entry{static_cast<int>(plan_.regions.size()), {}, first_operand};
-    PlanOptions inner = options_;
+    PlanOptions inner = options;
     inner.given = free_symbols(region);
     inner.checked = region.enclosure().requirements;
-    for (const Dim symbol : inner.given) entry.symbols.push_back(plan_.sizes.add(symbol));
+    host::Entry entry{static_cast<int>(plan.regions.size()), plan.registers_for(inner.given),
+                      first_operand};
     const Shape& on_entry = region.enclosure().on_entry;
     inner.given.insert(inner.given.end(), on_entry.begin(), on_entry.end());
 
-    auto planned = std::make_shared<Planned>(Planned{group(graph, *options_.compile), {}});
+    auto planned = std::make_shared<Planned>(Planned{group(graph, *options.compile), {}});
     planned->plan = plan_steps(planned->groups, inner);
     for (int input = 0; input < region.inputs().size(); ++input) {
       const Shape& shape = as<Input>(region.inputs()[input].value)->shape;
@@ -83,7 +68,7 @@ class HostPlanner {
           planned->plan.on_entry.push_back({planned->plan.sizes.add(shape[axis]), input, axis});
       }
     }
-    plan_.regions.push_back(std::move(planned));
+    plan.regions.push_back(std::move(planned));
     return entry;
   }
 
@@ -98,34 +83,37 @@ class HostPlanner {
       first += static_cast<int>(outputs.size());
     }
     const auto reads_it = [&](int reader) {
-      const Value& source = roots_.list[reader].source;
+      const Value& source = roots.list[reader].source;
       return (as<Result>(source) != nullptr ? as<Result>(source)->name
                                             : as<Collected>(source)->name) == name;
     };
-    result.sole = std::ranges::count_if(roots_.buffers[roots_.buffer_of[id_of(control)]].readers,
+    result.sole = std::ranges::count_if(roots.buffers[roots.buffer_of[id_of(control)]].readers,
                                         reads_it) == 1;
     return result;
   }
+};
 
-  const Roots& roots_;
-  const PlanOptions& options_;
-  Plan& plan_;
+// The shape of a tensor result as its op declares it, with the symbols that it binds unsimplified.
+const auto declared_shape = []<class Op>(const Op& op) -> Shape {
+  if constexpr (requires { op.shape; }) return op.shape;
+  if constexpr (std::same_as<Op, PackSizes> || std::same_as<Op, ElementSizes>)
+    return op.type().shape;
+  return {};
 };
 
 }  // namespace
 
 Handover plan_handover(const Value& value, const Roots& roots, Plan& plan) {
   Handover handover{roots.buffer_of[id_of(under_reshapes(value))], {}};
-  if (roots.buffers[handover.buffer].type.shape == value.shape()) return handover;
-  handover.shape.emplace();
-  for (const Dim size : value.shape()) handover.shape->push_back(plan.sizes.add(size));
+  if (roots.buffers[handover.buffer].type.shape != value.shape())
+    handover.shape = plan.registers_for(value.shape());
   return handover;
 }
 
 step::Host plan_host_op(const Value& value, const Roots& roots, const PlanOptions& options,
                         Plan& plan) {
   const Node& node = node_of(value);
-  HostPlanner planner(roots, options, plan);
+  HostPlanner planner{roots, options, plan};
   step::Host step{.work = visit_host_op(node, std::ref(planner)),
                   .result = roots.buffer_of[id_of(value)],
                   .type = node.type,
@@ -134,7 +122,7 @@ step::Host plan_host_op(const Value& value, const Roots& roots, const PlanOption
   for (const Value& operand : node.operands)
     step.operands.push_back(plan_handover(operand, roots, plan));
   if (node.type.nesting != 0) return step;
-  for (const Dim size : planner.declared)
+  for (const Dim size : visit_host_op(node, declared_shape))
     step.shape.push_back({plan.sizes.add(size), std::ranges::count(node.binds, size) > 0});
   return step;
 }

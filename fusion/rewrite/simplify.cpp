@@ -4,7 +4,6 @@
 #include <cmath>
 #include <deque>
 
-#include "frontend/primitives/indexer.h"
 #include "frontend/primitives/operands.h"
 #include "fusion/rewrite/rebuild.h"
 
@@ -13,9 +12,10 @@ namespace {
 
 using Result = std::optional<Value>;
 
-const Map* as_map(const Value& v, ScalarOp op) {
-  const auto* map = as<Map>(v);
-  return map != nullptr && map->op == op ? map : nullptr;
+// Offers a rule only the nodes of the op that it takes.
+template <class Op>
+auto on(Result (*rule)(Value, const Op&)) {
+  return [rule](Value v) { return as<Op>(v) != nullptr ? rule(v, *as<Op>(v)) : Result(); };
 }
 
 // The constant that every element of `v` is, or null.
@@ -34,40 +34,33 @@ bool is_number(const Value& v, double number) {
 bool same_shape(const Value& a, const Value& b) { return facts_of(a).same(a.shape(), b.shape()); }
 
 Result idle_view(Value v) {
-  if (const auto* op = as<Reshape>(v); op != nullptr && op->x.shape() == v.shape()) return op->x;
-  if (const auto* op = as<Expand>(v);
-      op != nullptr && op->x.numel() == v.numel() && op->x.rank() <= v.rank() &&
-      std::equal(op->x.shape().rbegin(), op->x.shape().rend(), v.shape().rbegin())) {
-    return reshape(op->x, v.shape());
-  }
-  if (const auto* op = as<Window>(v);
-      op != nullptr && op->start == 0 && op->step == 1 && op->x.shape() == v.shape()) {
-    return op->x;
-  }
-  return {};
+  if (!is_view(v)) return {};
+  const Value& x = node_of(v).operands[0];
+  if (as<Expand>(v) != nullptr && x.numel() == v.numel() &&
+      std::equal(x.shape().rbegin(), x.shape().rend(), v.shape().rbegin()))
+    return reshape(x, v.shape());
+  const auto* part = as<Window>(v);
+  const bool in_order =
+      as<Reshape>(v) != nullptr || (part != nullptr && part->start == 0 && part->step == 1);
+  return in_order && x.shape() == v.shape() ? Result(x) : std::nullopt;
 }
 
-Result permute_of_unit_axes(Value v) {
-  const auto* op = as<Permute>(v);
-  if (op == nullptr) return {};
-  std::vector<int> moved = op->axes;
-  std::erase_if(moved, [&](int axis) { return op->x.size(axis) == 1; });
-  return std::ranges::is_sorted(moved) ? Result(reshape(op->x, v.shape())) : std::nullopt;
+Result permute_of_unit_axes(Value v, const Permute& op) {
+  std::vector<int> moved = op.axes;
+  std::erase_if(moved, [&](int axis) { return op.x.size(axis) == 1; });
+  return std::ranges::is_sorted(moved) ? Result(reshape(op.x, v.shape())) : std::nullopt;
 }
 
 Result view_of_view(Value v) {
-  if (const auto* outer = as<Reshape>(v)) {
-    if (const auto* inner = as<Reshape>(outer->x)) return reshape(inner->x, v.shape());
-  } else if (const auto* wider = as<Expand>(v)) {
-    if (const auto* inner = as<Expand>(wider->x)) return broadcast_to(inner->x, v.shape());
-  } else if (const auto* second = as<Permute>(v)) {
-    const auto* first = as<Permute>(second->x);
-    if (first == nullptr) return {};
-    std::vector<int> axes = second->axes;
-    for (int& axis : axes) axis = first->axes[axis];
-    return permute(first->x, axes);
-  }
-  return {};
+  if (!is_view(v) || node_of(node_of(v).operands[0]).def != node_of(v).def) return {};
+  const Value& x = node_of(node_of(v).operands[0]).operands[0];
+  if (as<Reshape>(v) != nullptr) return reshape(x, v.shape());
+  if (as<Expand>(v) != nullptr) return broadcast_to(x, v.shape());
+  const auto* second = as<Permute>(v);
+  if (second == nullptr) return {};
+  std::vector<int> axes = second->axes;
+  for (int& axis : axes) axis = as<Permute>(second->x)->axes[axis];
+  return permute(x, axes);
 }
 
 Result view_of_fill(Value v) {
@@ -79,74 +72,54 @@ Result view_of_fill(Value v) {
 }
 
 // Computes before repeating, so that a value shows the axes that it really varies along.
-Result map_of_broadcast(Value v) {
-  const auto* op = as<Map>(v);
-  if (op == nullptr) return {};
+Result map_of_broadcast(Value v, const Map& op) {
   // A divisor of 0 is no error if it is repeated no times.
-  if (is_integer(op->dtype) && (op->op == ScalarOp::trunc_div || op->op == ScalarOp::fmod)) {
-    const Constant* divisor = as_fill(op->operands[1]);
+  if (op.divides_integers()) {
+    const Constant* divisor = as_fill(op.operands[1]);
     if (divisor == nullptr || to_double(divisor->value) == 0) return {};
   }
-  Map narrow = *op;
-  bool changed = false;
+  Map narrow = op;
   for (Value& operand : narrow.operands) {
     const auto* reshaped = as<Reshape>(operand);
-    if (const auto* expand = as<Expand>(operand)) {
-      operand = expand->x;
-    } else if (reshaped != nullptr && as<Constant>(reshaped->x) != nullptr) {
-      operand = reshaped->x;
-    } else {
-      continue;
-    }
-    changed = true;
+    if (as<Expand>(operand) != nullptr ||
+        (reshaped != nullptr && as<Constant>(reshaped->x) != nullptr))
+      operand = node_of(operand).operands[0];
   }
-  if (!changed) return {};
-  const Value result = add_primitive(module_of(v), narrow);
-  return result.shape() == v.shape() ? result : broadcast_to(result, v.shape());
+  if (std::ranges::equal(narrow.operands, op.operands, identical)) return {};
+  return spread(add_primitive(module_of(v), narrow), v.shape());
 }
 
-Result neutral_operand(Value v) {
-  const auto* op = as<Map>(v);
-  if (op == nullptr || op->operands.size() != 2) return {};
-  const Value& a = op->operands[0];
-  const Value& b = op->operands[1];
+Result neutral_operand(Value /*v*/, const Map& op) {
+  using enum ScalarOp;
+  const Value& a = op.operands.front();
+  const Value& b = op.operands.back();
   // Adding +0 is not neutral: it turns -0 into +0.
-  if ((op->op == ScalarOp::add && is_number(b, -0.0)) ||
-      (op->op == ScalarOp::sub && is_number(b, 0)))
-    return a;
-  if ((op->op == ScalarOp::mul || op->op == ScalarOp::div) && is_number(b, 1)) return a;
-  if ((op->op == ScalarOp::add && is_number(a, -0.0)) ||
-      (op->op == ScalarOp::mul && is_number(a, 1)))
-    return b;
+  if ((op.op == add && is_number(b, -0.0)) || (op.op == sub && is_number(b, 0))) return a;
+  if ((op.op == mul || op.op == div) && is_number(b, 1)) return a;
+  if ((op.op == add && is_number(a, -0.0)) || (op.op == mul && is_number(a, 1))) return b;
   return {};
 }
 
-Result double_negation(Value v) {
-  for (const ScalarOp op : {ScalarOp::neg, ScalarOp::bit_not}) {
-    const Map* outer = as_map(v, op);
-    const Map* inner = outer != nullptr ? as_map(outer->operands[0], op) : nullptr;
-    if (inner != nullptr) return inner->operands[0];
-  }
-  return {};
+Result double_negation(Value /*v*/, const Map& op) {
+  const bool negates = op.op == ScalarOp::neg || op.op == ScalarOp::bit_not;
+  const Map* inner = negates ? as_map(op.operands[0], op.op) : nullptr;
+  return inner != nullptr ? Result(inner->operands[0]) : std::nullopt;
 }
 
-Result known_size(Value v) {
-  const auto* op = as<FromSize>(v);
-  if (op == nullptr || !op->size.constant()) return {};
-  return constant(module_of(v), *op->size.constant(), i64);
+Result known_size(Value v, const FromSize& op) {
+  return op.size.constant() ? Result(constant(module_of(v), *op.size.constant(), i64))
+                            : std::nullopt;
 }
 
-Result cast_of_constant(Value v) {
-  const Map* op = as_map(v, ScalarOp::cast);
-  const auto* operand = op != nullptr ? as<Constant>(op->operands[0]) : nullptr;
+Result cast_of_constant(Value v, const Map& op) {
+  const auto* operand = op.op == ScalarOp::cast ? as<Constant>(op.operands[0]) : nullptr;
   return operand != nullptr ? Result(constant(module_of(v), operand->value, v.dtype()))
                             : std::nullopt;
 }
 
 // Only a cast that loses nothing may be skipped: a narrowing one always rounds.
-Result cast_of_widening(Value v) {
-  const Map* outer = as_map(v, ScalarOp::cast);
-  const Map* inner = outer != nullptr ? as_map(outer->operands[0], ScalarOp::cast) : nullptr;
+Result cast_of_widening(Value v, const Map& op) {
+  const Map* inner = op.op == ScalarOp::cast ? as_map(op.operands[0], ScalarOp::cast) : nullptr;
   if (inner == nullptr) return {};
   const DType from = inner->operands[0].dtype();
   const bool exact = from == boolean || (is_floating(from) == is_floating(inner->dtype) &&
@@ -154,13 +127,11 @@ Result cast_of_widening(Value v) {
   return exact ? Result(cast(inner->operands[0], v.dtype())) : std::nullopt;
 }
 
-Result reduce_of_unit_axes(Value v) {
-  const auto* op = as<Reduce>(v);
-  if (op == nullptr) return {};
-  std::vector<int> axes = op->axes;
-  std::erase_if(axes, [&](int axis) { return op->x.size(axis) == 1; });
-  if (axes.empty()) return op->combiner == Combiner::sum ? op->x + 0 : op->x;
-  return axes != op->axes ? Result(reduce(op->x, axes, op->combiner)) : std::nullopt;
+Result reduce_of_unit_axes(Value /*v*/, const Reduce& op) {
+  std::vector<int> axes = op.axes;
+  std::erase_if(axes, [&](int axis) { return op.x.size(axis) == 1; });
+  if (axes.empty()) return op.combiner == Combiner::sum ? op.x + 0 : op.x;
+  return axes != op.axes ? Result(reduce(op.x, axes, op.combiner)) : std::nullopt;
 }
 
 bool is_empty(const Shape& shape) { return std::ranges::count(shape, 0) > 0; }
@@ -168,19 +139,21 @@ bool is_empty(const Shape& shape) { return std::ranges::count(shape, 0) > 0; }
 // What has no elements, or reads none, lets go of its operands, which may have very many.
 Result empty_work(Value v) {
   if (node_of(v).def->on_host || as<Input>(v) != nullptr || as_fill(v) != nullptr) return {};
-  const auto all = [&](Number number) { return filled(module_of(v), number, v.type()); };
+  const auto has_none = [](const Value& x) { return is_empty(x.shape()); };
+  if (!has_none(v) && std::ranges::none_of(node_of(v).operands, has_none)) return {};
+  const Traits traits = traits_of(node_of(v));
+  const bool idle = is_empty(index_map_of(v).domain);
   // Even into an empty base, an index is checked.
-  if (const auto* op = as<Put>(v)) return is_empty(op->domain()) ? Result(op->base) : std::nullopt;
-  if (const auto* op = as<Reduce>(v); op != nullptr && is_empty(op->x.shape()))
-    return all(identity_of(op->combiner, v.dtype()));
-  if (const auto* op = as<Matmul>(v); op != nullptr && is_empty(op->a.shape())) return all(0.0);
-  return is_empty(v.shape()) ? Result(all(0.0)) : std::nullopt;
+  if (traits.overwrites != Traits::no_operand)
+    return idle ? Result(node_of(v).operands[traits.overwrites]) : std::nullopt;
+  if (!idle) return {};
+  return filled(module_of(v), identity_of(traits.combiner.value_or(Combiner::sum), v.dtype()),
+                v.type());
 }
 
 // Every index along an axis of size 0 is an error, so the first one is enough.
-Result put_into_nothing(Value v) {
-  const auto* op = as<Put>(v);
-  if (op == nullptr || !is_empty(v.shape()) || !is_number(op->mask, 1)) return {};
+Result put_into_nothing(Value v, const Put& op) {
+  if (!is_empty(v.shape()) || !is_number(op.mask, 1)) return {};
   bool changed = false;
   const auto first_of = [&](Value x, bool matters) {
     for (int axis = 0; axis < x.rank(); ++axis) {
@@ -190,55 +163,47 @@ Result put_into_nothing(Value v) {
     }
     return matters ? x : filled(module_of(v), 0.0, x.type());
   };
-  Put first = *op;
+  Put first = op;
   for (int axis = 0; axis < v.rank(); ++axis)
-    first.indices[axis] = first_of(op->indices[axis], v.size(axis) == 0);
-  first.values = first_of(op->values, false);
+    first.indices[axis] = first_of(op.indices[axis], v.size(axis) == 0);
+  first.values = first_of(op.values, false);
   return changed ? Result(add_primitive(module_of(v), first)) : std::nullopt;
 }
 
-Result sum_of_one_number(Value v) {
-  const auto* op = as<Reduce>(v);
-  const auto* repeat = op != nullptr && op->combiner == Combiner::sum ? as<Expand>(op->x) : nullptr;
+Result sum_of_one_number(Value v, const Reduce& op) {
+  const auto* repeat = op.combiner == Combiner::sum ? as<Expand>(op.x) : nullptr;
   if (repeat == nullptr || repeat->x.rank() > 0 || !is_floating(v.dtype())) return {};
-  Dim terms = 1;
-  for (const int axis : op->axes) terms = terms * op->x.size(axis);
-  const Value count = from_size(module_of(v), terms);
+  const Value count = from_size(module_of(v), count_along(op.x, op.axes));
   const Value term = widen(repeat->x);
   // A sum starts from +0, and stays there if it has no terms, whatever they would have been.
   const Value total = where(count > 0, term * cast(count, term.dtype()) + 0, 0);
   return broadcast_to(cast(total, v.dtype()), v.shape());
 }
 
-Result concat_of_nothing(Value v) {
-  const auto* op = as<Concat>(v);
-  if (op == nullptr) return {};
-  std::vector<Value> pieces = op->values;
+Result concat_of_nothing(Value v, const Concat& op) {
+  std::vector<Value> pieces = op.values;
   std::erase_if(pieces,
-                [&](const Value& piece) { return facts_of(v).same(piece.size(op->axis), 0); });
-  if (pieces.size() <= 1) return pieces.empty() ? op->values[0] : pieces[0];
-  return pieces.size() < op->values.size() ? Result(concat(pieces, op->axis)) : std::nullopt;
+                [&](const Value& piece) { return facts_of(v).same(piece.size(op.axis), 0); });
+  if (pieces.size() <= 1) return pieces.empty() ? op.values[0] : pieces[0];
+  return pieces.size() < op.values.size() ? Result(concat(pieces, op.axis)) : std::nullopt;
 }
 
-Result window_of_concat(Value v) {
-  const auto* op = as<Window>(v);
-  const auto* joined = op != nullptr && op->step == 1 ? as<Concat>(op->x) : nullptr;
-  if (joined == nullptr || joined->axis != op->axis) return {};
+Result window_of_concat(Value v, const Window& op) {
+  const auto* joined = op.step == 1 ? as<Concat>(op.x) : nullptr;
+  if (joined == nullptr || joined->axis != op.axis) return {};
   Dim start = 0;
   for (const Value& piece : joined->values) {
-    if (facts_of(v).same(start, op->start) && same_shape(piece, v)) return piece;
-    start = start + piece.size(op->axis);
+    if (facts_of(v).same(start, op.start) && same_shape(piece, v)) return piece;
+    start = start + piece.size(op.axis);
   }
   return {};
 }
 
 // The gradients of a split are padded with zeros and added. This makes them one concat again.
-Result add_of_concats(Value v) {
-  const Map* sum = as_map(v, ScalarOp::add);
-  const auto* left = sum != nullptr ? as<Concat>(sum->operands[0]) : nullptr;
-  const auto* right = left != nullptr ? as<Concat>(sum->operands[1]) : nullptr;
-  if (right == nullptr || left->axis != right->axis ||
-      !same_shape(sum->operands[0], sum->operands[1]))
+Result add_of_concats(Value v, const Map& op) {
+  const auto* left = op.op == ScalarOp::add ? as<Concat>(op.operands[0]) : nullptr;
+  const auto* right = left != nullptr ? as<Concat>(op.operands[1]) : nullptr;
+  if (right == nullptr || left->axis != right->axis || !same_shape(op.operands[0], op.operands[1]))
     return {};
 
   const int axis = left->axis;
@@ -272,22 +237,22 @@ Result add_of_concats(Value v) {
 RewriteReport simplify(Graph& graph, const RewriteLimits& limits) {
   static const std::vector<Rule<Value>> rules = {
       {"idle_view", idle_view},
-      {"permute_of_unit_axes", permute_of_unit_axes},
+      {"permute_of_unit_axes", on(permute_of_unit_axes)},
       {"view_of_view", view_of_view},
       {"view_of_fill", view_of_fill},
-      {"map_of_broadcast", map_of_broadcast},
-      {"neutral_operand", neutral_operand},
-      {"double_negation", double_negation},
-      {"known_size", known_size},
-      {"cast_of_constant", cast_of_constant},
-      {"cast_of_widening", cast_of_widening},
-      {"reduce_of_unit_axes", reduce_of_unit_axes},
+      {"map_of_broadcast", on(map_of_broadcast)},
+      {"neutral_operand", on(neutral_operand)},
+      {"double_negation", on(double_negation)},
+      {"known_size", on(known_size)},
+      {"cast_of_constant", on(cast_of_constant)},
+      {"cast_of_widening", on(cast_of_widening)},
+      {"reduce_of_unit_axes", on(reduce_of_unit_axes)},
       {"empty_work", empty_work},
-      {"put_into_nothing", put_into_nothing},
-      {"sum_of_one_number", sum_of_one_number},
-      {"concat_of_nothing", concat_of_nothing},
-      {"window_of_concat", window_of_concat},
-      {"add_of_concats", add_of_concats},
+      {"put_into_nothing", on(put_into_nothing)},
+      {"sum_of_one_number", on(sum_of_one_number)},
+      {"concat_of_nothing", on(concat_of_nothing)},
+      {"window_of_concat", on(window_of_concat)},
+      {"add_of_concats", on(add_of_concats)},
   };
   return rewrite(graph, Module::of(graph).size(), rules, limits);
 }

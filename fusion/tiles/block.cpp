@@ -1,13 +1,23 @@
 #include "fusion/tiles/block.h"
 
 #include <algorithm>
+#include <numeric>
+#include <utility>
 
+#include "frontend/primitives/indexer.h"
 #include "frontend/primitives/operands.h"
+#include "support/overloaded.h"
 
 namespace frit::streaming {
 namespace {
 
-Shape with_first(Dim first, Shape rest) {
+// An op that treats each line along one axis of its only operand by itself.
+template <class Op>
+concept AlongAnAxis =
+    OfClass<Op, Computation::view, Computation::scan> && requires(Op op) { op.axis; };
+
+template <class T>
+std::vector<T> with_first(std::type_identity_t<T> first, std::vector<T> rest) {
   rest.insert(rest.begin(), first);
   return rest;
 }
@@ -19,24 +29,26 @@ Shape padded(Shape shape, int rank) {
 
 // The axes, with the row axes first.
 std::vector<int> rows_first(const Rows& rows, int rank) {
-  std::vector<int> order;
-  for (const bool of_rows : {true, false}) {
-    for (int axis = 0; axis < rank; ++axis) {
-      if (rows.has(axis - rank) == of_rows) order.push_back(axis);
-    }
-  }
+  std::vector<int> order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_partition(order, [&](int axis) { return rows.has(axis - rank); });
   return order;
 }
 
-// Where an axis that is no row axis goes in a block.
-int in_block(const Rows& rows, int rank, int axis) {
-  const auto before = [&](int row_axis) { return row_axis + rank < axis; };
-  return axis + 1 - static_cast<int>(std::ranges::count_if(rows.axes, before));
+// Where those of some axes that are no row axes go in a block.
+std::vector<int> in_block(const Rows& rows, int rank, const std::vector<int>& axes) {
+  std::vector<int> moved;
+  for (const int axis : axes) {
+    const auto before = [&](int row_axis) { return row_axis + rank < axis; };
+    if (!rows.has(axis - rank))
+      moved.push_back(axis + 1 - static_cast<int>(std::ranges::count_if(rows.axes, before)));
+  }
+  return moved;
 }
 
-// A vector along the first of `rank` axes.
+// A vector along the first of `rank` axes. It may be undefined.
 Value down(const Value& vector, int rank) {
-  return viewed(vector, with_first(vector.size(0), Shape(rank - 1, 1)));
+  return vector.defined() ? viewed(vector, with_first(vector.size(0), Shape(rank - 1, 1))) : vector;
 }
 
 // Whether `v` is a view through which whole vectors can still be gathered.
@@ -46,17 +58,12 @@ bool keeps_lines(const Value& v) {
   return v.rank() > 0 && op->x.rank() > 0 && module_of(v).facts().same(v.size(-1), op->x.size(-1));
 }
 
-Combiner combiner_of(const Value& total) {
-  return as<Reduce>(total) != nullptr ? as<Reduce>(total)->combiner : Combiner::sum;
-}
+// Of two conditions, each of which holds everywhere if it is undefined.
+Value both(const Value& a, const Value& b) { return !a.defined() ? b : b.defined() ? a & b : a; }
+
+Combiner combiner_of(const Value& total) { return *traits_of(node_of(total)).combiner; }
 
 }  // namespace
-
-Block::Block(const Chain& chain, Selection selection, std::function<Value(const Value&)> outside)
-    : chain_(chain),
-      selection_(std::move(selection)),
-      outside_(std::move(outside)),
-      module_(module_of(selection_.numbers)) {}
 
 void Block::run() {
   for (const auto& [id, form] : chain_.members) {
@@ -84,19 +91,11 @@ Block::Places Block::places_in(const SlicePtr& slice) {
   const Value outer = divided(line, slice->extent);
   const Value at = line - outer * slice->extent - slice->start;
   const Value here = (at >= 0) & (at < slice->length);
-  return {number + (outer * slice->length + at - line) * slice->inner,
-          inside.defined() ? inside & here : here};
-}
-
-Value Block::counted(const SlicePtr& slice, int rank) {
-  const Value inside = places_in(slice).inside;
-  const Value& kept = selection_.kept;
-  const Value both = !kept.defined() ? inside : inside.defined() ? inside & kept : kept;
-  return both.defined() ? down(both, rank) : both;
+  return {number + (outer * slice->length + at - line) * slice->inner, both(inside, here)};
 }
 
 Value Block::within(const SlicePtr& slice, const Value& block, const Value& otherwise) {
-  const Value rows = counted(slice, block.rank());
+  const Value rows = down(both(places_in(slice).inside, selection_.kept), block.rank());
   return rows.defined() ? where(rows, block, otherwise) : block;
 }
 
@@ -104,8 +103,9 @@ Value Block::within(const SlicePtr& slice, const Value& block, const Value& othe
 // are masked, each block copies them anyway, and can gather them as it does.
 Value Block::whole(const Value& v, bool gathers) {
   const int id = id_of(v);
-  const bool repeats = is_view(v) || (gathers && as<Take>(v) != nullptr && !chain_.factors[id]);
-  if (!repeats || chain_.late[id]) return module_.import(outside_(v));
+  const bool repeats =
+      is_view(v) || (gathers && computation_of(v) == Computation::gather && !chain_.factors[id]);
+  if (!repeats || chain_.late[id]) return module_.import(outside_[id]);
   std::vector<Value> operands;
   for (const Value& operand : node_of(v).operands)
     operands.push_back(whole(operand, gathers && keeps_lines(v)));
@@ -130,64 +130,75 @@ Value Block::read(const Value& v, const Rows& rows, const Shape& domain, bool ga
   const auto [numbers, inside] = places_in(rows.slice);
   std::vector<Value> indices = coordinates(module_, table.shape());
   indices[0] = down(numbers, table.rank());
-  return take_at(table, indices, inside.defined() ? down(inside, table.rank()) : inside);
+  return take_at(table, indices, down(inside, table.rank()));
+}
+
+Value Block::all_rows(const Value& block) const {
+  return spread(block, with_size(block.shape(), 0, selection_.length));
 }
 
 Value Block::compute(const Value& v, const RowForm& form) {
-  const std::vector<Value>& operands = node_of(v).operands;
-  if (as<Matmul>(v) != nullptr) return compute_product(v, form);
-  if (as<Take>(v) != nullptr || as<Put>(v) != nullptr) return compute_indexed(v, form);
-
-  const int rank = as<Reshape>(v) != nullptr ? operands[0].rank() : v.rank();
-  const Rows& rows = *form.operands[0];
-  std::vector<Value> blocks;
-  const bool broadcasts = as<Map>(v) != nullptr || as<Expand>(v) != nullptr;
-  for (size_t port = 0; port < operands.size(); ++port) {
-    const Value& operand = operands[port];
-    blocks.push_back(read(operand, *form.operands[port], (broadcasts ? v : operand).shape()));
-  }
-  const auto all_rows = [&](const Value& block) {
-    return spread(block, with_size(block.shape(), 0, selection_.length));
+  const auto blocks = [&](bool of_all_rows) {
+    std::vector<Value> found = node_of(v).operands;
+    const IndexMap loops = index_map_of(v);
+    for (size_t port = 0; port < found.size(); ++port) {
+      const bool broadcasts = std::holds_alternative<reads::Aligned>(loops.operands[port]);
+      found[port] =
+          read(found[port], *form.operands[port], broadcasts ? loops.domain : found[port].shape());
+    }
+    if (of_all_rows)
+      std::ranges::transform(found, found.begin(), [&](const Value& x) { return all_rows(x); });
+    return found;
   };
-  if (const auto* op = as<Map>(v))
-    return all_rows(add_primitive(module_, Map{op->op, blocks, op->dtype}));
-  std::ranges::transform(blocks, blocks.begin(), all_rows);
-  Value x = blocks[0];
+  const auto x = [&] { return blocks(true)[0]; };
+  const auto moved = [&](const std::vector<int>& axes) {
+    return in_block(*form.operands[0], v.rank(), axes);
+  };
+  const auto shape = [&] { return with_first(selection_.length, form.result->rest_of(v.shape())); };
+  const auto on_block =
+      Overloaded{[](const SourceOp auto& /*op*/) -> Value { broken("a source has no row form"); },
+                 [&](const Map& op) {
+                   return all_rows(add_primitive(module_, Map{op.op, blocks(false), op.dtype}));
+                 },
+                 [&](const Reshape& /*op*/) { return viewed(x(), shape()); },
+                 [&](const Expand& /*op*/) { return spread(x(), shape()); },
+                 [&](const Permute& op) { return permute(x(), with_first(0, moved(op.axes))); },
+                 // A slice of the rows changes only which of them count.
+                 [&]<AlongAnAxis Op>(const Op& op) {
+                   const std::vector<int> axes = moved({op.axis});
+                   if (axes.empty()) return x();
+                   Op part = op;
+                   part.x = x();
+                   part.axis = axes[0];
+                   return add_primitive(module_, part);
+                 },
+                 [&](const Concat& op) {
+                   const std::vector<Value> pieces = blocks(true);
+                   if (const std::vector<int> axes = moved({op.axis}); !axes.empty())
+                     return concat(pieces, axes[0]);
+                   Value chosen = pieces[0];
+                   for (size_t port = 1; port < pieces.size(); ++port)
+                     chosen = within(form.operands[port]->slice, pieces[port], chosen);
+                   return chosen;
+                 },
+                 [&](const Reduce& /*op*/) { return compute_reduction(v, form, x()); },
+                 [&](const Take& /*op*/) { return compute_indexed(v, form); },
+                 [&](const Put& /*op*/) { return compute_indexed(v, form); },
+                 [&](const Matmul& op) { return compute_product(op, form); }};
+  return visit_primitive(node_of(v), on_block);
+}
 
-  if (const auto* op = as<Reduce>(v)) {
-    std::vector<int> axes;
-    for (const int axis : op->axes) {
-      if (!rows.has(axis - rank)) axes.push_back(in_block(rows, rank, axis));
-    }
-    if (form.result) return reduce(x, axes, op->combiner);
-    x = widen(x);
-    x = within(rows.slice, x, constant(module_, identity_of(op->combiner, x.dtype()), x.dtype()));
-    // A kernel that has each row in cache can merge it there.
-    if (!axes.empty() && x.numel() != selection_.length)
-      x = reduce(x, std::exchange(axes, {}), op->combiner);
-    axes.insert(axes.begin(), 0);
-    return reshape(reduce(x, axes, op->combiner), v.shape());
-  }
-  if (const auto* op = as<Scan>(v)) return scan(x, in_block(rows, rank, op->axis));
-  if (const auto* op = as<Permute>(v)) {
-    std::vector<int> axes = {0};
-    for (const int axis : op->axes) {
-      if (!rows.has(axis - rank)) axes.push_back(in_block(rows, rank, axis));
-    }
-    return permute(x, axes);
-  }
-  if (const auto* op = as<Window>(v)) {
-    if (rows.has(op->axis - rank)) return x;
-    return window(x, in_block(rows, rank, op->axis), op->start, op->length, op->step);
-  }
-  if (const auto* op = as<Concat>(v)) {
-    if (!rows.has(op->axis - rank)) return concat(blocks, in_block(rows, rank, op->axis));
-    for (size_t port = 1; port < blocks.size(); ++port)
-      x = within(form.operands[port]->slice, blocks[port], x);
-    return x;
-  }
-  const Shape shape = with_first(selection_.length, form.result->rest_of(v.shape()));
-  return as<Expand>(v) != nullptr ? spread(x, shape) : viewed(x, shape);
+Value Block::compute_reduction(const Value& v, const RowForm& form, Value x) {
+  const Rows& rows = *form.operands[0];
+  const Combiner combiner = combiner_of(v);
+  std::vector<int> axes = in_block(rows, v.rank(), index_map_of(v).merged);
+  if (form.result) return reduce(x, axes, combiner);
+  x = widen(x);
+  x = within(rows.slice, x, constant(module_, identity_of(combiner, x.dtype()), x.dtype()));
+  // A kernel that has each row in cache can merge it there.
+  if (!axes.empty() && x.numel() != selection_.length)
+    x = reduce(x, std::exchange(axes, {}), combiner);
+  return reshape(reduce(x, with_first(0, axes), combiner), v.shape());
 }
 
 Value Block::compute_indexed(const Value& v, const RowForm& form) {
@@ -196,7 +207,7 @@ Value Block::compute_indexed(const Value& v, const RowForm& form) {
   const Value& table = operands[0];
   const std::optional<Rows>& table_rows = form.operands[0];
   const Rows& rows = *form.operands[1];
-  const Shape domain = put != nullptr ? put->domain() : v.shape();
+  const Shape domain = index_map_of(v).domain;
   const Shape shape = with_first(selection_.length, rows.rest_of(domain));
   const auto operand = [&](int port) { return read(operands[port], rows, domain); };
 
@@ -210,22 +221,19 @@ Value Block::compute_indexed(const Value& v, const RowForm& form) {
   if (rows.slice != nullptr)
     mask = mask & down(places_in(rows.slice).inside, static_cast<int>(shape.size()));
 
-  Value base = table_rows ? read(table, *table_rows, table.shape()) : whole(table);
-  if (table_rows) base = spread(base, with_size(base.shape(), 0, selection_.length));
+  const Value base = table_rows ? all_rows(read(table, *table_rows, table.shape())) : whole(table);
   if (put == nullptr) return spread(take_at(base, indices, mask), shape);
   return put_at(base, indices, mask, spread(operand(2 + table.rank()), shape), put->combiner,
                 put->unique);
 }
 
-Value Block::compute_product(const Value& v, const RowForm& form) {
-  const Matmul& op = *as<Matmul>(v);
+Value Block::compute_product(const Matmul& op, const RowForm& form) {
   const bool masks = selection_.kept.defined();
   const auto all = [&](const Value& operand, const Rows& rows) {
-    const Value x = read(operand, rows, operand.shape(), masks);
-    return spread(x, {selection_.length, x.size(1)});
+    return all_rows(read(operand, rows, operand.shape(), masks));
   };
   const auto terms = [&](const Value& operand, const Rows& rows) {
-    return within(rows.slice, all(operand, rows), constant(module_, 0.0, v.dtype()));
+    return within(rows.slice, all(operand, rows), constant(module_, 0.0, operand.dtype()));
   };
   // An operand that is stored at all is stored once, for both of its products.
   const auto block = [&](const Value& operand, const Rows& rows) {
@@ -258,20 +266,13 @@ Value Block::updated(const Value& state, const Value& exit) {
   std::vector<Value> indices = coordinates(module_, block.shape());
   indices[0] = down(numbers, block.rank());
   const Value zero = constant(module_, int64_t{0}, block.dtype());
-  return put_at(state, indices, inside.defined() ? down(inside, block.rank()) : inside,
-                within(nullptr, block, zero), {}, true);
+  return put_at(state, indices, down(inside, block.rank()), within(nullptr, block, zero), {}, true);
 }
 
 Value Block::finished(const Value& state, const Value& exit, const RowForm& form) {
   if (!form.result) return cast(state, exit.dtype());
   const std::vector<int> order = rows_first(*form.result, exit.rank());
-  Shape shape;
-  std::vector<int> inverse(order.size());
-  for (int axis = 0; axis < exit.rank(); ++axis) {
-    shape.push_back(exit.size(order[axis]));
-    inverse[order[axis]] = axis;
-  }
-  return permute(reshape(state, shape), inverse);
+  return permute(reshape(state, permuted(exit.shape(), order)), inverse_of(order));
 }
 
 }  // namespace frit::streaming

@@ -20,8 +20,9 @@ struct Selection {
 
 class Block {
  public:
-  /// `outside` gives a node that is no member, in the graph that is being built.
-  Block(const Chain& chain, Selection selection, std::function<Value(const Value&)> outside);
+  /// `outside` has each node that is no member, in the graph that is being built.
+  Block(const Chain& chain, Selection selection, const std::vector<Value>& outside)
+      : chain_(chain), selection_(std::move(selection)), outside_(outside) {}
 
   /// Computes every member.
   void run();
@@ -44,19 +45,20 @@ class Block {
     Value inside;  ///< Undefined if all are.
   };
   Places places_in(const SlicePtr& slice);
-  /// Which rows are in a slice and count, along the first of `rank` axes. Undefined if all do.
-  Value counted(const SlicePtr& slice, int rank);
-  /// `block` in those rows, and `otherwise` in the rest.
+  /// `block` in the rows that are in a slice and count, and `otherwise` in the rest.
   Value within(const SlicePtr& slice, const Value& block, const Value& otherwise);
   Value whole(const Value& v, bool gathers = false);
   Value compute(const Value& v, const RowForm& form);
+  Value compute_reduction(const Value& v, const RowForm& form, Value x);
   Value compute_indexed(const Value& v, const RowForm& form);
-  Value compute_product(const Value& v, const RowForm& form);
+  Value compute_product(const Matmul& op, const RowForm& form);
+  /// `block` with a row for each of the selection's, if it has only one.
+  Value all_rows(const Value& block) const;
 
   const Chain& chain_;
   Selection selection_;
-  std::function<Value(const Value&)> outside_;
-  Module& module_;
+  const std::vector<Value>& outside_;
+  Module& module_ = module_of(selection_.numbers);
   std::map<int, Value> values_;
 };
 

@@ -4,10 +4,11 @@
 // as the product is ever whole in memory.
 
 #include <map>
-#include <variant>
+#include <optional>
+#include <string>
 
 #include "frit/program.h"
-#include "frontend/autodiff/saving.h"
+#include "frontend/ir/node_set.h"
 #include "fusion/tiles/rows.h"
 
 namespace frit::streaming {
@@ -28,24 +29,13 @@ struct Chain {
   std::vector<std::optional<int>> factors;
 };
 
-/// One use of a node.
-struct Use {
-  int user, port;
-};
+/// The first chain that gives no product wider than its own, or else the first. If there is none,
+/// `report` gains the reason for each matmul. The `late` inputs are those of a backward program
+/// alone.
+std::optional<Chain> find_chain(Module& module, const NodeSet& late, const CompileOptions& options,
+                                std::string& report);
 
-class ChainFinder {
- public:
-  /// The `late` inputs are those that only a backward program has.
-  ChainFinder(Module& module, NodeSet late, const CompileOptions& options);
-
-  /// The chain, or else why there is none.
-  std::variant<Chain, std::string> find(const Value& seed) const;
-
- private:
-  Module& module_;
-  NodeSet live_, late_;
-  std::vector<std::vector<Use>> uses_;
-  const CompileOptions& options_;
-};
+/// How a report names a seed.
+std::string subject_of(const Value& seed);
 
 }  // namespace frit::streaming

@@ -1,8 +1,14 @@
 #include "fusion/tiles/linearity.h"
 
 #include <algorithm>
+#include <set>
 
 namespace frit::streaming {
+namespace {
+
+bool is_term(Role role) { return role == Role::term || role == Role::masked_term; }
+
+}  // namespace
 
 bool is_zeros(const Value& v) {
   const auto* constant = as<Constant>(under_views(v));
@@ -10,35 +16,27 @@ bool is_zeros(const Value& v) {
 }
 
 bool is_linear(const Value& v, const std::vector<bool>& marked) {
-  const std::vector<Value>& operands = node_of(v).operands;
-  const auto count = std::ranges::count(marked, true);
-  // The terms of a sum: each is marked or is 0, and no other operand is marked.
-  const auto in_terms = [&](const auto& is_term) {
-    for (size_t port = 0; port < operands.size(); ++port) {
-      if (is_term(port) ? !marked[port] && !is_zeros(operands[port]) : marked[port]) return false;
-    }
-    return true;
-  };
-  const auto any = [](size_t /*port*/) { return true; };
-
-  if (!is_floating(v.dtype())) return false;
-  if (is_view(v) || as<Concat>(v) != nullptr || as<Scan>(v) != nullptr) return in_terms(any);
-  if (as<Matmul>(v) != nullptr) return count == 1;
-  if (as<Take>(v) != nullptr) return count == 1 && marked[0];
-  if (const auto* op = as<Reduce>(v)) return op->combiner == Combiner::sum;
-  if (const auto* op = as<Put>(v)) {
-    return op->combiner.value_or(Combiner::sum) == Combiner::sum &&
-           in_terms([&](size_t port) { return port == 0 || port + 1 == operands.size(); });
+  if (!is_floating(v.dtype()) || node_of(v).def->on_host) return false;
+  const Traits traits = traits_of(node_of(v));
+  for (size_t port = 0; port < marked.size(); ++port) {
+    const Role role = traits.roles[port];
+    const bool fits = marked[port] ? is_term(role) || (role == Role::factor &&
+                                                       std::ranges::count(marked, true) == 1)
+                                   : !is_term(role) || is_zeros(node_of(v).operands[port]);
+    if (!fits) return false;
   }
-  const auto* map = as<Map>(v);
-  if (map == nullptr) return false;
-  const ScalarOp op = map->op;
-  if (op == ScalarOp::mul) return count == 1;
-  if (op == ScalarOp::div) return count == 1 && marked[0];
-  if (op == ScalarOp::select) return in_terms([](size_t port) { return port > 0; });
-  return (op == ScalarOp::cast || op == ScalarOp::neg || op == ScalarOp::add ||
-          op == ScalarOp::sub) &&
-         in_terms(any);
+  return traits.combiner.value_or(Combiner::sum) == Combiner::sum;
+}
+
+bool vanishes_with(const Value& v, const std::vector<bool>& marked) {
+  const std::vector<Role> roles = traits_of(node_of(v)).roles;
+  std::set<Role> zero;  // The roles of the marked operands, and of the others.
+  std::set<Role> nonzero;
+  for (size_t port = 0; port < marked.size(); ++port)
+    (marked[port] ? zero : nonzero).insert(roles[port]);
+  if (std::ranges::none_of(roles, is_term)) return zero.contains(Role::factor);
+  return !nonzero.contains(Role::term) &&
+         (zero.contains(Role::mask) || !nonzero.contains(Role::masked_term));
 }
 
 }  // namespace frit::streaming

@@ -1,11 +1,10 @@
 #include "fusion/tiles/rows.h"
 
 #include <algorithm>
+#include <functional>
 
 namespace frit::streaming {
 namespace {
-
-using Form = std::optional<RowForm>;
 
 Dim size_at(const Shape& shape, int axis) {
   return -axis <= std::ssize(shape) ? shape.end()[axis] : 1;
@@ -51,11 +50,11 @@ std::optional<Rows> regrouped(const Facts& facts, const Rows& rows, const Shape&
 
 // Indexing counts a negative index from the end, which does nothing to a position.
 Value unwrapped(const Value& index) {
-  const auto* choice = as<Map>(index);
-  if (choice == nullptr || choice->op != ScalarOp::select) return index;
-  const auto* test = as<Map>(choice->operands[0]);
-  if (test != nullptr && test->op == ScalarOp::bit_and) test = as<Map>(test->operands[0]);
-  if (test == nullptr || test->op != ScalarOp::lt) return index;
+  const Map* choice = as_map(index, ScalarOp::select);
+  if (choice == nullptr) return index;
+  const Map* both = as_map(choice->operands[0], ScalarOp::bit_and);
+  const Map* test = as_map((both != nullptr ? both : choice)->operands[0], ScalarOp::lt);
+  if (test == nullptr) return index;
   const auto* bound = as<Constant>(test->operands[1]);
   const bool if_negative = bound != nullptr && to_double(bound->value) == 0 &&
                            identical(test->operands[0], choice->operands[2]);
@@ -71,144 +70,68 @@ std::optional<int> counting_axis(Value index, Dim size) {
   return axes[0];
 }
 
-class Rule {
- public:
-  Rule(const Value& v, int port, const Rows& known)
-      : v_(v), facts_(facts_of(v)), port_(port), known_(known) {}
+// Carries rows through the map of one operand: from there to the domain, or the other way.
+struct Carry {
+  const Value& v;
+  const Shape& domain;
+  const Value& operand;
+  const Rows& rows;
+  bool to_domain;
 
-  Form operator()(const Input& /*op*/) const { return {}; }
-  Form operator()(const Constant& /*op*/) const { return {}; }
-  Form operator()(const Iota& /*op*/) const { return {}; }
-  Form operator()(const FromSize& /*op*/) const { return {}; }
-  Form operator()(const ToSize& /*op*/) const { return {}; }
-  Form operator()(const Expand& /*op*/) const { return everywhere(); }
-  Form operator()(const Scan& op) const { return is_row_axis(op.axis) ? Form() : everywhere(); }
+  std::optional<Rows> operator()(reads::Aligned /*read*/) const { return rows; }
 
-  // A row outside a slice holds no defined values, and so must not be able to fail.
-  Form operator()(const Map& op) const {
-    const bool may_fail =
-        is_integer(op.dtype) && (op.op == ScalarOp::trunc_div || op.op == ScalarOp::fmod);
-    return may_fail && known_.slice != nullptr ? Form() : everywhere();
+  std::optional<Rows> operator()(reads::Regrouped /*read*/) const {
+    return to_domain ? regrouped(facts_of(v), rows, operand.shape(), domain)
+                     : regrouped(facts_of(v), rows, domain, operand.shape());
   }
 
-  Form operator()(const Reshape& op) const {
-    return one_operand(backward() ? regrouped(facts_, known_, v_.shape(), op.x.shape())
-                                  : regrouped(facts_, known_, op.x.shape(), v_.shape()));
+  std::optional<Rows> operator()(const reads::Permuted& read) const {
+    return paired(
+        [&](int axis) { return read.axes.end()[axis] - static_cast<int>(domain.size()); });
   }
 
-  Form operator()(const Permute& op) const {
-    Rows other = known_;
-    const int rank = v_.rank();
-    for (int& axis : other.axes) {
-      axis = backward() ? op.axes[axis + rank] - rank
-                        : static_cast<int>(std::ranges::find(op.axes, axis + rank) - op.axes.end());
+  // An indexed op goes row by row if each row of its domain indexes only that row of its table.
+  std::optional<Rows> operator()(const reads::Indexed& read) const {
+    return paired([&](int axis) {
+      const std::optional<int> along = counting_axis(read.indices.end()[axis], operand.size(axis));
+      return along && facts_of(v).same(size_at(domain, *along), operand.size(axis)) ? along
+                                                                                    : std::nullopt;
+    });
+  }
+
+  // A window's result is a slice of its operand, and a join's operand is a slice of its result.
+  std::optional<Rows> operator()(const reads::Shifted& read) const {
+    const int axis = read.axis - v.rank();
+    if (!rows.has(axis)) return rows;
+    const bool joins = computation_of(v) == Computation::join;
+    if (!joins && (read.step != 1 || v.size(axis) == 1)) return {};
+    const Value& whole = joins ? v : operand;
+    const bool from_whole = to_domain != joins;
+    Slice slice{from_whole || rows.slice == nullptr ? rows.slice : rows.slice->whole,
+                whole.size(axis), joins ? -read.start : read.start,
+                (joins ? operand : v).size(axis), 1};
+    for (const int other : rows.axes) {
+      if (other > axis) slice.inner = slice.inner * whole.size(other);
     }
-    return std::ranges::is_sorted(other.axes) ? one_operand(other) : Form();
+    const Rows part{rows.axes, std::make_shared<const Slice>(slice)};
+    if (from_whole) return part;
+    return same(facts_of(v), part, rows) ? std::optional(Rows{rows.axes, slice.whole})
+                                         : std::nullopt;
   }
 
-  Form operator()(const Window& op) const {
-    if (!is_row_axis(op.axis)) return everywhere();
-    if (op.step != 1 || op.length == 1) return {};
-    const SlicePtr whole = backward() ? whole_of(known_.slice) : known_.slice;
-    const Rows part{known_.axes, sliced(whole, op.x, op.axis, op.start, op.length)};
-    if (backward() && !same(facts_, part, known_)) return {};
-    return RowForm{part, {Rows{known_.axes, whole}}};
-  }
-
-  Form operator()(const Concat& op) const {
-    if (!is_row_axis(op.axis)) return everywhere();
-    RowForm form{Rows{known_.axes, backward() ? known_.slice : whole_of(known_.slice)}, {}};
-    Dim start = 0;
-    for (const Value& piece : op.values) {
-      form.operands.emplace_back(
-          Rows{known_.axes, sliced(form.result->slice, v_, op.axis, start, piece.size(op.axis))});
-      start = start + piece.size(op.axis);
+  // `partner` gives the axis of the domain that an axis of the operand runs along, if there is one.
+  // Each row axis needs a partner, and they must keep their order.
+  std::optional<Rows> paired(const std::function<std::optional<int>(int)>& partner) const {
+    Rows found{{}, rows.slice};
+    for (int axis = -operand.rank(); axis < 0 && found.axes.size() < rows.axes.size(); ++axis) {
+      const int next = rows.axes[found.axes.size()];
+      if (to_domain && axis != next) continue;
+      const std::optional<int> along = partner(axis);
+      if (to_domain ? along && (found.axes.empty() || found.axes.back() < *along) : along == next)
+        found.axes.push_back(to_domain ? *along : axis);
     }
-    return backward() || same(facts_, *form.operands[port_], known_) ? form : Form();
+    return found.axes.size() == rows.axes.size() ? std::optional(found) : std::nullopt;
   }
-
-  Form operator()(const Reduce& op) const {
-    const auto merged = std::ranges::count_if(op.axes, [&](int axis) { return is_row_axis(axis); });
-    if (merged == 0) return everywhere();
-    return merged == known_.axes.size() ? Form(RowForm{{}, {known_}}) : Form();
-  }
-
-  Form operator()(const Matmul& /*op*/) const {
-    if (v_.rank() != 2 || known_.axes.size() != 1) return {};
-    const Rows down{{-2}, known_.slice};
-    const Rows across{{-1}, known_.slice};
-    if (known_.has(-2) && port_ != 1) return RowForm{down, {down, {}}};
-    if (known_.has(-1) && port_ != 0) return RowForm{across, {{}, across}};
-    return RowForm{{}, {across, down}};
-  }
-
-  Form operator()(const Take& op) const {
-    const std::optional<Rows> other =
-        port_ == 0 ? of_places(op.x, op.indices, v_.shape()) : of_table(op.x, op.indices);
-    if (port_ == 0 && !other) return {};
-    const Rows& places = port_ == 0 ? *other : known_;
-    RowForm form{places, {op.indices.size() + 2, places}};
-    form.operands[0] = port_ == 0 ? known_ : other;
-    return form;
-  }
-
-  Form operator()(const Put& op) const {
-    const std::optional<Rows> other =
-        port_ <= 0 ? of_places(op.base, op.indices, op.domain()) : of_table(op.base, op.indices);
-    if (!other) return {};
-    RowForm form{port_ <= 0 ? known_ : other, {op.indices.size() + 3, port_ <= 0 ? other : known_}};
-    form.operands[0] = form.result;
-    return form;
-  }
-
- private:
-  bool backward() const { return port_ == result_port; }
-  bool is_row_axis(int axis) const { return known_.has(axis - v_.rank()); }
-  static SlicePtr whole_of(const SlicePtr& slice) { return slice ? slice->whole : nullptr; }
-
-  RowForm everywhere() const { return {known_, {node_of(v_).operands.size(), known_}}; }
-
-  Form one_operand(const std::optional<Rows>& other) const {
-    if (!other) return {};
-    return backward() ? RowForm{known_, {other}} : RowForm{other, {known_}};
-  }
-
-  SlicePtr sliced(SlicePtr whole, const Value& x, int axis, Dim start, Dim length) const {
-    Slice slice{std::move(whole), x.size(axis), start, length, 1, length};
-    for (const int other : known_.axes) {
-      if (other != axis - x.rank()) slice.count = slice.count * x.size(other);
-      if (other > axis - x.rank()) slice.inner = slice.inner * x.size(other);
-    }
-    return std::make_shared<const Slice>(std::move(slice));
-  }
-
-  // An indexed op goes row by row if each row of its places indexes only that row of its table.
-  std::optional<Rows> of_places(const Value& table, const std::vector<Value>& indices,
-                                const Shape& places) const {
-    Rows rows = known_;
-    for (int& axis : rows.axes) {
-      const std::optional<int> along = counting_axis(indices.end()[axis], table.size(axis));
-      if (!along || !facts_.same(size_at(places, *along), table.size(axis))) return {};
-      axis = *along;
-    }
-    const bool rising =
-        std::ranges::adjacent_find(rows.axes, std::greater_equal()) == rows.axes.end();
-    return rising ? std::optional(rows) : std::nullopt;
-  }
-
-  std::optional<Rows> of_table(const Value& table, const std::vector<Value>& indices) const {
-    Rows rows{{}, known_.slice};
-    for (int axis = -table.rank(); axis < 0 && rows.axes.size() < known_.axes.size(); ++axis) {
-      if (counting_axis(indices.end()[axis], table.size(axis)) == known_.axes[rows.axes.size()])
-        rows.axes.push_back(axis);
-    }
-    return rows.axes.size() == known_.axes.size() ? std::optional(rows) : std::nullopt;
-  }
-
-  const Value& v_;
-  const Facts& facts_;
-  int port_;
-  const Rows& known_;
 };
 
 }  // namespace
@@ -245,8 +168,38 @@ bool same(const Facts& facts, const Rows& a, const Rows& b) {
 }
 
 std::optional<RowForm> row_form(const Value& v, int port, const Rows& known) {
-  if (node_of(v).def->on_host) return {};
-  return visit_primitive(node_of(v), Rule(v, port, known));
+  const Computation computation = computation_of(v);
+  const std::vector<Value>& operands = node_of(v).operands;
+  if (operands.empty() || placement_of(v).operands == Placement::Operands::whole) return {};
+  // A block multiplies only matrices.
+  if (computation == Computation::product && (v.rank() != 2 || known.axes.size() != 1)) return {};
+  // A row outside a slice holds no defined values, and so must not be able to fail.
+  if (const auto* op = as<Map>(v);
+      op != nullptr && op->divides_integers() && known.slice != nullptr)
+    return {};
+
+  const IndexMap loops = index_map_of(v);
+  const auto carry = [&](int at, const Rows& rows, bool to_domain) {
+    return std::visit(Carry{v, loops.domain, operands[at], rows, to_domain}, loops.operands[at]);
+  };
+  const int overwritten = traits_of(node_of(v)).overwrites;
+  if (port == result_port) port = overwritten;
+  const std::optional<Rows> points = port == result_port ? known : carry(port, known, true);
+  if (!points) return {};
+  const auto merged = std::ranges::count_if(loops.merged, [&](int axis) {
+    return points->has(axis - static_cast<int>(loops.domain.size()));
+  });
+  if (merged > 0 && (merged < points->axes.size() || computation == Computation::scan)) return {};
+
+  RowForm form{merged == 0 ? points : std::nullopt, {}};
+  const bool may_read_whole =
+      computation == Computation::gather || computation == Computation::product;
+  for (int at = 0; at < operands.size(); ++at) {
+    form.operands.push_back(at == port ? known : carry(at, *points, false));
+    if (!form.operands.back() && !may_read_whole) return {};
+  }
+  if (overwritten != result_port) form.result = form.operands[overwritten];
+  return form;
 }
 
 }  // namespace frit::streaming

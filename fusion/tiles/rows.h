@@ -14,7 +14,6 @@ namespace frit::streaming {
 struct Slice {
   std::shared_ptr<const Slice> whole;  ///< Null for all the rows of the chain.
   Dim extent, start, length, inner;
-  Dim count;  ///< Of the rows that remain.
 };
 using SlicePtr = std::shared_ptr<const Slice>;
 
@@ -30,6 +29,8 @@ struct Rows {
   Shape rest_of(const Shape& shape) const;
   /// Whether `v` is not broadcast along any row axis.
   bool fill(const Value& v) const;
+  /// The elements of `v` in each row.
+  Dim width_of(const Value& v) const { return product(rest_of(v.shape())); }
 };
 
 bool same(const Facts& facts, const SlicePtr& a, const SlicePtr& b);
@@ -44,7 +45,7 @@ struct RowForm {
 };
 
 /// Stands for a node's result, beside the positions of its operands.
-constexpr int result_port = -1;
+constexpr int result_port = Traits::no_operand;
 
 /// The form in which `v` has `known` at `port`. There is none if `v` would mix those rows.
 std::optional<RowForm> row_form(const Value& v, int port, const Rows& known);

@@ -162,6 +162,7 @@ struct Bounds {
 
   // Errors move as their elements do.
   template <class Op>
+    requires SourceOp<Op> || OfClass<Op, Computation::view, Computation::join>
   Array operator()(const Op& /*op*/) const {
     Operands errors;
     for (const Estimate* operand : in) errors.push_back(&operand->error);

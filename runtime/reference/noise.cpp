@@ -22,9 +22,8 @@ bool does_arithmetic(const Node& node) {
     const ScalarOp op = map->op;
     return op == add || op == sub || op == mul || op == div || op == sqrt || is_approximate(op);
   }
-  if (const auto* op = as<Reduce>(node)) return op->combiner <= Combiner::prod;
-  if (const auto* op = as<Put>(node)) return op->combiner && *op->combiner <= Combiner::prod;
-  return as<Scan>(node) != nullptr || as<Matmul>(node) != nullptr;
+  const std::optional<Combiner> combiner = traits_of(node).combiner;
+  return combiner == Combiner::sum || combiner == Combiner::prod;
 }
 
 // An f64 has no more bits to show that it was rounded, but a short one most likely was not.

@@ -18,11 +18,6 @@ Graph lowered(const std::string& body) {
   return rebuild(graph, Module::of(graph).empty_lowered_copy({}));
 }
 
-const Map* as_map(const Value& v, ScalarOp op) {
-  const auto* map = as<Map>(v);
-  return map != nullptr && map->op == op ? map : nullptr;
-}
-
 const Rule<Value> add_to_mul{"add_to_mul", [](Value v) -> std::optional<Value> {
                                const Map* sum = as_map(v, ScalarOp::add);
                                if (sum == nullptr || !identical(sum->operands[0], sum->operands[1]))
