@@ -9,9 +9,8 @@ namespace frit {
 namespace {
 
 void check_floating(const Value& value, std::string_view role) {
-  if (!is_floating(value.dtype()) || value.type().nesting != 0) {
-    fail("gradients: a {} must be a floating tensor, got {}", role, value.type().str());
-  }
+  if (!is_floating(value.dtype()) || value.type().nesting != 0)
+    fail("gradients: a {} must be a floating tensor, got {}", role, value);
 }
 
 }  // namespace
@@ -29,7 +28,7 @@ std::vector<Value> gradients_where(const std::vector<Value>& results,
   for (const Value& source : sources) {
     check_floating(source, "source");
     if (&module_of(source) == &module) continue;
-    fail("gradients: the source {} {}", source.type().str(),
+    fail("gradients: the source {} {}", source,
          module.is_region() ? "must be made inside the loop or branch that differentiates by it"
                             : "belongs to another graph");
   }
@@ -38,10 +37,8 @@ std::vector<Value> gradients_where(const std::vector<Value>& results,
   for (size_t i = 0; i < results.size(); ++i) {
     check_floating(results[i], "result");
     check_floating(cotangents[i], "cotangent");
-    if (cotangents[i].rank() != results[i].rank()) {
-      fail("gradients: the cotangent {} does not match its result {}", cotangents[i].type().str(),
-           results[i].type().str());
-    }
+    if (cotangents[i].rank() != results[i].rank())
+      fail("gradients: the cotangent {} does not match its result {}", cotangents[i], results[i]);
     for (int axis = 0; axis < results[i].rank(); ++axis) {
       module.require(equal(cotangents[i].size(axis), results[i].size(axis)),
                      "the cotangent {} does not match its result {}", cotangents[i], results[i]);
@@ -81,10 +78,8 @@ std::vector<Value> gradients(const std::vector<Value>& results, const std::vecto
 
 std::vector<Value> gradients(Value loss, const std::vector<Value>& sources) {
   check_floating(loss, "loss");
-  if (loss.numel() != 1) {
-    fail("gradients: the loss must have one element, got {}; sum it, or pass a cotangent",
-         loss.type().str());
-  }
+  if (loss.numel() != 1)
+    fail("gradients: the loss must have one element, got {}; sum it, or pass a cotangent", loss);
   return gradients({loss}, sources, {filled(module_of(loss), 1.0, loss.type())});
 }
 

@@ -15,8 +15,7 @@ struct Gate {
   Value x, flag;
 
   Type type() const {
-    if (flag.type() != Type{boolean, {}})
-      fail("the flag must be bool[], got {}", flag.type().str());
+    if (flag.type() != Type{boolean, {}}) fail("the flag must be bool[], got {}", flag);
     return floating(x);
   }
   Value decompose() const { return where(flag, x, 0); }

@@ -9,14 +9,9 @@
 namespace frit {
 namespace {
 
-const Type& array_type(const Value& x) {
-  if (x.type().nesting <= 0) fail("expected an array, got {}", x.type().str());
-  return x.type();
-}
-
-const Type& array_of_tensors(const Value& x) {
-  if (array_type(x).nesting != 1) fail("expected an array of tensors, got {}", x.type().str());
-  return x.type();
+Type tensors_in(const Value& array) {
+  if (array.type().nesting > 1) fail("expected an array of tensors, got {}", array);
+  return element_type(array.type());
 }
 
 Value set_element(const Value& array, Dim index, std::optional<AnyValue> element) {
@@ -26,6 +21,7 @@ Value set_element(const Value& array, Dim index, std::optional<AnyValue> element
 }  // namespace
 
 Type element_type(Type array) {
+  if (array.nesting <= 0) fail("expected an array, got {}", array);
   --array.nesting;
   return array;
 }
@@ -48,7 +44,7 @@ void check_binds(const Type& type, const Shape& binds) {
     const auto uses =
         std::ranges::count_if(type.shape, [&](Dim size) { return mentions(size, symbol); });
     if (type.nesting != 0 || uses != 1 || std::ranges::count(type.shape, symbol) != 1)
-      fail("{} cannot bind {}", type.str(), symbol.str());
+      fail("{} cannot bind {}", type, symbol);
   }
 }
 
@@ -65,13 +61,13 @@ Type EmptyArray::type() const {
 Gradients EmptyArray::gradient(Value /*dy*/, Value /*y*/) const { return {}; }
 
 Type SetElement::type(Module& module) const {
-  const Type wanted = element_type(array_type(array));
+  const Type wanted = element_type(array.type());
   module.require(at_least(index, 0), "the index {} is negative", index);
   if (!element) return array.type();
   const Type& given = element->type();
   if (given.dtype != wanted.dtype || given.nesting != wanted.nesting ||
       given.shape.size() != wanted.shape.size()) {
-    fail("cannot put {} in {}", given.str(), array.type().str());
+    fail("cannot put {} in {}", given, array);
   }
   for (size_t axis = 0; axis < wanted.shape.size() && wanted.nesting == 0; ++axis) {
     if (wanted.shape[axis] == varying) continue;
@@ -91,10 +87,10 @@ Gradients SetElement::gradient(Value dy, Value /*y*/) const {
 }
 
 Type GetElement::type(Module& module) const {
-  Type type = element_type(array_type(array));
+  Type type = element_type(array.type());
   module.require(at_least(index, 0), "the index {} is negative", index);
   if (shape.size() != type.shape.size())
-    fail("the elements of {} do not have the shape {}", array.type().str(), to_string(shape));
+    fail("the elements of {} do not have the shape {}", array, to_string(shape));
   if (or_zeros && !binds.empty()) fail("zeros cannot bind a size");
   type.shape = shape;
   check_binds(type, binds);
@@ -106,7 +102,7 @@ Gradients GetElement::gradient(Value dy, Value /*y*/) const {
 }
 
 Type HasElement::type(Module& module) const {
-  array_type(array);
+  element_type(array.type());
   if (index) module.require(at_least(*index, 0), "the index {} is negative", *index);
   return {boolean, {}};
 }
@@ -114,7 +110,7 @@ Type HasElement::type(Module& module) const {
 Gradients HasElement::gradient(Value /*dy*/, Value /*y*/) const { return {}; }
 
 Type MeasureArray::type() const {
-  array_type(array);
+  element_type(array.type());
   if (shape.size() != 2 || shape[0] != 0)
     fail("expected the shape [0, length], got {}", to_string(shape));
   check_binds({boolean, shape}, binds);
@@ -123,15 +119,16 @@ Type MeasureArray::type() const {
 
 Gradients MeasureArray::gradient(Value /*dy*/, Value /*y*/) const { return {}; }
 
-void ElementSizes::normalize() { axis = checked_axis(axis, element_type(array_of_tensors(array))); }
+void ElementSizes::normalize() { axis = checked_axis(axis, tensors_in(array)); }
 Type ElementSizes::type() const { return {i64, {length}}; }
 Gradients ElementSizes::gradient(Value /*dy*/, Value /*y*/) const { return {}; }
 
 Type AddArrays::type(Module& module) const {
-  Type type = array_type(a);
-  if (type.dtype != array_type(b).dtype || type.nesting != b.type().nesting ||
+  Type type = a.type();
+  const DType dtype = element_type(type).dtype;
+  if (dtype != element_type(b.type()).dtype || type.nesting != b.type().nesting ||
       a.rank() != b.rank()) {
-    fail("cannot add {} and {}", type.str(), b.type().str());
+    fail("cannot add {} and {}", type, b);
   }
   for (int axis = 0; axis < a.rank(); ++axis) {
     if (!module.facts().same(a.size(axis), b.size(axis))) type.shape[axis] = varying;
@@ -141,11 +138,11 @@ Type AddArrays::type(Module& module) const {
 
 Gradients AddArrays::gradient(Value dy, Value /*y*/) const { return {{a, dy}, {b, dy}}; }
 
-void JoinArray::normalize() { axis = checked_axis(axis, {array_of_tensors(array).dtype, shape}); }
+void JoinArray::normalize() { axis = checked_axis(axis, {tensors_in(array).dtype, shape}); }
 
 Type JoinArray::type() const {
   if (shape.size() != array.rank() + (stacks ? 1 : 0))
-    fail("{} does not join to the shape {}", array.type().str(), to_string(shape));
+    fail("{} does not join to the shape {}", array, to_string(shape));
   check_binds({array.dtype(), shape}, binds);
   return {array.dtype(), shape};
 }
@@ -161,7 +158,7 @@ Type SplitTensor::type() const {
   Type type{x.dtype(), with_size(x.shape(), axis, varying), 1};
   if (!sizes) type.shape.erase(type.shape.begin() + axis);
   if (sizes && (sizes->dtype() != i64 || sizes->rank() != 1))
-    fail("the sizes must be an i64 vector, got {}", sizes->type().str());
+    fail("the sizes must be an i64 vector, got {}", *sizes);
   return type;
 }
 

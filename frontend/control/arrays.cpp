@@ -4,7 +4,6 @@
 #include "frontend/control/host_ops.h"
 #include "frontend/ir/op.h"
 #include "frontend/primitives/operands.h"
-#include "support/overloaded.h"
 
 namespace frit {
 
@@ -19,17 +18,10 @@ Value add_host_op(Module& module, const HostOp& op) {
 namespace {
 
 Dim as_index(const Operand& index) {
-  return std::visit(
-      Overloaded{
-          [](const Value& x) { return to_size(x); }, [](Dim size) { return size; },
-          [](int64_t number) { return Dim(number); },
-          [&](auto) -> Dim { fail("an index must be an integer, got {}", describe(pack(index))); }},
-      Module::held_by(index));
-}
-
-Type elements_of(const Value& array) {
-  if (array.type().nesting <= 0) fail("expected an array, got {}", array.type().str());
-  return element_type(array.type());
+  const Argument given = pack(index);
+  if (given.is<bool>() || given.is<double>())
+    fail("an index must be an integer, got {}", describe(given));
+  return given.is<Value>() ? to_size(*given.get<Value>()) : unpacked<Dim>(given);
 }
 
 struct ArrayOf {
@@ -80,7 +72,7 @@ struct ArrayRead {
   Operand index;
 
   Value expand(Module& module) const {
-    Type type = elements_of(array);
+    Type type = element_type(array.type());
     const Dim position = as_index(index);
     const Shape binds = bind_varying(module, type);
     return add_host_op(module, GetElement{array, position, type.shape, binds, false});
@@ -121,10 +113,9 @@ struct ArrayStack {
   int axis;
 
   Value expand(Module& module) const {
-    Type type = elements_of(array);
+    Type type = element_type(array.type());
     const int at = axis < 0 ? axis + array.rank() + 1 : axis;
-    if (at < 0 || at > array.rank())
-      fail("axis {} is out of range for stacking {}", axis, array.type().str());
+    if (at < 0 || at > array.rank()) fail("axis {} is out of range for stacking {}", axis, array);
     type.shape.insert(type.shape.begin() + at, array_length(array));
     const Shape binds = bind_varying(module, type);
     return add_host_op(module, JoinArray{array, at, true, type.shape, binds});
@@ -139,7 +130,7 @@ struct ArrayConcat {
   int axis;
 
   Value expand(Module& module) const {
-    Type type = elements_of(array);
+    Type type = element_type(array.type());
     type.shape[checked_axis(axis, type)] = varying;
     const Shape binds = bind_varying(module, type);
     return add_host_op(module, JoinArray{array, axis, false, type.shape, binds});

@@ -1,4 +1,4 @@
-// The rules of the control ops. Their gradients need the whole region, and are in backward.cpp.
+// The rules of the control ops. Their gradients need the whole region, and are in autodiff/.
 
 #include <algorithm>
 
@@ -15,7 +15,7 @@ bool same_kind(const Type& a, const Type& b) {
 }
 
 void check_flag(const Value& x) {
-  if (x.type() != Type{boolean, {}}) fail("the condition must be bool[], got {}", x.type().str());
+  if (x.type() != Type{boolean, {}}) fail("the condition must be bool[], got {}", x);
 }
 
 // Requires of `module` that `value` can be passed as an input of `region`.
@@ -23,8 +23,7 @@ void require_fit(Module& module, const Module& region, const NamedValue& input,
                  const Value& value) {
   const Type wanted = outside(region, as<Input>(input.value)->type());
   if (!same_kind(wanted, value.type()))
-    fail("the region's input {} is {}, but is given {}", input.name, wanted.str(),
-         value.type().str());
+    fail("the region's input {} is {}, but is given {}", input.name, wanted, value);
   // An array's sizes bind only its elements, and each is checked when it is read. An empty stack
   // may have sizes that hold only in a region that never ran.
   if (wanted.nesting > 0) return;
@@ -38,17 +37,16 @@ void require_fit(Module& module, const Module& region, const NamedValue& input,
 // Each symbol that a region binds on entry is `step`, or exactly one size of one tensor input.
 void check_entry_symbols(const Module& region, std::optional<Dim> step) {
   Shape unbound = region.enclosure().on_entry;
-  if (step && std::erase(unbound, *step) == 0)
-    fail("the region does not bind {} on entry", step->str());
+  if (step && std::erase(unbound, *step) == 0) fail("the region does not bind {} on entry", *step);
   for (const NamedValue& input : region.inputs()) {
     const Type type = as<Input>(input.value)->type();
     for (const Dim size : type.shape) {
       if (region.facts().epoch(size) <= region.enclosure().computed) continue;
       if (type.nesting != 0 || std::erase(unbound, size) == 0)
-        fail("the region's input {} cannot have the size {}", input.name, size.str());
+        fail("the region's input {} cannot have the size {}", input.name, size);
     }
   }
-  if (!unbound.empty()) fail("no input of the region has the size {}", unbound[0].str());
+  if (!unbound.empty()) fail("no input of the region has the size {}", unbound[0]);
 }
 
 void check_use(Module& module, const Graph& graph, const std::vector<AnyValue>& operands,
@@ -63,14 +61,17 @@ void check_use(Module& module, const Graph& graph, const std::vector<AnyValue>& 
   module.adopt_broadcast_pairs(region);
 }
 
-const Value& output_of(const AnyValue& control, size_t region, const std::string& name) {
-  const std::vector<RegionUse> uses = regions_of(node_of(control));
-  if (uses.empty()) fail("expected a loop or a branch, got {}", control.type().str());
-  if (region >= uses.size()) fail("there is no region {}", region);
-  const std::vector<NamedValue>& outputs = uses[region].region.outputs();
-  const int port = find_port(outputs, name);
+const Value& output_of(const Module& region, std::string_view name) {
+  const int port = find_port(region.outputs(), name);
   if (port < 0) fail("the region has no output named {}", name);
-  return outputs[port].value;
+  return region.outputs()[port].value;
+}
+
+const Value& output_of(const AnyValue& control, size_t region, std::string_view name) {
+  const std::vector<RegionUse> uses = regions_of(node_of(control));
+  if (uses.empty()) fail("expected a loop or a branch, got {}", control);
+  if (region >= uses.size()) fail("there is no region {}", region);
+  return output_of(uses[region].region, name);
 }
 
 }  // namespace
@@ -83,9 +84,7 @@ Type Loop::type(Module& module) const {
   Module& region = Module::of(body);
   if (running) {
     check_flag(*running);
-    const int port = find_port(region.outputs(), running_port);
-    if (port < 0) fail("the region has no output named {}", running_port);
-    check_flag(region.outputs()[port].value);
+    check_flag(output_of(region, running_port));
   }
   for (const NamedValue& input : region.inputs()) {
     const int port = find_port(region.outputs(), input.name);
@@ -107,10 +106,10 @@ Type Result::type() const {
     if (find_port(Module::of(loop->body).inputs(), name) < 0)
       fail("the loop does not carry {}", name);
   } else if (!same_kind(type, output_of(of, 1, name).type())) {
-    fail("the branches give {} and {}", type.str(), output_of(of, 1, name).type().str());
+    fail("the branches give {} and {}", type, output_of(of, 1, name));
   }
   if (shape.size() != type.shape.size())
-    fail("{} does not have the shape {}", type.str(), to_string(shape));
+    fail("{} does not have the shape {}", type, to_string(shape));
   type.shape = shape;
   check_binds(type, binds);
   return type;
@@ -119,9 +118,8 @@ Type Result::type() const {
 Type Collected::type() const {
   const Value& output = output_of(of, region, name);
   const Module& inside = module_of(output);
-  if (as<Loop>(of) != nullptr && (name == running_port || find_port(inside.inputs(), name) >= 0)) {
+  if (as<Loop>(of) != nullptr && (name == running_port || find_port(inside.inputs(), name) >= 0))
     fail("the loop carries {}, and so cannot collect it", name);
-  }
   Type type = outside(inside, output.type());
   ++type.nesting;
   return type;

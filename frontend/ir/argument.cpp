@@ -1,5 +1,7 @@
 #include "frontend/ir/argument.h"
 
+#include <fmt/ranges.h>
+
 #include <bit>
 #include <utility>
 
@@ -9,22 +11,14 @@
 namespace frit {
 namespace {
 
-template <class T>
-const T& expect(const Argument& from, std::string_view wanted) {
-  const T* held = from.get<T>();
-  if (held == nullptr) fail("expected {}, got {}", wanted, describe(from));
-  return *held;
-}
-
 template <class Enum>
 Enum named(const Argument& from, Enum last) {
   const auto& name = expect<std::string>(from, "a string");
-  std::string choices;
+  std::vector<std::string_view> choices;
   for (int i = 0; i <= static_cast<int>(last); ++i) {
-    if (name_of(static_cast<Enum>(i)) == name) return static_cast<Enum>(i);
-    choices += fmt::format("{}\"{}\"", i > 0 ? ", " : "", name_of(static_cast<Enum>(i)));
+    if (choices.emplace_back(name_of(static_cast<Enum>(i))) == name) return static_cast<Enum>(i);
   }
-  fail("expected one of {}, got \"{}\"", choices, name);
+  fail(R"(expected one of "{}", got "{}")", fmt::join(choices, R"(", ")"), name);
 }
 
 }  // namespace
@@ -78,19 +72,7 @@ void for_each_leaf(Argument& argument, const std::function<void(Argument&)>& vis
   for (Argument& item : *list) for_each_leaf(item, visit);
 }
 
-Argument pack(bool x) { return {x}; }
-Argument pack(int x) { return {int64_t{x}}; }
-Argument pack(int64_t x) { return {x}; }
-Argument pack(double x) { return {x}; }
-Argument pack(Dim x) { return x.constant() ? pack(*x.constant()) : Argument{x}; }
-Argument pack(DType x) { return {x}; }
-Argument pack(const std::string& x) { return {x}; }
-Argument pack(const Value& x) { return {x}; }
-Argument pack(const AnyValue& x) { return {Value(x)}; }
-Argument pack(const Graph& x) { return {x}; }
 Argument pack(const Axes& x) { return pack(x.list); }
-Argument pack(Combiner x) { return {std::string(name_of(x))}; }
-Argument pack(ScalarOp x) { return {std::string(name_of(x))}; }
 
 Argument pack(const Operand& x) {
   return std::visit([](const auto& held) { return pack(held); }, Module::held_by(x));
@@ -100,19 +82,11 @@ Argument pack(const Number& x) {
   return std::visit([](auto held) { return pack(held); }, x);
 }
 
-void unpack(const Argument& from, bool& to) { to = expect<bool>(from, "true or false"); }
-void unpack(const Argument& from, int64_t& to) { to = expect<int64_t>(from, "an integer"); }
-void unpack(const Argument& from, DType& to) { to = expect<DType>(from, "a dtype"); }
-void unpack(const Argument& from, std::string& to) { to = expect<std::string>(from, "a string"); }
-void unpack(const Argument& from, AnyValue& to) {
-  to = {expect<Value>(from, "a tensor or an array")};
-}
-void unpack(const Argument& from, Graph& to) { to = expect<Graph>(from, "a region"); }
 void unpack(const Argument& from, Combiner& to) { to = named(from, Combiner::max); }
 void unpack(const Argument& from, ScalarOp& to) { to = named(from, ScalarOp::select); }
 
-const Argument::List& unpack_list(const Argument& from) {
-  return expect<Argument::List>(from, "a list");
+void unpack(const Argument& from, AnyValue& to) {
+  to = {expect<Value>(from, "a tensor or an array")};
 }
 
 void unpack(const Argument& from, Value& to) {
@@ -121,51 +95,34 @@ void unpack(const Argument& from, Value& to) {
 }
 
 void unpack(const Argument& from, int& to) {
-  const int64_t wide = expect<int64_t>(from, "an integer");
+  const auto wide = unpacked<int64_t>(from);
   if (!std::in_range<int>(wide)) fail("{} is out of range", wide);
   to = static_cast<int>(wide);
 }
 
 void unpack(const Argument& from, Number& to) {
-  if (const auto* integer = from.get<int64_t>()) {
-    to = *integer;
-  } else if (const auto* flag = from.get<bool>()) {
-    to = int64_t{*flag};
-  } else {
-    to = expect<double>(from, "a number");
-  }
+  if (const auto* flag = from.get<bool>()) return unpack(pack(int64_t{*flag}), to);
+  to = from.is<int64_t>() ? Number(*from.get<int64_t>()) : expect<double>(from, "a number");
 }
 
-void unpack(const Argument& from, double& to) {
-  Number number;
-  unpack(from, number);
-  to = to_double(number);
-}
+void unpack(const Argument& from, double& to) { to = to_double(unpacked<Number>(from)); }
 
 void unpack(const Argument& from, Dim& to) {
-  const auto* integer = from.get<int64_t>();
-  to = integer != nullptr ? Dim(*integer) : expect<Dim>(from, "a size");
+  to = from.is<int64_t>() ? Dim(*from.get<int64_t>()) : expect<Dim>(from, "a size");
 }
 
 void unpack(const Argument& from, Operand& to) {
-  std::visit(
-      [&]<class T>(const T& held) {
-        if constexpr (std::same_as<T, Value>) {
-          Value tensor;
-          unpack(from, tensor);
-          to = tensor;
-        } else if constexpr (std::is_arithmetic_v<T> || std::same_as<T, Dim>) {
-          to = held;
-        } else {
-          fail("expected a tensor, a number or a size, got {}", describe(from));
-        }
-      },
-      from.held);
+  const auto convert = [&]<class T>(const T& held) -> Operand {
+    if constexpr (std::same_as<T, Value>) return unpacked<Value>(from);
+    if constexpr (std::is_arithmetic_v<T> || std::same_as<T, Dim>) return held;
+    fail("expected a tensor, a number or a size, got {}", describe(from));
+  };
+  to = std::visit(convert, from.held);
 }
 
 void unpack(const Argument& from, Axes& to) {
-  if (from.get<int64_t>() != nullptr) return unpack(from, to.list.emplace_back());
-  if (from.get<Argument::None>() == nullptr) unpack(from, to.list);
+  if (from.is<int64_t>()) return unpack(from, to.list.emplace_back());
+  if (!from.is<Argument::None>()) unpack(from, to.list);
 }
 
 }  // namespace frit

@@ -3,14 +3,17 @@
 // An op's arguments in one uniform shape, which the parser, the printer and the graph all use, and
 // the conversions between that and the fields of an op's struct.
 
+#include <concepts>
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
 #include "frit/ops.h"
 #include "frontend/ir/scalar_op.h"
+#include "support/fail.h"
 
 namespace frit {
 
@@ -27,6 +30,10 @@ struct Argument {
   const T* get() const {
     return std::get_if<T>(&held);
   }
+  template <class T>
+  bool is() const {
+    return std::holds_alternative<T>(held);
+  }
 
   /// Floats compare by their bits, and tensors by identity.
   friend bool operator==(const Argument& a, const Argument& b);
@@ -38,21 +45,20 @@ std::string describe(const Argument& argument);
 /// Calls `visit` on everything in `argument` that is not itself a list.
 void for_each_leaf(Argument& argument, const std::function<void(Argument&)>& visit);
 
-Argument pack(bool x);
-Argument pack(int x);
-Argument pack(int64_t x);
-Argument pack(double x);
-Argument pack(Dim x);
-Argument pack(DType x);
-Argument pack(const std::string& x);
-Argument pack(const Value& x);
-Argument pack(const AnyValue& x);
-Argument pack(const Graph& x);
+inline Argument pack(bool x) { return {x}; }
+inline Argument pack(int x) { return {int64_t{x}}; }
+inline Argument pack(int64_t x) { return {x}; }
+inline Argument pack(double x) { return {x}; }
+inline Argument pack(Dim x) { return x.constant() ? pack(*x.constant()) : Argument{x}; }
+inline Argument pack(DType x) { return {x}; }
+inline Argument pack(const std::string& x) { return {x}; }
+inline Argument pack(const Value& x) { return {x}; }
+inline Argument pack(const Graph& x) { return {x}; }
+inline Argument pack(Combiner x) { return {std::string(name_of(x))}; }
+inline Argument pack(ScalarOp x) { return {std::string(name_of(x))}; }
 Argument pack(const Operand& x);
 Argument pack(const Number& x);
 Argument pack(const Axes& x);
-Argument pack(Combiner x);
-Argument pack(ScalarOp x);
 
 template <class T>
 Argument pack(const std::vector<T>& items) {
@@ -67,23 +73,33 @@ Argument pack(const std::optional<T>& x) {
   return x ? pack(*x) : Argument{};
 }
 
-// Each fails with "expected ..., got ..." if the argument is of another kind.
-void unpack(const Argument& from, bool& to);
+/// What `from` holds. If that is no `T`, fails with "expected <wanted>, got ...".
+template <class T>
+const T& expect(const Argument& from, std::string_view wanted) {
+  if (!from.is<T>()) fail("expected {}, got {}", wanted, describe(from));
+  return *from.get<T>();
+}
+
+inline const Argument::List& unpack_list(const Argument& from) {
+  return expect<Argument::List>(from, "a list");
+}
+
+// Each fails likewise if the argument is of another kind.
+inline void unpack(const Argument& x, bool& to) { to = expect<bool>(x, "true or false"); }
+inline void unpack(const Argument& x, int64_t& to) { to = expect<int64_t>(x, "an integer"); }
+inline void unpack(const Argument& x, DType& to) { to = expect<DType>(x, "a dtype"); }
+inline void unpack(const Argument& x, std::string& to) { to = expect<std::string>(x, "a string"); }
+inline void unpack(const Argument& x, Graph& to) { to = expect<Graph>(x, "a region"); }
 void unpack(const Argument& from, int& to);
-void unpack(const Argument& from, int64_t& to);
 void unpack(const Argument& from, double& to);
 void unpack(const Argument& from, Dim& to);
-void unpack(const Argument& from, DType& to);
-void unpack(const Argument& from, std::string& to);
 void unpack(const Argument& from, Value& to);
 void unpack(const Argument& from, AnyValue& to);
-void unpack(const Argument& from, Graph& to);
 void unpack(const Argument& from, Operand& to);
 void unpack(const Argument& from, Number& to);
 void unpack(const Argument& from, Axes& to);
 void unpack(const Argument& from, Combiner& to);
 void unpack(const Argument& from, ScalarOp& to);
-const Argument::List& unpack_list(const Argument& from);
 
 template <class T>
 void unpack(const Argument& from, std::vector<T>& to) {
@@ -92,7 +108,29 @@ void unpack(const Argument& from, std::vector<T>& to) {
 
 template <class T>
 void unpack(const Argument& from, std::optional<T>& to) {
-  if (from.get<Argument::None>() == nullptr) unpack(from, to.emplace());
+  if (!from.is<Argument::None>()) unpack(from, to.emplace());
+}
+
+template <class T>
+T unpacked(const Argument& from) {
+  T result{};
+  unpack(from, result);
+  return result;
 }
 
 }  // namespace frit
+
+/// Sizes and types format as in the text form, and a value as its type.
+template <class T>
+  requires std::same_as<T, frit::Dim> || std::same_as<T, frit::Type> ||
+           std::derived_from<T, frit::Value>
+struct fmt::formatter<T> {
+  constexpr auto parse(format_parse_context& context) { return context.begin(); }
+  auto format(const T& x, format_context& context) const {
+    if constexpr (std::derived_from<T, frit::Value>) {
+      return fmt::format_to(context.out(), "{}", x.type().str());
+    } else {
+      return fmt::format_to(context.out(), "{}", x.str());
+    }
+  }
+};

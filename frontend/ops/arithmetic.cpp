@@ -78,10 +78,9 @@ struct Pow {
   Value expand(Module& module) const {
     const DType dtype = result_type({a, b});
     const Value x = to_value(module, a, compute_dtype(dtype));
+    const Argument given = pack(b);
     std::optional<double> exponent;
-    if (const auto* whole = std::get_if<int64_t>(&Module::held_by(b)))
-      exponent = static_cast<double>(*whole);
-    if (const auto* real = std::get_if<double>(&Module::held_by(b))) exponent = *real;
+    if (given.is<int64_t>() || given.is<double>()) exponent = unpacked<double>(given);
 
     // PyTorch takes the same short cuts.
     if (exponent == 1) return cast(x, dtype);

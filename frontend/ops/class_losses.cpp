@@ -23,7 +23,7 @@ struct Rows {
   }
 
   Shape checked_result_shape() const {
-    if (floating(x).shape.empty()) fail("expected a class axis, got {}", x.type().str());
+    if (floating(x).shape.empty()) fail("expected a class axis, got {}", x);
     check_choice("reduction", reduction, {"none", "sum", "mean"});
     if (weight) {
       floating(*weight);
@@ -33,7 +33,7 @@ struct Rows {
   }
 
   void check_labels(const Value& target) const {
-    if (!is_integer(target.dtype())) fail("labels must be integers, got {}", target.type().str());
+    if (!is_integer(target.dtype())) fail("labels must be integers, got {}", target);
     if (target.rank() == 1 && x.rank() == 2) {
       module_of(x).require(equal(x.size(0), target.size(0)), "{} has {} rows, but got {} labels", x,
                            x.size(0), target.size(0));
@@ -65,8 +65,7 @@ struct Rows {
 // One class index for each row.
 struct Labels {
   const Rows& rows;
-  Value label;
-  Value kept;
+  Value label, kept;
 
   Labels(const Rows& rows, Value target, int64_t ignore_index)
       : rows(rows),
@@ -163,17 +162,14 @@ struct CrossEntropy {
   Type type() const {
     const Rows rows{x, weight, reduction};
     const Shape shape = rows.checked_result_shape();
-    if (!(smoothing >= 0 && smoothing <= 1)) {
+    if (!(smoothing >= 0 && smoothing <= 1))
       fail("label_smoothing must be between 0 and 1, got {}", smoothing);
-    }
     if (!soft()) {
       rows.check_labels(target);
       return {x.dtype(), shape};
     }
-    if (target.rank() != x.rank()) {
-      fail("the target {} must be integer labels, or probabilities in the shape of {}",
-           target.type().str(), x.type().str());
-    }
+    if (target.rank() != x.rank())
+      fail("the target {} must be integer labels, or probabilities in the shape of {}", target, x);
     require_shape("target", target, x.shape(), x);
     if (ignore_index >= 0) fail("ignore_index {} needs labels, not probabilities", ignore_index);
     return {promote_types(x.dtype(), target.dtype()), shape};

@@ -31,7 +31,7 @@ struct CompactRows {
   Dim count;
 
   Type type(Module& module) const {
-    if (x.rank() != 2) fail("expected a matrix, got {}", x.type().str());
+    if (x.rank() != 2) fail("expected a matrix, got {}", x);
     check_bool("mask", mask);
     require_shape("mask", mask, {x.size(0)}, x);
     module.require(at_least(count, 0), "the count {} is negative", count);

@@ -18,7 +18,7 @@ struct Full {
 
   Value expand(Module& module) const {
     const Value scalar = to_value(module, value, dtype.value_or(result_type({value})));
-    if (scalar.rank() != 0) fail("the value must be 0-d, got {}", scalar.type().str());
+    if (scalar.rank() != 0) fail("the value must be 0-d, got {}", scalar);
     return shape.empty() ? scalar : broadcast_to(scalar, shape);
   }
 };
@@ -57,7 +57,7 @@ struct Arange {
     const Argument from = end ? pack(start) : pack(0);
     const Argument to = pack(end.value_or(start));
     const Argument by = pack(step);
-    const bool real = from.get<double>() || to.get<double>() || by.get<double>();
+    const bool real = from.is<double>() || to.is<double>() || by.is<double>();
     Value result = iota(module, real ? count_of_reals(from, to, by) : count(module, from, to, by));
     if (real) result = cast(result, f64);
     if (by != pack(1)) result = result * step;
@@ -66,11 +66,8 @@ struct Arange {
   }
 
   static Dim count(Module& module, const Argument& from, const Argument& to, const Argument& by) {
-    Dim first, last;
-    int64_t stride = 0;
-    unpack(from, first);
-    unpack(to, last);
-    unpack(by, stride);
+    const auto first = unpacked<Dim>(from), last = unpacked<Dim>(to);
+    const auto stride = unpacked<int64_t>(by);
     if (stride == 0) fail("the step must not be 0");
     const Dim span = stride > 0 ? last - first : first - last;
     module.require(at_least(span, 0), "steps of {} do not lead from {} to {}", stride, first, last);
@@ -79,14 +76,11 @@ struct Arange {
   }
 
   static Dim count_of_reals(const Argument& from, const Argument& to, const Argument& by) {
-    double first = 0, last = 0, stride = 0;
-    unpack(from, first);
-    unpack(to, last);
-    unpack(by, stride);
+    const auto first = unpacked<double>(from), last = unpacked<double>(to);
+    const auto stride = unpacked<double>(by);
     const double steps = (last - first) / stride;
-    if (!(steps >= 0 && steps < 0x1p62)) {
+    if (!(steps >= 0 && steps < 0x1p62))
       fail("steps of {} do not lead from {} to {}", stride, first, last);
-    }
     return static_cast<int64_t>(std::ceil(steps));
   }
 };
@@ -98,7 +92,7 @@ struct OneHot {
   Dim num_classes;
 
   Value expand(Module& module) const {
-    if (!is_integer(x.dtype())) fail("expected integers, got {}", x.type().str());
+    if (!is_integer(x.dtype())) fail("expected integers, got {}", x);
     module.require(at_least(num_classes, 1), "needs at least one class, got {}", num_classes);
     const Value classes = iota(module, num_classes);
     // Looking an index up among the classes makes one out of range an error.
@@ -115,7 +109,7 @@ struct Triangle {
   Dim diagonal;
 
   Value expand(Module& module) const {
-    if (x.rank() < 2) fail("expected 2 or more axes, got {}", x.type().str());
+    if (x.rank() < 2) fail("expected 2 or more axes, got {}", x);
     const Shape matrix{x.size(-2), x.size(-1)};
     const Value offset = coordinate(module, matrix, 1) - coordinate(module, matrix, 0);
     return where(Lower ? offset <= diagonal : offset >= diagonal, x, false);

@@ -33,9 +33,8 @@ struct Dropout {
     const DType dtype = floating(x).dtype;
     if (!(p >= 0 && p <= 1)) fail("p must be between 0 and 1, got {}", p);
     const Value given = to_value(module, seed, result_type({seed}));
-    if (!is_integer(given.dtype()) || given.rank() != 0) {
-      fail("the seed must be one integer, got {}", given.type().str());
-    }
+    if (!is_integer(given.dtype()) || given.rank() != 0)
+      fail("the seed must be one integer, got {}", given);
     if (!training || p == 0) return x;
     if (p == 1) return x * 0;
 

@@ -8,9 +8,8 @@ namespace frit {
 namespace {
 
 Value as_index(Value index) {
-  if (index.dtype() != i64 && index.dtype() != i32) {
-    fail("an index must be i64 or i32, got {}", index.type().str());
-  }
+  if (index.dtype() != i64 && index.dtype() != i32)
+    fail("an index must be i64 or i32, got {}", index);
   return cast(index, i64);
 }
 
@@ -18,9 +17,7 @@ Value with_an_axis(Value x) { return x.rank() == 0 ? reshape(x, {1}) : x; }
 
 // Requires that `index` is no larger than `x` along any axis but `free_axis`.
 void require_within(const Value& index, const Value& x, int free_axis) {
-  if (index.rank() != x.rank()) {
-    fail("the index {} must have the rank of {}", index.type().str(), x.type().str());
-  }
+  if (index.rank() != x.rank()) fail("the index {} must have the rank of {}", index, x);
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (axis == free_axis) continue;
     module_of(x).require(at_least(x.size(axis), index.size(axis)),
@@ -90,7 +87,7 @@ struct IndexSelect {
   Value index;
 
   Value expand(Module& module) const {
-    if (index.rank() > 1) fail("the index must be a vector, got {}", index.type().str());
+    if (index.rank() > 1) fail("the index must be a vector, got {}", index);
     const Value table = with_an_axis(x);
     const int along = checked_axis(axis, table.type());
     std::vector<Value> indices = coordinates(module, table.shape());
@@ -108,7 +105,7 @@ struct Embedding {
   std::optional<int64_t> padding_idx;
 
   Value expand(Module& module) const {
-    if (weight.rank() != 2) fail("the weight must be a matrix, got {}", weight.type().str());
+    if (weight.rank() != 2) fail("the weight must be a matrix, got {}", weight);
     const Value row = unsqueeze(as_index(index), -1);
     Value rows = take_at(weight, {row, iota(module, weight.size(1))});
     if (!padding_idx) return rows;
@@ -160,7 +157,7 @@ struct IndexPut {
 
   void check_covers(size_t axis, const Value& index) const {
     const size_t end = axis + (index.dtype() == boolean ? index.rank() : 1);
-    if (end > x.rank()) fail("too many indices for {}", x.type().str());
+    if (end > x.rank()) fail("too many indices for {}", x);
     if (index.dtype() != boolean) return;
     require_shape("mask", index, {x.shape().begin() + axis, x.shape().begin() + end}, x);
   }

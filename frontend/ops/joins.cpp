@@ -32,9 +32,8 @@ struct Roll {
   Axes axis;
 
   Value expand() const {
-    if (shifts.list.size() != std::max<size_t>(axis.list.size(), 1)) {
+    if (shifts.list.size() != std::max<size_t>(axis.list.size(), 1))
       fail("got {} shifts for {} axes", shifts.list.size(), axis.list.size());
-    }
     if (axis.list.empty()) return viewed(rolled(flatten(x), shifts.list[0], 0), x.shape());
     Value result = x;
     for (size_t i = 0; i < axis.list.size(); ++i) {
@@ -61,10 +60,8 @@ struct Pad {
 
   Value expand(Module& module) const {
     check_choice("mode", mode, {"constant", "reflect", "replicate", "circular"});
-    if (widths.size() % 2 != 0 || widths.size() / 2 > x.rank()) {
-      fail("the widths {} must be pairs, at most one for each axis of {}", to_string(widths),
-           x.type().str());
-    }
+    if (widths.size() % 2 != 0 || widths.size() / 2 > x.rank())
+      fail("the widths {} must be pairs, at most one for each axis of {}", to_string(widths), x);
     Value result = x;
     for (size_t pair = 0; pair < widths.size() / 2; ++pair) {
       result = padded(module, result, x.rank() - 1 - pair, widths[2 * pair], widths[2 * pair + 1]);

@@ -117,8 +117,7 @@ struct Div {
 
   Value expand(Module& module) const {
     // Two numbers have no graph for the ops below to join.
-    const bool numbers = !std::holds_alternative<Value>(Module::held_by(a)) &&
-                         !std::holds_alternative<Value>(Module::held_by(b));
+    const bool numbers = !pack(a).is<Value>() && !pack(b).is<Value>();
     const Operand dividend = numbers ? to_value(module, a, result_type({a})) : a;
     if (!rounding_mode) return true_divide(dividend, b);
     check_choice("rounding_mode", *rounding_mode, {"floor", "trunc"});

@@ -142,7 +142,7 @@ struct RmsNorm {
 
 Type type_by_channel(const Value& x, const std::optional<Value>& weight,
                      const std::optional<Value>& bias) {
-  if (x.rank() < 2) fail("expected x[batch, channels, ...], got {}", x.type().str());
+  if (x.rank() < 2) fail("expected x[batch, channels, ...], got {}", x);
   check_parameter("weight", weight, {x.size(1)}, x);
   check_parameter("bias", bias, {x.size(1)}, x);
   return floating(x);
@@ -214,9 +214,8 @@ struct BatchNorm {
 
   Type type() const {
     Type result = type_by_channel(x, weight, bias);
-    if (!training && !(running_mean && running_var)) {
+    if (!training && !(running_mean && running_var))
       fail("needs running_mean and running_var, unless training is true");
-    }
     check_parameter("running mean", running_mean, {x.size(1)}, x);
     check_parameter("running variance", running_var, {x.size(1)}, x);
     return result;

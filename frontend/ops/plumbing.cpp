@@ -63,8 +63,7 @@ struct NewSize {
   Value x;
 
   Dim expand(Module& module) const {
-    if (!is_integer(x.dtype()) || x.numel() != 1)
-      fail("expected one integer, got {}", x.type().str());
+    if (!is_integer(x.dtype()) || x.numel() != 1) fail("expected one integer, got {}", x);
     const Value scalar = cast(x.rank() == 0 ? x : reshape(x, {}), i64);
     for (int id = id_of(scalar); id < module.size(); ++id) {
       const auto* earlier = as<ToSize>(module.node(id));

@@ -38,7 +38,7 @@ struct GeneralMatmul {
 
   Value expand(Module& module) const {
     const auto refuse = [&](std::string_view why) {
-      fail("cannot multiply {} by {}: {}", a.type().str(), b.type().str(), why);
+      fail("cannot multiply {} by {}: {}", a, b, why);
     };
     if (a.dtype() != b.dtype()) refuse("their dtypes differ");
     if (a.dtype() == boolean) refuse("the dtype bool is not supported");
@@ -62,9 +62,7 @@ struct Bmm {
   Value a, b;
 
   Value expand(Module& module) const {
-    if (a.rank() != 3 || b.rank() != 3) {
-      fail("cannot multiply {} by {}: each needs 3 axes", a.type().str(), b.type().str());
-    }
+    if (a.rank() != 3 || b.rank() != 3) fail("cannot multiply {} by {}: each needs 3 axes", a, b);
     module.require(equal(a.size(0), b.size(0)),
                    "cannot multiply {} by {}: their batch sizes differ", a, b);
     return matmul(a, b);
@@ -78,10 +76,8 @@ struct LinearLayer {
   std::optional<Value> bias;
 
   Value expand(Module& module) const {
-    if (x.rank() == 0 || weight.rank() == 0 || weight.rank() > 2) {
-      fail("expected x[..., in] and weight[out, in], got {} and {}", x.type().str(),
-           weight.type().str());
-    }
+    if (x.rank() == 0 || weight.rank() == 0 || weight.rank() > 2)
+      fail("expected x[..., in] and weight[out, in], got {} and {}", x, weight);
     check_same_dtype("weight", weight, x);
     module.require(equal(x.size(-1), weight.size(-1)),
                    "{} has {} features, but the weight {} takes {}", x, x.size(-1), weight,

@@ -80,8 +80,8 @@ struct Split {
                      size);
       const auto count = module.facts().simplify(-(-total / size)).constant();
       if (!count) {
-        fail("the number of pieces of size {} in axis {} of {} is unknown; list their sizes",
-             size.str(), axis, x.type().str());
+        fail("the number of pieces of size {} in axis {} of {} is unknown; list their sizes", size,
+             axis, x);
       }
       return even_pieces(x, axis, size, std::max<int64_t>(*count, 1));
     }

@@ -32,7 +32,7 @@ struct Flatten {
   Value expand() const {
     const int first = lenient_axis(start_axis, x);
     const int last = lenient_axis(end_axis, x);
-    if (first > last) fail("axis {} of {} comes after axis {}", first, x.type().str(), last);
+    if (first > last) fail("axis {} of {} comes after axis {}", first, x, last);
     Shape shape = x.rank() == 0 ? Shape{1} : x.shape();
     for (int axis = first + 1; axis <= last; ++axis) shape[first] = shape[first] * shape[axis];
     shape.erase(shape.begin() + first + 1, shape.begin() + last + 1);
@@ -69,9 +69,8 @@ struct Unsqueeze {
   int axis;
 
   Value expand() const {
-    if (axis < -x.rank() - 1 || axis > x.rank()) {
-      fail("axis {} is out of range for a new axis of {}", axis, x.type().str());
-    }
+    if (axis < -x.rank() - 1 || axis > x.rank())
+      fail("axis {} is out of range for a new axis of {}", axis, x);
     Shape shape = x.shape();
     shape.insert(shape.begin() + (axis < 0 ? axis + x.rank() + 1 : axis), 1);
     return reshape(x, shape);

@@ -9,17 +9,8 @@
 namespace frit::text {
 namespace {
 
-bool is_size(const Argument& x) { return x.get<int64_t>() != nullptr || x.get<Dim>() != nullptr; }
-bool is_number(const Argument& x) {
-  return x.get<int64_t>() != nullptr || x.get<double>() != nullptr;
-}
-
-template <class T>
-T unpacked(const Argument& x) {
-  T result{};
-  unpack(x, result);
-  return result;
-}
+bool is_size(const Argument& x) { return x.is<int64_t>() || x.is<Dim>(); }
+bool is_number(const Argument& x) { return x.is<int64_t>() || x.is<double>(); }
 
 // A few lines of squaring would otherwise make a polynomial that fills memory.
 Dim within_limit(Dim size) {
