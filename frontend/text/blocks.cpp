@@ -2,39 +2,19 @@
 
 #include <algorithm>
 
+#include "frontend/primitives/operands.h"
 #include "frontend/text/parser.h"
-#include "support/overloaded.h"
 
 namespace frit::text {
 namespace {
 
-using Kind = Token::Kind;
-
-// A block may hide the tensors around it, inputs included, but not the inputs' sizes.
-Names inner_names(Names names) {
-  for (auto& [name, binding] : names) {
-    if (binding.kind == Binding::Kind::input) binding.kind = Binding::Kind::assigned;
-  }
-  return names;
-}
-
-void check_free(const Lexer& lexer, const Names& names, const Token& name) {
-  if (const auto taken = why_taken(names, name.text))
-    lexer.fail_at(name, *taken + "; choose another name");
-}
-
-Value as_value(Module& outer, const Argument& argument) {
-  Module& module = outer.innermost();
-  return std::visit(Overloaded{[](const Value& x) { return x; },
-                               [&](bool x) { return constant(module, int64_t{x}, boolean); },
-                               [&](int64_t x) { return constant(module, x, i64); },
-                               [&](double x) { return constant(module, x, f32); },
-                               [&](Dim x) { return from_size(module, x); },
-                               [&](const auto&) -> Value {
-                                 fail("expected a tensor, an array, a number or a size, got {}",
-                                      describe(argument));
-                               }},
-                    argument.held);
+Value as_value(Module& module, const Argument& argument) {
+  if (const auto* value = argument.get<Value>()) return *value;
+  if (!argument.is<bool>() && !argument.is<int64_t>() && !argument.is<double>() &&
+      !argument.is<Dim>())
+    fail("expected a tensor, an array, a number or a size, got {}", describe(argument));
+  const auto scalar = unpacked<Operand>(argument);
+  return to_value(module, scalar, result_type({scalar}));
 }
 
 struct Items {
@@ -44,13 +24,13 @@ struct Items {
 
 // An expression that gives one value, or a list of them.
 Items read_items(const Surroundings& around) {
-  ExpressionReader read(around.lexer, around.module, around.names, around.depth);
   const Token start = around.lexer.peek();
-  const Argument given = read.expression();
+  const Argument given = ExpressionReader(around).expression();
   const auto* list = given.get<Argument::List>();
   Items items{{}, list != nullptr};
   for (const Argument& item : list != nullptr ? *list : Argument::List{given})
-    items.values.push_back(read.at(start, [&] { return as_value(around.module, item); }));
+    items.values.push_back(
+        around.at(start, [&] { return as_value(around.module.innermost(), item); }));
   return items;
 }
 
@@ -61,16 +41,16 @@ class Function {
       : around_(around), start_(around.lexer.peek()), body_(around.lexer) {
     Lexer& lexer = around.lexer;
     if (!lexer.accept("fn")) lexer.fail_expected("a function, as in fn(x) { return x + 1 }");
-    ExpressionReader(lexer, around.module, around.names).items(lexer.expect("("), ")", [&] {
+    around.items(lexer.expect("("), ")", [&] {
       const Token name = lexer.expect_name("a parameter's name");
       if (std::ranges::count(parameters_, name.text, &Token::text) > 0)
-        lexer.fail_at(name, "there is already a parameter named " + name.text);
+        lexer.fail_at(name, "there is already a parameter named {}", name.text);
       parameters_.push_back(name);
     });
     const Token open = lexer.expect("{");
     body_ = lexer;
     for (int level = 1; level > 0;) {
-      if (lexer.peek().kind == Kind::end) lexer.fail_at(open, "this '{' is never closed");
+      if (lexer.peek().kind == Token::Kind::end) lexer.fail_at(open, "this '{{' is never closed");
       const Token token = lexer.take();
       level += token.is("{") ? 1 : token.is("}") ? -1 : 0;
     }
@@ -79,27 +59,28 @@ class Function {
   Values operator()(const Values& arguments) const {
     Lexer lexer = body_;
     if (arguments.size() != parameters_.size()) {
-      refuse(fmt::format("this function takes {} values, but is given {}", parameters_.size(),
-                         arguments.size()));
+      lexer.fail_at(start_, "this function takes {} values, but is given {}", parameters_.size(),
+                    arguments.size());
     }
-    Names names = inner_names(around_.names);
+    Names names{&around_.names};
+    const Surroundings inner = around_.inside(lexer, around_.module, names);
     for (size_t i = 0; i < arguments.size(); ++i) {
-      check_free(lexer, names, parameters_[i]);
-      names[parameters_[i].text] = {Binding::Kind::assigned, {arguments[i]}};
+      inner.check_free(parameters_[i]);
+      names.own[parameters_[i].text] = {Binding::Kind::assigned, {arguments[i]}};
     }
-    read_block(lexer, around_.module, names, Block::function, around_.depth);
+    read_block(inner, Block::function);
     lexer.expect("return");
     Values results;
     do {
-      const Items items = read_items({lexer, around_.module, names, around_.depth});
+      const Items items = read_items(inner);
       results.insert(results.end(), items.values.begin(), items.values.end());
     } while (lexer.accept(","));
-    while (lexer.peek().kind == Kind::line_end) lexer.take();
+    lexer.skip_line_ends();
     if (!lexer.peek().is("}")) lexer.fail_expected("the '}' that ends the function");
     return results;
   }
 
-  [[noreturn]] void refuse(std::string_view why) const { body_.fail_at(start_, why); }
+  const Token& start() const { return start_; }
 
  private:
   Surroundings around_;
@@ -146,7 +127,7 @@ Argument read_while_loop(const Surroundings& around, const Token& callee) {
   const auto goes_on = [&](const Values& state) {
     const Values flags = condition(state);
     if (flags.size() != 1)
-      condition.refuse(fmt::format("a condition returns one bool, not {} values", flags.size()));
+      lexer.fail_at(condition.start(), "a condition returns one bool, not {} values", flags.size());
     return flags[0];
   };
   around.module.set_location(lexer.location(callee));
@@ -154,8 +135,8 @@ Argument read_while_loop(const Surroundings& around, const Token& callee) {
   return initial.listed ? pack(results) : pack(results[0]);
 }
 
-RegionReader::RegionReader(const Surroundings& around)
-    : lexer_(around.lexer), depth_(around.depth), names_(inner_names(around.names)) {
+RegionReader::RegionReader(const Surroundings& around) : around_(around), names_{&around.names} {
+  Lexer& lexer = around.lexer;
   struct Parameter {
     Token port, local;
     Type type;
@@ -163,43 +144,45 @@ RegionReader::RegionReader(const Surroundings& around)
   };
   std::vector<Parameter> parameters;
   Shape on_entry;
-  ExpressionReader outside(lexer_, around.module, around.names, depth_);
-  ExpressionReader inside(lexer_, around.module, names_, depth_);
-  lexer_.expect("region");
-  outside.items(lexer_.expect("("), ")", [&] {
-    const Token port = lexer_.expect_name("the name of the region's input");
-    if (port.is("step") && !step_ && !lexer_.peek().is(":") && !lexer_.peek().is("as")) {
-      const Token name = lexer_.expect_name("a name for the iteration's number");
-      check_free(lexer_, names_, name);
-      step_ = on_entry.emplace_back(around.module.innermost().fresh_symbol());
-      names_[name.text] = {Binding::Kind::input_size, {*step_}};
+  const Surroundings inner = around.inside(lexer, around.module, names_);
+  const auto new_size = [&](const std::string& /*name*/) {
+    return on_entry.emplace_back(around.module.innermost().fresh_symbol());
+  };
+  lexer.expect("region");
+  around.items(lexer.expect("("), ")", [&] {
+    const Token port = lexer.expect_name("the name of the region's input");
+    if (port.is("step") && !step_ && !lexer.peek().is(":") && !lexer.peek().is("as")) {
+      const Token name = lexer.expect_name("a name for the iteration's number");
+      inner.check_free(name);
+      step_ = new_size(name.text);
+      names_.own[name.text] = {Binding::Kind::input_size, {*step_}};
       return;
     }
     Parameter& parameter = parameters.emplace_back(Parameter{port, port});
-    if (lexer_.accept("as")) parameter.local = lexer_.expect_name("a name");
-    lexer_.expect(":");
-    parameter.type = inside.entry_type(on_entry);
-    const Token sign = lexer_.expect("=");
-    const Argument operand = outside.expression();
-    outside.at(sign, [&] { unpack(operand, parameter.operand); });
+    if (lexer.accept("as")) parameter.local = lexer.expect_name("a name");
+    lexer.expect(":");
+    parameter.type = ExpressionReader(inner, new_size).type();
+    const Token sign = lexer.expect("=");
+    const Argument operand = ExpressionReader(around).expression();
+    around.at(sign, [&] { unpack(operand, parameter.operand); });
   });
-  lexer_.expect("{");
+  lexer.expect("{");
 
   builder_.emplace(around.module);
   for (const Dim symbol : on_entry) module().bind_on_entry(symbol);
   for (const Parameter& parameter : parameters) {
-    check_free(lexer_, names_, parameter.local);
-    const Value value = inside.at(parameter.port, [&] {
+    inner.check_free(parameter.local);
+    const Value value = around.at(parameter.port, [&] {
       for (const Dim size : parameter.type.shape) module().check_bound(size);
       return builder_->parameter(parameter.port.text, parameter.type, parameter.operand);
     });
-    names_[parameter.local.text] = {Binding::Kind::input, {value}};
+    names_.own[parameter.local.text] = {Binding::Kind::input, {value}};
   }
 }
 
 void RegionReader::read_body() {
-  read_block(lexer_, module(), names_, Block::region, depth_);
-  lexer_.expect("}");
+  read_block(around_.inside(around_.lexer, module(), names_), Block::region);
+  around_.lexer.expect("}");
 }
 
 }  // namespace frit::text

@@ -8,14 +8,6 @@
 
 namespace frit::text {
 
-/// Those of the expression that a block is in.
-struct Surroundings {
-  Lexer& lexer;
-  Module& module;
-  Names& names;
-  Depth depth;
-};
-
 // The lexer is at the bracket after `callee`.
 Argument read_cond(const Surroundings& around, const Token& callee);
 Argument read_while_loop(const Surroundings& around, const Token& callee);
@@ -35,8 +27,7 @@ class RegionReader {
   std::optional<Dim> step() const { return step_; }
 
  private:
-  Lexer& lexer_;
-  Depth depth_;
+  Surroundings around_;
   Names names_;
   std::optional<Dim> step_;
   std::optional<RegionBuilder> builder_;

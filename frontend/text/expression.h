@@ -17,51 +17,68 @@ struct Binding {
   Argument value;
 };
 
-/// Tensors and sizes share one set of names. Ops have their own, since a call shows itself.
-using Names = std::map<std::string, Binding, std::less<>>;
+/// The names that a graph or a block defines. Tensors and sizes share them. Ops have their own,
+/// since a call shows itself.
+struct Names {
+  /// Those around a block. It may hide their tensors, inputs included, but not the inputs' sizes.
+  const Names* outer = nullptr;
+  std::map<std::string, Binding, std::less<>> own{};
+
+  /// The innermost binding of `name`, or null.
+  const Binding* find(std::string_view name) const;
+  /// Why a statement may not define `name`, if it may not.
+  std::optional<std::string> why_taken(const std::string& name) const;
+};
 
 /// The value of `true`, `false`, `none`, `inf` or `nan`, which can name nothing else.
 std::optional<Argument> reserved_word(std::string_view name);
 
-/// How many of each enclose a place in the text.
-struct Depth {
-  int expressions = 0;
-  int loops = 0;
+/// What a piece of text is read from, into, and within.
+struct Surroundings {
+  Lexer& lexer;
+  Module& module;
+  Names& names;
+  /// How many of each enclose it.
+  int expressions = 0, loops = 0;
+
+  /// The same depth, for a block that has its own names.
+  Surroundings inside(Lexer& text, Module& target, Names& inner) const {
+    return {text, target, inner, expressions, loops};
+  }
+  /// Fails unless a statement may define `name`.
+  void check_free(const Token& name) const;
+  /// Reads items between commas, up to and including `close`.
+  void items(const Token& open, std::string_view close, const std::function<void()>& read) const;
+
+  /// Runs `action`, and blames `token` for any error that names no place of its own.
+  template <class Action>
+  auto at(const Token& token, const Action& action) const {
+    const std::string location = lexer.location(token);
+    module.set_location(location);
+    try {
+      return action();
+    } catch (const Error& error) {
+      if (std::string_view(error.what()).starts_with(location + ": ")) throw;
+      lexer.fail_at(token, "{}", error.what());
+    }
+  }
 };
 
-class ExpressionReader {
+class ExpressionReader : protected Surroundings {
  public:
-  /// `depth` is that of the expression whose block this one is in.
-  ExpressionReader(Lexer& lexer, Module& module, Names& names, Depth depth = {})
-      : lexer_(lexer), module_(module), names_(names), depth_(depth) {}
+  /// If `declare_size` is given, each unknown name declares a size, and that gives its symbol.
+  explicit ExpressionReader(const Surroundings& around,
+                            std::function<Dim(const std::string&)> declare_size = nullptr)
+      : Surroundings(around), declare_size_(std::move(declare_size)) {}
 
   Argument expression() { return infix(Precedence::comparison); }
   /// An expression for one name to stand for: a call that gives one tensor in a list gives the
   /// tensor.
   Argument single();
-  Argument lone_name() { return name(lexer_.expect_name("a name")); }
+  Argument name(const Token& token);
   /// An expression that must be a size. It stops before a comparison.
   Dim size();
   Type type();
-  /// A type in which each unknown name declares a size.
-  Type input_type();
-  /// The same for a region's input. Each new size is a fresh symbol, and is added to `declared`.
-  Type entry_type(Shape& declared);
-  /// Reads items between commas, up to and including `close`.
-  void items(const Token& open, std::string_view close, const std::function<void()>& read);
-
-  /// Runs `action`, and blames `token` for any error that names no place of its own.
-  template <class Action>
-  auto at(const Token& token, const Action& action) {
-    const std::string location = lexer_.location(token);
-    module_.set_location(location);
-    try {
-      return action();
-    } catch (const Error& error) {
-      if (std::string_view(error.what()).starts_with(location + ": ")) throw;
-      lexer_.fail_at(token, error.what());
-    }
-  }
 
  private:
   Argument infix(Precedence loosest);
@@ -70,16 +87,10 @@ class ExpressionReader {
   Argument postfix();
   Argument primary();
   Argument number(const Token& token, bool negative);
-  Argument name(const Token& token);
   Argument list(const Token& open);
   Argument call(const Token& callee);
   Argument apply(const Token& sign, const Operator& op, std::vector<Argument> operands);
 
-  Lexer& lexer_;
-  Module& module_;
-  Names& names_;
-  Depth depth_;
-  /// If set, gives the symbol for a new name.
   std::function<Dim(const std::string&)> declare_size_;
 };
 

@@ -1,13 +1,14 @@
 #include "frontend/text/lexer.h"
 
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/ConvertUTF.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <utility>
 
 #include "frontend/text/hints.h"
 #include "support/characters.h"
-#include "support/fail.h"
 
 namespace frit::text {
 namespace {
@@ -19,23 +20,8 @@ constexpr auto two_character_signs =
     std::to_array<std::string_view>({"**", "//", "<<", ">>", "<=", ">=", "==", "!="});
 constexpr std::string_view one_character_signs = "()[]{},:=+-*/%@&|^~<>";
 
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_control(unsigned char c) { return c < ' ' || c == 127; }
 bool continues_character(unsigned char c) { return (c & 0xc0) == 0x80; }
-
-// With those that an editor or a web page leaves behind unseen.
-bool is_blank(char32_t code) {
-  static constexpr auto blanks = std::to_array<CodeRange>({{' ', ' '},
-                                                           {'\t', '\t'},
-                                                           {'\f', '\r'},
-                                                           {0xa0, 0xa0},
-                                                           {0x2000, 0x200b},
-                                                           {0x202f, 0x202f},
-                                                           {0x205f, 0x2060},
-                                                           {0x3000, 0x3000},
-                                                           {0xfeff, 0xfeff}});
-  return is_among(code, blanks);
-}
 
 std::string why_unexpected(std::string_view text) {
   const int byte = static_cast<unsigned char>(text[0]);
@@ -63,14 +49,12 @@ std::string Token::describe() const {
 Lexer::Lexer(std::string_view text, std::string source_name)
     : rest_(text), source_name_(std::move(source_name)) {
   if (rest_.starts_with(byte_order_mark)) rest_.remove_prefix(byte_order_mark.size());
-  if (rest_.starts_with("\xff\xfe") || rest_.starts_with("\xfe\xff"))
+  if (llvm::hasUTF16ByteOrderMark({rest_.data(), rest_.size()}))
     fail_at({}, "this file is in UTF-16; save it as UTF-8");
   next_ = scan();
 }
 
 bool Lexer::second_is(std::string_view spelling) const { return Lexer(*this).scan().is(spelling); }
-
-Token Lexer::take() { return std::exchange(next_, scan()); }
 
 bool Lexer::accept(std::string_view spelling) {
   if (!next_.is(spelling)) return false;
@@ -88,16 +72,16 @@ Token Lexer::expect_name(std::string_view wanted) {
   return take();
 }
 
+void Lexer::skip_line_ends() {
+  while (next_.kind == Kind::line_end) take();
+}
+
 std::string Lexer::location(const Token& token) const {
   return fmt::format("{}:{}:{}", source_name_, token.line, token.column);
 }
 
-void Lexer::fail_at(const Token& token, std::string_view message) const {
-  fail("{}: {}", location(token), message);
-}
-
 void Lexer::fail_expected(std::string_view wanted, std::string_view hint) const {
-  fail_at(next_, fmt::format("expected {}, got {}{}", wanted, next_.describe(), hint));
+  fail_at(next_, "expected {}, got {}{}", wanted, next_.describe(), hint);
 }
 
 std::string Lexer::advance(size_t bytes) {
@@ -163,31 +147,22 @@ Token Lexer::scan() {
   if (rest_.empty()) return token;
 
   const char first = rest_[0];
-  if (first == '\n') {
-    token.kind = Kind::line_end;
-    advance(1);
-  } else if (is_digit(first) || (first == '.' && rest_.size() > 1 && is_digit(rest_[1]))) {
-    token.kind = Kind::number;
-    token.text = advance(number_length());
-  } else if (const size_t length = name_length(rest_); length > 0) {
-    token.kind = Kind::name;
-    token.text = advance(length);
-  } else if (first == '"') {
-    token.kind = Kind::string;
-    token.text = scan_string(token);
-  } else if (std::ranges::count(two_character_signs, rest_.substr(0, 2)) > 0) {
-    token.kind = Kind::punctuation;
-    token.text = advance(2);
-  } else if (one_character_signs.find(first) != std::string_view::npos) {
-    token.kind = Kind::punctuation;
-    token.text = advance(1);
-    if (first == '(' || first == '[' || first == '{') open_brackets_ += first;
-    if ((first == ')' || first == ']' || first == '}') && !open_brackets_.empty())
-      open_brackets_.pop_back();
-  } else {
-    fail_at(token, why_unexpected(rest_));
-  }
-  return token;
+  const auto cut = [&](Kind kind, std::string text) {
+    return Token{kind, std::move(text), token.line, token.column};
+  };
+  if (first == '\n') return cut(Kind::line_end, advance(1));
+  if (llvm::isDigit(first) || (first == '.' && rest_.size() > 1 && llvm::isDigit(rest_[1])))
+    return cut(Kind::number, advance(number_length()));
+  if (const size_t length = name_length(rest_); length > 0) return cut(Kind::name, advance(length));
+  if (first == '"') return cut(Kind::string, scan_string(token));
+  if (std::ranges::count(two_character_signs, rest_.substr(0, 2)) > 0)
+    return cut(Kind::punctuation, advance(2));
+  if (one_character_signs.find(first) == std::string_view::npos)
+    fail_at(token, "{}", why_unexpected(rest_));
+  if (first == '(' || first == '[' || first == '{') open_brackets_ += first;
+  if ((first == ')' || first == ']' || first == '}') && !open_brackets_.empty())
+    open_brackets_.pop_back();
+  return cut(Kind::punctuation, advance(1));
 }
 
 std::string quote(std::string_view text) {

@@ -6,6 +6,9 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
+
+#include "support/fail.h"
 
 namespace frit::text {
 
@@ -37,16 +40,23 @@ class Lexer {
   const Token& peek() const { return next_; }
   /// Whether the token after the next one is `spelling`.
   bool second_is(std::string_view spelling) const;
-  Token take();
+  /// Whether a call of `name` comes next.
+  bool at_call(std::string_view name) const { return next_.is(name) && second_is("("); }
+  Token take() { return std::exchange(next_, scan()); }
   /// Takes the next token if it is `spelling`.
   bool accept(std::string_view spelling);
   Token expect(std::string_view spelling);
   /// `wanted` says what the name is for.
   Token expect_name(std::string_view wanted);
+  void skip_line_ends();
 
   /// "file:line:column".
   std::string location(const Token& token) const;
-  [[noreturn]] void fail_at(const Token& token, std::string_view message) const;
+  template <class... Args>
+  [[noreturn]] void fail_at(const Token& token, fmt::format_string<Args...> format,
+                            Args&&... args) const {
+    fail("{}: {}", location(token), fmt::format(format, std::forward<Args>(args)...));
+  }
   [[noreturn]] void fail_expected(std::string_view wanted, std::string_view hint = "") const;
 
  private:

@@ -25,24 +25,19 @@ std::string without_lone_returns(std::string_view text) {
   return result;
 }
 
-void skip_empty_lines(Lexer& lexer) {
-  while (lexer.peek().kind == Kind::line_end) lexer.take();
-}
-
 void expect_line_end(const Lexer& lexer) {
   if (!lexer.peek().ends_statement()) lexer.fail_expected("the end of the line");
 }
 
 void read_version(Lexer& lexer) {
-  skip_empty_lines(lexer);
+  lexer.skip_line_ends();
   if (!lexer.accept("frit")) {
     lexer.fail_expected(fmt::format("the version line, 'frit {}'", format_version));
   }
   if (lexer.peek().kind != Kind::number) lexer.fail_expected("the format's version");
   if (lexer.peek().text != std::to_string(format_version)) {
-    lexer.fail_at(lexer.peek(),
-                  fmt::format("this file is in format version {}, but this frit reads version {}",
-                              lexer.peek().text, format_version));
+    lexer.fail_at(lexer.peek(), "this file is in format version {}, but this frit reads version {}",
+                  lexer.peek().text, format_version);
   }
   lexer.take();
   expect_line_end(lexer);
@@ -53,41 +48,37 @@ bool at_return(const Lexer& lexer) {
          !lexer.second_is(",");
 }
 
-class StatementReader {
+class StatementReader : ExpressionReader {
  public:
-  StatementReader(Lexer& lexer, Module& module, Names& names, std::optional<Block> block = {},
-                  Depth depth = {})
-      : lexer_(lexer),
-        module_(module),
-        names_(names),
-        block_(block),
-        read_(lexer, module, names, depth) {}
+  StatementReader(const Surroundings& around, Block block)
+      : ExpressionReader(around), block_(block) {}
 
   void statement() {
-    if (lexer_.peek().is("//")) lexer_.fail_expected("a statement", "; a comment starts with #");
-    const Token first = lexer_.expect_name("a statement");
-    const Token& next = lexer_.peek();
+    if (lexer.peek().is("//")) lexer.fail_expected("a statement", "; a comment starts with #");
+    const Token first = lexer.expect_name("a statement");
+    const Token& next = lexer.peek();
     // The words that open statements are good names too.
     const bool assigns = next.is("=") || next.is(":") || next.is(",");
     if (!assigns && first.is("input")) {
-      if (block_) lexer_.fail_at(first, "an input cannot be declared inside a loop or a branch");
+      if (block_ != Block::graph)
+        lexer.fail_at(first, "an input cannot be declared inside a loop or a branch");
       input();
     } else if (!assigns && first.is("output")) {
       if (block_ == Block::function)
-        lexer_.fail_at(first, "a function has no outputs; end it with return");
+        lexer.fail_at(first, "a function has no outputs; end it with return");
       outputs();
     } else if (!assigns && first.is("return")) {
-      lexer_.fail_at(first, "only a function can return; write output");
+      lexer.fail_at(first, "only a function can return; write output");
     } else if (first.is("size") && next.kind == Kind::name) {
       new_sizes();
     } else if (!assigns && first.is("require")) {
       require(first);
     } else if (!assigns) {
-      lexer_.fail_expected("'='", hint_among(first.text, {"input", "output", "require", "return"}));
+      lexer.fail_expected("'='", hint_among(first.text, {"input", "output", "require", "return"}));
     } else {
       assignment(first);
     }
-    expect_line_end(lexer_);
+    expect_line_end(lexer);
   }
 
  private:
@@ -97,70 +88,62 @@ class StatementReader {
   };
 
   void input() {
-    const Token port = lexer_.expect_name("the input's name");
-    const Token local = lexer_.accept("as") ? lexer_.expect_name("a name") : port;
-    lexer_.expect(":");
-    const Type type = read_.input_type();
-    const Value value = read_.at(port, [&] {
+    const Token port = lexer.expect_name("the input's name");
+    const Token local = lexer.accept("as") ? lexer.expect_name("a name") : port;
+    lexer.expect(":");
+    const Type declared = ExpressionReader(*this, Dim::symbol).type();
+    const Value value = at(port, [&] {
       // A backward program is given arrays.
-      return type.nesting > 0 ? module_.add_bound_input(port.text, type)
-                              : module_.add_input(port.text, type);
+      return declared.nesting > 0 ? module.add_bound_input(port.text, declared)
+                                  : module.add_input(port.text, declared);
     });
-    if (const auto taken = why_taken(names_, local.text)) {
-      lexer_.fail_at(local, fmt::format("{}; choose another name, or write 'input {} as {}_in'",
-                                        *taken, port.text, port.text));
+    if (const auto taken = names.why_taken(local.text)) {
+      lexer.fail_at(local, "{}; choose another name, or write 'input {} as {}_in'", *taken,
+                    port.text, port.text);
     }
-    names_[local.text] = {Binding::Kind::input, {value}};
+    names.own[local.text] = {Binding::Kind::input, {value}};
   }
 
   void new_sizes() {
     do {
-      assign({lexer_.expect_name("a name")}, {module_.innermost().fresh_symbol()});
-    } while (lexer_.accept(","));
+      assign({lexer.expect_name("a name")}, {module.innermost().fresh_symbol()});
+    } while (lexer.accept(","));
   }
 
   void outputs() {
     do {
-      const bool renamed = lexer_.second_is("=");
-      const Token name = lexer_.peek();
-      if (name.kind != Kind::name) lexer_.fail_expected("the output's name");
-      if (renamed) {
-        lexer_.take();
-        lexer_.take();
-      }
-      const Argument value = renamed ? read_.single() : read_.lone_name();
-      if (value.get<Value>() == nullptr) {
-        lexer_.fail_at(name, fmt::format("an output must be a tensor, but {} is {}", name.text,
-                                         describe(value)));
-      }
-      read_.at(name, [&] { module_.add_output(name.text, *value.get<Value>()); });
-    } while (lexer_.accept(","));
+      const Token port = lexer.expect_name("the output's name");
+      const Argument value = lexer.accept("=") ? single() : name(port);
+      if (!value.is<Value>())
+        lexer.fail_at(port, "an output must be a tensor, but {} is {}", port.text, describe(value));
+      at(port, [&] { module.add_output(port.text, *value.get<Value>()); });
+    } while (lexer.accept(","));
   }
 
   void require(const Token& keyword) {
     const Condition wanted = condition();
-    const Message text = lexer_.accept(",") ? message() : default_message(wanted);
-    read_.at(keyword, [&] { module_.require(wanted, "{}", text); });
+    const Message text = lexer.accept(",") ? message() : default_message(wanted);
+    at(keyword, [&] { module.require(wanted, "{}", text); });
   }
 
   Condition condition() {
-    if (lexer_.peek().is("broadcastable") && lexer_.second_is("(")) {
-      lexer_.take();
-      lexer_.take();
-      const Dim a = read_.size();
-      lexer_.expect(",");
-      const Dim b = read_.size();
-      lexer_.expect(")");
+    if (lexer.at_call("broadcastable")) {
+      lexer.take();
+      lexer.take();
+      const Dim a = size();
+      lexer.expect(",");
+      const Dim b = size();
+      lexer.expect(")");
       return broadcastable(a, b);
     }
-    const Dim a = read_.size();
-    const Token sign = lexer_.peek();
+    const Dim a = size();
+    const Token sign = lexer.peek();
     if (!sign.is("==") && !sign.is(">=") && !sign.is("<=") && !sign.is("<") && !sign.is(">")) {
-      lexer_.fail_expected("==, <, <=, > or >=");
+      lexer.fail_expected("==, <, <=, > or >=");
     }
-    lexer_.take();
-    const Dim b = read_.size();
-    return read_.at(sign, [&] {
+    lexer.take();
+    const Dim b = size();
+    return at(sign, [&] {
       if (sign.is("==")) return equal(a, b);
       if (sign.is(">=")) return at_least(a, b);
       if (sign.is("<=")) return at_least(b, a);
@@ -169,8 +152,8 @@ class StatementReader {
   }
 
   Message message() {
-    if (lexer_.peek().kind != Kind::string) lexer_.fail_expected("a message in quotes");
-    const Token token = lexer_.take();
+    if (lexer.peek().kind != Kind::string) lexer.fail_expected("a message in quotes");
+    const Token token = lexer.take();
     Message result;
     for (std::string_view rest = token.text; !rest.empty();) {
       size_t used = std::min(rest.find_first_of("{}"), rest.size());
@@ -182,11 +165,10 @@ class StatementReader {
       } else {
         const size_t close = rest.find('}');
         if (close == 0 || close == std::string_view::npos) {
-          lexer_.fail_at(token,
-                         "this message has an unmatched brace; write {{ or }} for a plain one");
+          lexer.fail_at(token,
+                        "this message has an unmatched brace; write {{{{ or }}}} for a plain one");
         }
-        result.parts.emplace_back(
-            read_.at(token, [&] { return size_in(rest.substr(1, close - 1)); }));
+        result.parts.emplace_back(at(token, [&] { return size_in(rest.substr(1, close - 1)); }));
         used = close + 1;
       }
       rest.remove_prefix(used);
@@ -196,82 +178,64 @@ class StatementReader {
 
   Dim size_in(std::string_view braces) {
     Lexer inner(braces, fmt::format("in {{{}}}", braces));
-    const Dim size = ExpressionReader(inner, module_, names_).size();
+    const Dim named = ExpressionReader({inner, module, names}).size();
     if (inner.peek().kind != Kind::end) inner.fail_expected("'}'");
-    module_.innermost().check_bound(size);
-    return size;
+    module.innermost().check_bound(named);
+    return named;
   }
 
   void assignment(const Token& first) {
     std::vector<Target> targets = {target(first)};
     bool unpacks = false;
-    while (lexer_.accept(",")) {
+    while (lexer.accept(",")) {
       unpacks = true;
-      if (!lexer_.peek().is("=")) targets.push_back(target(lexer_.expect_name("a name")));
+      if (!lexer.peek().is("=")) targets.push_back(target(lexer.expect_name("a name")));
     }
-    if (targets.back().type && lexer_.peek().ends_statement())
-      lexer_.fail_expected("'='", "; to declare an input, start the line with 'input'");
-    const Token sign = lexer_.expect("=");
-    if (!unpacks) return assign(targets[0], read_.single());
+    if (targets.back().type && lexer.peek().ends_statement())
+      lexer.fail_expected("'='", "; to declare an input, start the line with 'input'");
+    const Token sign = lexer.expect("=");
+    if (!unpacks) return assign(targets[0], single());
 
-    const Argument value = read_.expression();
+    const Argument value = expression();
     const auto* list = value.get<Argument::List>();
     if (list == nullptr || list->size() != targets.size()) {
-      lexer_.fail_at(sign, fmt::format("expected a list of {}, got {}", targets.size(),
-                                       list != nullptr ? fmt::format("a list of {}", list->size())
-                                                       : describe(value)));
+      lexer.fail_at(sign, "expected a list of {}, got {}", targets.size(),
+                    list != nullptr ? fmt::format("a list of {}", list->size()) : describe(value));
     }
     for (size_t i = 0; i < targets.size(); ++i) assign(targets[i], (*list)[i]);
   }
 
-  Target target(const Token& name) {
-    return {name, lexer_.accept(":") ? std::optional(read_.type()) : std::nullopt};
+  Target target(const Token& token) {
+    return {token, lexer.accept(":") ? std::optional(type()) : std::nullopt};
   }
 
   void assign(const Target& target, const Argument& value) {
-    const auto& [name, type] = target;
-    read_.at(name, [&] {
-      if (const auto taken = why_taken(names_, name.text)) fail("{}; choose another name", *taken);
-      const Value* tensor = value.get<Value>();
-      if (type && (tensor == nullptr || tensor->dtype() != type->dtype ||
-                   tensor->type().nesting != type->nesting ||
-                   !module_.innermost().facts().same(tensor->shape(), type->shape))) {
-        fail("{} is declared as {}, but is {}", name.text, type->str(), describe(value));
+    check_free(target.name);
+    const std::optional<Type>& declared = target.type;
+    const Value* tensor = value.get<Value>();
+    at(target.name, [&] {
+      if (declared && (tensor == nullptr || tensor->dtype() != declared->dtype ||
+                       tensor->type().nesting != declared->nesting ||
+                       !module.innermost().facts().same(tensor->shape(), declared->shape))) {
+        fail("{} is declared as {}, but is {}", target.name.text, *declared, describe(value));
       }
     });
-    names_[name.text] = {Binding::Kind::assigned, value};
+    names.own[target.name.text] = {Binding::Kind::assigned, value};
   }
 
-  Lexer& lexer_;
-  Module& module_;
-  Names& names_;
-  std::optional<Block> block_;
-  ExpressionReader read_;
+  Block block_;
 };
 
 }  // namespace
 
-void read_statements(Lexer& lexer, Reading& reading) {
-  StatementReader reader(lexer, Module::of(reading.graph), reading.names);
-  for (skip_empty_lines(lexer); lexer.peek().kind != Kind::end; skip_empty_lines(lexer)) {
-    reader.statement();
-  }
-}
-
-void read_block(Lexer& lexer, Module& module, Names& names, Block block, Depth depth) {
-  StatementReader reader(lexer, module, names, block, depth);
-  for (skip_empty_lines(lexer); !lexer.peek().ends_statement(); skip_empty_lines(lexer)) {
+void read_block(const Surroundings& around, Block block) {
+  Lexer& lexer = around.lexer;
+  StatementReader reader(around, block);
+  for (lexer.skip_line_ends(); lexer.peek().kind != Kind::end; lexer.skip_line_ends()) {
+    if (block != Block::graph && lexer.peek().is("}")) return;
     if (block == Block::function && at_return(lexer)) return;
     reader.statement();
   }
-}
-
-std::optional<std::string> why_taken(const Names& names, const std::string& name) {
-  if (reserved_word(name)) return name + " is a reserved word";
-  const auto found = names.find(name);
-  if (found == names.end() || found->second.kind == Binding::Kind::assigned) return std::nullopt;
-  return name + " is already " +
-         (found->second.kind == Binding::Kind::input ? "an input" : "a size");
 }
 
 Message default_message(const Condition& condition) {

@@ -14,17 +14,16 @@ struct Reading {
   Names names;
 };
 
+enum class Block : uint8_t { graph, function, region };
+
+/// Reads statements, up to a function's `return`, a closing brace or the end of the text.
+/// `around.module` takes the outputs.
+void read_block(const Surroundings& around, Block block);
+
 /// Reads to the end of the lexer's text, which holds no version line.
-void read_statements(Lexer& lexer, Reading& reading);
-
-enum class Block : uint8_t { function, region };
-
-/// Reads the statements of a block, up to its `return`, its closing brace or the end of the text.
-/// `module` takes its outputs.
-void read_block(Lexer& lexer, Module& module, Names& names, Block block, Depth depth);
-
-/// Why a statement may not define `name`, if it may not.
-std::optional<std::string> why_taken(const Names& names, const std::string& name);
+inline void read_statements(Lexer& lexer, Reading& reading) {
+  read_block({lexer, Module::of(reading.graph), reading.names}, Block::graph);
+}
 
 /// What a `require` without a message of its own fails with.
 Message default_message(const Condition& condition);

@@ -4,6 +4,8 @@
 
 #include "frontend/text/printer.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <charconv>
 #include <set>
@@ -14,12 +16,6 @@
 
 namespace frit::text {
 namespace {
-
-std::string join(const std::vector<std::string>& items) {
-  std::string text;
-  for (const std::string& item : items) text += (text.empty() ? "" : ", ") + item;
-  return text;
-}
 
 // The text form has one division, so exact quotients become ordinary ones.
 Dim map_symbols(Dim size, const std::function<Dim(const Atom*)>& replace) {
@@ -50,7 +46,7 @@ std::string spell_map(const Map& op, const std::vector<std::string>& operands) {
   if (op.op == ScalarOp::cast) return fmt::format("cast({}, {})", operands[0], name_of(op.dtype));
   const auto* found = std::ranges::find(operators, name, &Operator::op);
   if (found == operators.end() || found->precedence == Precedence::power) {
-    return fmt::format("{}({})", name, join(operands));
+    return fmt::format("{}({})", name, fmt::join(operands, ", "));
   }
   if (operands.size() == 1) return fmt::format("{}{}", found->sign, operands[0]);
   return fmt::format("{} {} {}", operands[0], found->sign, operands[1]);
@@ -84,6 +80,7 @@ struct Context {
   std::map<std::string, Dim> symbols, shown;
   /// The names of the inputs' sizes.
   std::set<std::string> size_names;
+  std::set<std::string> computed_names;
   int values = 0, sizes = 0;  ///< How many have been numbered.
 };
 
@@ -103,7 +100,11 @@ class Printer {
     text_ = fmt::format("frit {}\n", format_version);
     name_input_sizes();
     name_inputs();
-    for (const NamedValue& input : source_.inputs()) print_input(input);
+    for (const NamedValue& input : source_.inputs()) {
+      const std::string line = "input " + spell_port(input, input.value.type()) + "\n";
+      read(line);
+      text_ += line;
+    }
     print_statements();
   }
 
@@ -120,21 +121,17 @@ class Printer {
       ports.push_back(spell_port(input, as<Input>(input.value)->type()) + " = " +
                       outer.listed_[id_of(use.operands[i])]);
     }
-    std::string header = "region(";
-    for (const std::string& port : ports)
-      header += (header.back() == '(' ? "\n    " : ",\n    ") + port;
-    header += ") {\n";
+    const std::string header = fmt::format("region({}{}) {{\n", ports.empty() ? "" : "\n    ",
+                                           fmt::join(ports, ",\n    "));
 
     Lexer lexer(header, "<printed>");
-    region_.emplace(Surroundings{lexer, outer.reader(), outer.names(), {}});
+    region_.emplace(Surroundings{lexer, outer.reader(), outer.names()});
     for (const Dim symbol : source_.enclosure().on_entry) {
       const Dim placeholder = context_.symbols.at(symbol.str());
       const Dim shown = context_.shown.at(placeholder.str());
       const Dim read = context_.symbols[symbol.str()] = *evaluate(shown.str()).get<Dim>();
       context_.shown[read.str()] = shown;
     }
-    for (const NamedValue& input : source_.inputs())
-      copies_[id_of(input.value)] = *evaluate(listed_[id_of(input.value)]).get<Value>();
     print_statements();
     text_ = header + indented(text_) + "}";
   }
@@ -205,14 +202,10 @@ class Printer {
   // Names a computed symbol, which the reader knows as `read`. Beside node ids it keeps the name
   // that plans and kernels have for it, which is the same in a loop and in its gradient.
   std::string name_symbol(Dim symbol, Dim read) {
-    std::string name = symbol.str();
-    const auto is_free = [&] {
-      return is_computed_name(name) && !context_.size_names.contains(name) &&
-             std::ranges::none_of(context_.shown,
-                                  [&](const auto& entry) { return entry.second.str() == name; });
-    };
-    if (!context_.by_id) name.clear();
-    while (!is_free()) name = fmt::format("_k{}", context_.sizes++);
+    std::string name = context_.by_id ? symbol.str() : "";
+    while (!is_computed_name(name) || context_.size_names.contains(name) ||
+           !context_.computed_names.insert(name).second)
+      name = fmt::format("_k{}", context_.sizes++);
     context_.symbols[symbol.str()] = read;
     context_.shown[read.str()] = Dim::symbol(name);
     return name;
@@ -258,13 +251,12 @@ class Printer {
 
   void read(const std::string& statement) {
     Lexer lexer(statement, "<printed>");
-    region_ ? read_block(lexer, reader(), names(), Block::region, {})
-            : read_statements(lexer, reading_);
+    read_block({lexer, reader(), names()}, region_ ? Block::region : Block::graph);
   }
 
   Argument evaluate(const std::string& expression) {
     Lexer lexer(expression, "<printed>");
-    return ExpressionReader(lexer, reader(), names()).expression();
+    return ExpressionReader({lexer, reader(), names()}).expression();
   }
 
   // Expressions.
@@ -283,7 +275,7 @@ class Printer {
               std::vector<std::string> items;
               items.reserve(list.size());
               for (const Argument& item : list) items.push_back(spell(item));
-              return "[" + join(items) + "]";
+              return fmt::format("[{}]", fmt::join(items, ", "));
             }},
         argument.held);
   }
@@ -304,14 +296,14 @@ class Printer {
     for (size_t i = 0; i < node.arguments.size(); ++i) {
       const auto& [name, fallback] = node.def->parameters[i];
       named |= fallback.has_value();
-      if (node.arguments[i].get<Graph>() != nullptr) {
+      if (node.arguments[i].is<Graph>()) {
         items.push_back(spell_region(node, *use++));
         ++i;
       } else if (fallback != node.arguments[i] && (uses.empty() || name != "step")) {
         items.push_back((named ? name + "=" : "") + spell(node.arguments[i]));
       }
     }
-    return fmt::format("{}({})", node.def->name, join(items));
+    return fmt::format("{}({})", node.def->name, fmt::join(items, ", "));
   }
 
   bool reads_back_as(const std::string& expression, const Map& wanted) {
@@ -321,7 +313,7 @@ class Printer {
     } catch (const Error&) {
       return false;
     }
-    const Map* got = result.get<Value>() != nullptr ? as<Map>(*result.get<Value>()) : nullptr;
+    const Map* got = result.is<Value>() ? as<Map>(*result.get<Value>()) : nullptr;
     return got != nullptr && got->op == wanted.op && got->dtype == wanted.dtype &&
            std::ranges::equal(got->operands, wanted.operands, [&](const Value& a, const Value& b) {
              return identical(a, copies_[id_of(b)]);
@@ -352,14 +344,9 @@ class Printer {
                        type.str());
   }
 
-  void print_input(const NamedValue& input) {
-    const std::string line = "input " + spell_port(input, input.value.type()) + "\n";
-    read(line);
-    text_ += line;
-    copies_[id_of(input.value)] = *evaluate(listed_[id_of(input.value)]).get<Value>();
-  }
-
   void print_statements() {
+    for (const NamedValue& input : source_.inputs())
+      copies_[id_of(input.value)] = *evaluate(listed_[id_of(input.value)]).get<Value>();
     print_ready_requirements();
     const std::vector<bool> live = source_.live();
     for (int id = 0; id < source_.size(); ++id) {
@@ -412,7 +399,7 @@ class Printer {
     const Dim read = context_.symbols[op.symbol.str()] = *evaluate(expression).get<Dim>();
     if (context_.shown.contains(read.str())) return;
     const std::string name = name_symbol(op.symbol, read);
-    names()[name] = {Binding::Kind::assigned, {read}};
+    names().own[name] = {Binding::Kind::assigned, {read}};
     text_ += fmt::format("{} = {}\n", name, expression);
   }
 
@@ -420,9 +407,10 @@ class Printer {
     std::vector<std::string> declared;
     for (const Dim symbol : symbols) {
       const Dim read = reader().fresh_symbol();
-      names()[declared.emplace_back(name_symbol(symbol, read))] = {Binding::Kind::assigned, {read}};
+      names().own[declared.emplace_back(name_symbol(symbol, read))] = {Binding::Kind::assigned,
+                                                                       {read}};
     }
-    if (!declared.empty()) text_ += "size " + join(declared) + "\n";
+    if (!declared.empty()) text_ += fmt::format("size {}\n", fmt::join(declared, ", "));
   }
 
   void print_node(int id) {
@@ -442,7 +430,7 @@ class Printer {
     const auto [entry, fresh] = names_of_copies_.try_emplace(id_of(copy));
     if (fresh) {
       entry->second = context_.by_id ? unused(fmt::format("v{}", id)) : next_name();
-      names()[entry->second] = {Binding::Kind::assigned, {copy}};
+      names().own[entry->second] = {Binding::Kind::assigned, {copy}};
       Type type = copy.type();
       for (Dim& size : type.shape) size = renamed(size, context_.shown);
       text_ += fmt::format("{}{} = {}\n", entry->second, type.nesting < 0 ? "" : ": " + type.str(),

@@ -120,7 +120,7 @@ std::map<std::string, int64_t> draw_sizes(const Graph& graph, Dice& dice, Wish w
 text::Reading read_program(const Case& test, const std::map<std::string, int64_t>& fixed) {
   text::Reading reading;
   for (const auto& [symbol, size] : fixed)
-    reading.names[symbol] = {text::Binding::Kind::assigned, pack(size)};
+    reading.names.own[symbol] = {text::Binding::Kind::assigned, pack(size)};
   std::string lines;
   for (const std::string& statement : test.statements) lines += statement + "\n";
   text::Lexer lexer(lines, "case");
@@ -193,9 +193,8 @@ std::vector<Tensor> make_inputs(const text::Reading& program, const Call& call) 
   std::vector<Tensor> inputs;
   for (const auto& [name, type] : program.graph.inputs()) {
     std::optional<int64_t> below;
-    if (const auto limit = program.names.find("below_" + name); limit != program.names.end()) {
-      Dim size;
-      unpack(limit->second.value, size);
+    if (const text::Binding* limit = program.names.find("below_" + name)) {
+      const auto size = unpacked<Dim>(limit->value);
       below = sizes.knows(size) ? sizes(size) : 1;
     }
     // No tensor can have a negative size, so such a call is one to refuse.

@@ -28,7 +28,7 @@ void Draft::state(const std::string& statement) {
 Named Draft::assign(const std::string& expression) {
   const std::string name = fmt::format("v{}", names_++);
   state(name + " = " + expression);
-  const Type type = reading_.names.at(name).value.get<Value>()->type();
+  const Type type = reading_.names.own.at(name).value.get<Value>()->type();
   // With its type beside it, a statement can be shrunk to an input.
   statements.back() += "  # " + type.str();
   return values.emplace_back(Named{name, type});

@@ -18,7 +18,7 @@ TEST(Spelling, DefaultsAndArgumentOrderMatchTheTextForm) {
   };
   const auto input = [&](const std::string& name, const std::string& type) {
     read("input " + name + ": " + type);
-    return *reading.names.at(name).value.get<Value>();
+    return *reading.names.own.at(name).value.get<Value>();
   };
   const Value x = input("x", "f32[a, 4]");
   const Value y = input("y", "f32[a, 4]");
@@ -31,7 +31,7 @@ TEST(Spelling, DefaultsAndArgumentOrderMatchTheTextForm) {
 
   const auto check = [&](const auto& built, const std::string& written) {
     read("result = " + written);
-    EXPECT_TRUE(reading.names.at("result").value == pack(built)) << written;
+    EXPECT_TRUE(reading.names.own.at("result").value == pack(built)) << written;
   };
 #define SAME(call) check(call, #call)
   SAME(div(x, y));

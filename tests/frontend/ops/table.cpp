@@ -85,7 +85,7 @@ text::Reading read(const std::string& statements, const std::string& name) {
 template <class T>
 T value_of(const text::Reading& reading, const std::string& name) {
   T result{};
-  unpack(reading.names.at(name).value, result);
+  unpack(reading.names.own.at(name).value, result);
   return result;
 }
 
@@ -168,7 +168,7 @@ CaseGraph Case::build(DType dtype, Form form, const SizeValues& sizes, int order
     statements += fmt::format("input {}: {}\n", input.name, input.type);
   }
   text::Reading reading = read(with_dtype(statements + "result = " + expression, dtype), name);
-  const std::vector<Value> results = reading.names.at("result").value.get<Value>() != nullptr
+  const std::vector<Value> results = reading.names.own.at("result").value.get<Value>() != nullptr
                                          ? std::vector{value_of<Value>(reading, "result")}
                                          : value_of<std::vector<Value>>(reading, "result");
   Graph& graph = reading.graph;
