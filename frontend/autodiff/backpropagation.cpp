@@ -1,6 +1,8 @@
 #include "frontend/autodiff/backpropagation.h"
 
 #include <algorithm>
+#include <map>
+#include <utility>
 
 #include "frontend/control/regions.h"
 #include "frontend/primitives/operands.h"
@@ -97,9 +99,18 @@ void follow_elements(const Node& node, int id, const Gradient& dy, const Value& 
   }
 }
 
-}  // namespace
+// Whether nodes `id - 1` and `id` are neighbouring pieces of one tensor, as a split makes them.
+bool follows_piece(const Module& module, int id) {
+  const auto* b = id > 0 && id < module.size() ? as<Window>(module.node(id)) : nullptr;
+  const auto* a = b != nullptr ? as<Window>(module.node(id - 1)) : nullptr;
+  return a != nullptr && identical(a->x, b->x) && a->axis == b->axis && a->step == 1 &&
+         b->step == 1 && a->start + a->length == b->start && module.facts().epoch(b->start) == 0;
+}
 
-std::vector<Value> FlowGraph::sources_of(const Node& node) {
+using InfluenceCache = std::map<const Module*, Influence>;
+
+// The operands that a gradient of `node` can flow to, looking through control ops.
+std::vector<Value> sources_of(const Node& node, InfluenceCache& known) {
   if (!is_floating(node.type.dtype) || node.def->name == "stop_gradient") return {};
   const AnyValue* control = control_of(node);
   if (control == nullptr) return node.operands;
@@ -110,10 +121,10 @@ std::vector<Value> FlowGraph::sources_of(const Node& node) {
   for (int i = 0; i < uses.size(); ++i) {
     if (collected != nullptr && collected->region != i) continue;
     const Module& region = uses[i].region;
-    const auto [entry, fresh] = known_.try_emplace(&region);
+    const auto [entry, fresh] = known.try_emplace(&region);
     if (fresh) entry->second = influence_in(region, uses.size() == 1);
     const std::string& name = collected != nullptr ? collected->name : as<Result>(node)->name;
-    const std::vector<bool>& inputs = entry->second[find_port(region.outputs(), name)];
+    const llvm::BitVector& inputs = entry->second[find_port(region.outputs(), name)];
     for (size_t input = 0; input < inputs.size(); ++input) {
       // After no iterations, a carried value is its initial one.
       if (inputs[input] || (uses.size() == 1 && region.inputs()[input].name == name))
@@ -123,31 +134,26 @@ std::vector<Value> FlowGraph::sources_of(const Node& node) {
   return sources;
 }
 
+}  // namespace
+
 Influence influence_in(const Module& region, bool repeats) {
-  const size_t inputs = region.inputs().size();
-  const auto absorb = [](std::vector<bool>& into, const std::vector<bool>& from) {
-    bool grew = false;
-    for (size_t i = 0; i < into.size(); ++i) {
-      if (from[i] && !into[i]) grew = into[i] = true;
-    }
-    return grew;
-  };
-  Influence by_node(region.size(), std::vector<bool>(inputs));
-  for (size_t i = 0; i < inputs; ++i)
-    by_node[id_of(region.inputs()[i].value)][i] = is_floating(region.inputs()[i].value.dtype());
-  FlowGraph flow;
+  const std::vector<NamedValue>& inputs = region.inputs();
+  Influence by_node(region.size(), llvm::BitVector(inputs.size()));
+  for (size_t i = 0; i < inputs.size(); ++i)
+    by_node[id_of(inputs[i].value)][i] = is_floating(inputs[i].value.dtype());
+  InfluenceCache known;
   for (int id = 0; id < region.size(); ++id) {
-    for (const Value& source : flow.sources_of(region.node(id)))
-      absorb(by_node[id], by_node[id_of(source)]);
+    for (const Value& source : sources_of(region.node(id), known))
+      by_node[id] |= by_node[id_of(source)];
   }
 
   Influence result;
   for (const NamedValue& output : region.outputs()) result.push_back(by_node[id_of(output.value)]);
-  for (bool grew = repeats; std::exchange(grew, false);) {
-    for (size_t i = 0; i < inputs; ++i) {
-      const int carried = find_port(region.outputs(), region.inputs()[i].name);
-      for (std::vector<bool>& reached : result)
-        grew |= carried >= 0 && reached[i] && absorb(reached, result[carried]);
+  // Warshall's transitive closure, through the carried values.
+  for (size_t i = 0; repeats && i < inputs.size(); ++i) {
+    const int carried = find_port(region.outputs(), inputs[i].name);
+    for (llvm::BitVector& reached : result) {
+      if (carried >= 0 && reached[i]) reached |= result[carried];
     }
   }
   return result;
@@ -156,11 +162,11 @@ Influence influence_in(const Module& region, bool repeats) {
 Backpropagation::Backpropagation(Module& module, const std::vector<Value>& sources)
     : module_(module), varies_(module.size()), started_(module.size()), totals_(module.size()) {
   for (const Value& source : sources) varies_[id_of(source)] = true;
-  FlowGraph flow;
+  InfluenceCache known;
   for (int id = 0; id < module.size(); ++id) {
-    if (std::ranges::any_of(flow.sources_of(module.node(id)),
-                            [&](const Value& source) { return varies(source); }))
-      varies_[id] = true;
+    for (const Value& source : sources_of(module.node(id), known)) {
+      if (varies(source)) varies_[id] = true;
+    }
   }
 }
 
@@ -221,6 +227,34 @@ void Backpropagation::pass_through(int id) {
   }
 }
 
+// The pieces of a split give one term, a concat. Each alone would give a term as large as the
+// whole. Does nothing unless several have gradients, and those exist together.
+bool Backpropagation::pass_through_split(int first, int last) {
+  std::vector<int> used;
+  for (int id = first; id <= last; ++id) {
+    if (!totals_[id].present.is_never()) used.push_back(id);
+  }
+  const auto differs = [&](int id) { return totals_[id].present != totals_[used[0]].present; };
+  if (used.size() < 2 || std::ranges::any_of(used, differs)) return false;
+
+  const Window& op = *as<Window>(module_.node(first));
+  std::vector<Value> pieces;
+  Dim done = 0;
+  const auto pad_to = [&](Dim end) {
+    const Type gap{op.x.dtype(), with_size(op.x.shape(), op.axis, end - done)};
+    if (end != done) pieces.push_back(filled(module_, 0.0, gap));
+  };
+  for (const int id : used) {
+    const Window& piece = *as<Window>(module_.node(id));
+    pad_to(piece.start);
+    pieces.push_back(totals_[id].value);
+    done = piece.start + piece.length;
+  }
+  pad_to(op.x.size(op.axis));
+  add(op.x, {concat(pieces, op.axis), totals_[used[0]].present, false});
+  return true;
+}
+
 // If all of its cotangents exist together, a loop or branch need not know that they may not. In a
 // region it does, since only so can it add to the region's running totals.
 void Backpropagation::pass_through_control(const Value& control, const Values& results) {
@@ -229,14 +263,16 @@ void Backpropagation::pass_through_control(const Value& control, const Values& r
   if (common.is_always() || module_.is_region() || !std::ranges::all_of(results, shares))
     return differentiate_control(*this, control, results);
 
-  std::vector<Gradient> others(totals_.size());
-  std::swap(others, totals_);
+  // The totals that it touches are set aside, so that what it adds can be told from them.
+  std::map<int, Gradient> others;
+  for (const Value& operand : node_of(control).operands)
+    others.try_emplace(id_of(operand), std::exchange(totals_[id_of(operand)], {}));
   for (const Value& result : results) {
-    totals_[id_of(result)] = others[id_of(result)];
+    others[id_of(result)] = totals_[id_of(result)];
     totals_[id_of(result)].present = Presence::always();
   }
   differentiate_control(*this, control, results);
-  std::swap(others, totals_);
+  for (auto& [id, other] : others) std::swap(other, totals_[id]);
   for (const Value& operand : node_of(control).operands) {
     Gradient term = std::exchange(others[id_of(operand)], {});
     term.present = term.present & common;
@@ -252,6 +288,14 @@ void Backpropagation::run() {
     const Module::OnBehalfOf scope(module_, node.origin);
     if (const auto found = results.find(id); found != results.end())
       pass_through_control(module_.value(id), found->second);
+    if (!follows_piece(module_, id + 1)) {
+      int first = id;
+      while (follows_piece(module_, first)) --first;
+      if (first < id && pass_through_split(first, id)) {
+        id = first;
+        continue;
+      }
+    }
     if (totals_[id].present.is_never()) continue;
     if (const AnyValue* control = control_of(node))
       results[id_of(*control)].push_back(module_.value(id));

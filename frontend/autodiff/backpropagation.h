@@ -2,7 +2,7 @@
 
 // Reverse-mode differentiation of one graph or region. Gradients are ordinary nodes of it.
 
-#include <map>
+#include <llvm/ADT/BitVector.h>
 
 #include "frontend/autodiff/presence.h"
 
@@ -39,6 +39,7 @@ class Backpropagation {
  private:
   void clean(Gradient& gradient, bool keeps_product = false) const;
   void pass_through(int id);
+  bool pass_through_split(int first, int last);
   void pass_through_control(const Value& control, const std::vector<Value>& results);
 
   Module& module_;
@@ -57,17 +58,8 @@ std::vector<Value> gradients_where(const std::vector<Value>& results,
 
 /// For each output of a region, the inputs that a gradient can flow back to. In a loop's body this
 /// includes flow through later iterations.
-using Influence = std::vector<std::vector<bool>>;
+using Influence = std::vector<llvm::BitVector>;
 Influence influence_in(const Module& region, bool repeats);
-
-/// The operands that a gradient of `node` can flow to, looking through control ops.
-class FlowGraph {
- public:
-  std::vector<Value> sources_of(const Node& node);
-
- private:
-  std::map<const Module*, Influence> known_;
-};
 
 /// Adds the backward loop or branch for a control op. `results` are its Result and Collected nodes
 /// that have a gradient.

@@ -3,6 +3,7 @@
 // Where only the call can tell whether a gradient exists, they carry a flag for it too.
 
 #include <algorithm>
+#include <map>
 
 #include "frontend/autodiff/region_gradient.h"
 #include "frontend/primitives/operands.h"
@@ -38,7 +39,7 @@ struct Inflow {
         ports.results.push_back({output, total.present.is_always(), total.complete});
       }
       (op != nullptr ? arrays : cotangents).push_back(total);
-      for (size_t i = 0; i < reached.size(); ++i) reached[i] = reached[i] || influence[output][i];
+      reached |= influence[output];
     }
   }
 
@@ -54,7 +55,7 @@ struct Inflow {
   }
 
   Influence influence;
-  std::vector<bool> reached;  // By input.
+  llvm::BitVector reached;  // By input.
   RegionGradient::Ports ports;
   std::vector<Gradient> cotangents, arrays;
 };
@@ -204,8 +205,7 @@ void differentiate_branch(Backpropagation& outer, const Value& control, const Va
   const std::vector<RegionUse> uses = regions_of(node_of(control));
   Targets targets;
   // By total: how many of the regions are sure to add a term to it, and a complete one.
-  std::map<size_t, int> sure;
-  std::map<size_t, int> complete;
+  std::map<size_t, int> sure, complete;
   std::vector<Body> bodies;
   for (int which = 0; which < 2; ++which) {
     Inflow inflow(outer, uses[which], which, results, false);

@@ -1,6 +1,7 @@
 #include "frontend/autodiff/region_gradient.h"
 
 #include <algorithm>
+#include <map>
 
 #include "frontend/autodiff/saving.h"
 #include "frontend/primitives/operands.h"
@@ -14,7 +15,7 @@ Type total_type(Type type) {
 
 Value as_type(Value value, const Type& type) {
   if (type.nesting > 0) return value;
-  return cast(value.shape() == type.shape ? value : reshape(value, type.shape), type.dtype);
+  return cast(viewed(value, type.shape), type.dtype);
 }
 
 RegionGradient::RegionGradient(const Value& control, int which, Ports ports)
@@ -56,22 +57,15 @@ void RegionGradient::differentiate() {
   }
   for (const Value& source : std::span(sources).subspan(ports_.carried.size()))
     flow.start(source, cotangents_.emplace_back(add_input("cotangent", total_type(source.type()))));
-  const auto on_behalf = [&](const auto& work) {
-    const Module::OnBehalfOf scope(*joint_, node_of(control_).origin);
-    work();
-  };
-  on_behalf([&] {
-    for (const auto& [result, cotangent] : seeds) flow.add(result, cotangent);
-  });
+  const Module::OnBehalfOf scope(*joint_, node_of(control_).origin);
+  for (const auto& [result, cotangent] : seeds) flow.add(result, cotangent);
   flow.run();
-  on_behalf([&] {
-    for (const Value& source : sources) {
-      Gradient& gradient = gradients_.emplace_back(flow.total(source));
-      if (!gradient.value.defined()) gradient.value = zeros_of(*joint_, source.type());
-      const bool known = gradient.present.is_always() || gradient.present.is_never();
-      gradient_flags_.push_back(known ? Value() : gradient.present.flag(*joint_));
-    }
-  });
+  for (const Value& source : sources) {
+    Gradient& gradient = gradients_.emplace_back(flow.total(source));
+    if (!gradient.value.defined()) gradient.value = zeros_of(*joint_, source.type());
+    const bool known = gradient.present.is_always() || gradient.present.is_never();
+    gradient_flags_.push_back(known ? Value() : gradient.present.flag(*joint_));
+  }
 }
 
 void RegionGradient::save() {

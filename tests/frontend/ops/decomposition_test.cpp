@@ -79,6 +79,16 @@ TEST(Decomposition, AMatrixOperandFoldsTheBatchIntoRows) {
   EXPECT_EQ(count<Matmul>(graph, [](const Matmul& op) { return op.a.rank() == 2; }), 1);
 }
 
+TEST(Decomposition, TheGradientOfASplitIsOneConcat) {
+  const std::string split = "input x: f32[b, 200 * d]\np = chunk(x, 200, 1)\n";
+  const Graph every = program(split + "y = stack(p)\noutput dx = gradients(sum(sin(y)), x)\n");
+  EXPECT_EQ(count<Concat>(every, [](const Concat& op) { return op.axis == 1; }), 1);
+  // Neighbours that have no gradient share their zeros.
+  const Graph two = program(split + "output dx = gradients(sum(p[7] * p[90]), x)");
+  EXPECT_EQ(count<Concat>(two), 1);
+  EXPECT_EQ(count<Concat>(two, [](const Concat& op) { return op.values.size() == 5; }), 1);
+}
+
 TEST(UnknownSizes, CannotChangeTheRankOrTheNumberOfResults) {
   const std::string input = "input x: f32[n, 1]\n";
   EXPECT_EQ(program(input + "output y = squeeze(x)").outputs()[0].type.str(), "f32[n]");
