@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "frontend/primitives/indexer.h"
 #include "frontend/sizes/nominal.h"
 #include "fusion/tiles/linearity.h"
 
@@ -24,8 +25,6 @@ std::string describe(const Value& v) {
 }
 
 bool is_product(const Value& v) { return computation_of(v) == Computation::product; }
-
-Dim depth_of(const Value& product) { return sole<Matmul>(product).a.size(-1); }
 
 // What the searches from all seeds share.
 struct Survey {
@@ -200,6 +199,11 @@ bool may_hold_wider(const Chain& found) {
 }
 
 }  // namespace
+
+Dim depth_of(const Value& v) {
+  const IndexMap loops = index_map_of(v);
+  return product(permuted(loops.domain, loops.merged));
+}
 
 std::string subject_of(const Value& seed) {
   return node_of(seed).origin->prefix() + seed.type().str();

@@ -35,6 +35,8 @@ struct Chain {
 std::optional<Chain> find_chain(Module& module, const NodeSet& late, const CompileOptions& options,
                                 std::string& report);
 
+/// The number of terms in each sum of a product.
+Dim depth_of(const Value& v);
 /// How a report names a seed.
 std::string subject_of(const Value& seed);
 
