@@ -33,6 +33,7 @@ endif()
 # For programs that reach past the public headers.
 add_library(frit_internals INTERFACE)
 target_include_directories(frit_internals INTERFACE .)
+target_include_directories(frit_internals SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(frit_internals INTERFACE frit fmt::fmt)
 
 add_subdirectory(cli)

@@ -2,32 +2,24 @@
 
 // What the executor needs from a device. Everything here may be called from many threads at once.
 
-#include <algorithm>
 #include <atomic>
 #include <map>
 #include <memory>
 #include <span>
 #include <string>
 
+#include "codegen/arguments.h"
 #include "frit/tensor.h"
 #include "fusion/kernel/kernel.h"
 
 namespace frit {
 
-struct BufferArgument {
-  void* data;
-  /// One for each axis, in elements. Set for external buffers only.
-  const int64_t* strides;
-  /// Whether it is a 0-d input in the host's memory, whose value a GPU takes as an argument.
-  bool on_host = false;
-};
-
 struct Launch {
   /// The kernel as this step knows it. Kernels with one fingerprint share code, but not messages.
   const std::shared_ptr<const Kernel>& kernel;
+  /// As in Arguments.
   std::span<const int64_t> sizes;
   std::span<const BufferArgument> buffers;
-  /// Whether every buffer is row-major.
   bool dense;
   Stream stream;
   /// If set, receives the name of the variant that ran.
@@ -36,14 +28,7 @@ struct Launch {
   bool deterministic = false;
   bool fatal_faults = false;
 
-  /// Writes what a general variant takes after `sizes`: the strides of each external buffer.
-  template <class Iterator>
-  void copy_strides(Iterator to) const {
-    for (size_t i = 0; i < buffers.size(); ++i) {
-      const Parameter& buffer = kernel->buffers[i];
-      if (buffer.external) to = std::copy_n(buffers[i].strides, buffer.shape.size(), to);
-    }
-  }
+  Arguments arguments() const { return {sizes, buffers, dense}; }
 };
 
 /// File contents by file name.
@@ -54,7 +39,13 @@ class KernelVariants {
  public:
   virtual ~KernelVariants() = default;
 
-  /// Any extent may be 0. A failed check is an Error, now or, on an asynchronous device, later.
+  /// The number of the variant that a launch would take, or `none` if it would have nothing to do.
+  /// Only the alignment of the buffers' addresses matters.
+  virtual int find(const Arguments& arguments) = 0;
+  /// Makes a variant ready, unless it is. Threads can compile different ones side by side.
+  virtual void compile(int variant, Stream stream) = 0;
+  /// Does both, and runs the variant. Any extent may be 0. A failed check is an Error, now or, on
+  /// an asynchronous device, later.
   virtual void launch(const Launch& launch) = 0;
   /// Each variant's condition and code.
   virtual Files dump() = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 
 #include "bench/cuda/instructions.h"
 #include "bench/native/workload.h"
@@ -30,11 +31,10 @@ std::shared_ptr<const Kernel> kernel_named(const Plan& plan, const std::string& 
 cuda::Source source_of(const Plan& plan, const StepTime& step) {
   const std::shared_ptr<const Kernel> kernel = kernel_named(plan, step.name);
   ensure(kernel != nullptr, "a profiled kernel is in the plan");
-  const cuda::Variants variants(kernel);
-  for (const cuda::Variant& variant : variants.list()) {
-    const cuda::Choice split{.variant = variant, .chunks = 2};
-    if (variant.name() == step.variant || split.name() == step.variant)
-      return variants.source(variant);
+  const VariantTable<cuda::Source> table = cuda::variants_of(kernel);
+  // Of the variants with one suffix, the last is the one that splits.
+  for (const Variant<cuda::Source>& row : std::views::reverse(table.rows())) {
+    if (row.name == step.variant || cuda::split_name(row.name) == step.variant) return row.emit();
   }
   broken("the variant " + step.variant + " is not listed");
 }

@@ -13,7 +13,7 @@
 
 #include "bench/cuda/counters.h"
 #include "bench/native/workload.h"
-#include "codegen/cuda/variants.h"
+#include "codegen/cuda/tuning.h"
 #include "runtime/exec/executable.h"
 #include "support/fail.h"
 #include "tests/standin/client.h"

@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "fusion/kernel/builder.h"
-#include "fusion/kernel/folding.h"
-#include "fusion/kernel/layout.h"
+#include "fusion/kernel/reductions.h"
 
 namespace frit::cpu {
 namespace {
@@ -45,11 +43,10 @@ Kernel with_reads_in_order(const Kernel& kernel) {
   return with_axes(kernel, std::move(axes));
 }
 
-Kernel laid_out_for(const Kernel& logical, Variant variant) {
-  const bool splits = variant == Variant::split || variant == Variant::general_split;
-  const Kernel kernel = splits ? merge_passes(logical) : logical;
-  if (variant >= Variant::general) return with_columns(lay_out(kernel, Layout::strided));
-  return with_columns(with_reads_in_order(lay_out(kernel, Layout::dense)));
+Kernel laid_out_for(const Kernel& logical, Strategy strategy, Layout layout) {
+  const Kernel kernel =
+      lay_out(strategy == Strategy::split ? merge_passes(logical) : logical, layout);
+  return with_columns(layout == Layout::dense ? with_reads_in_order(kernel) : kernel);
 }
 
 // Whether each store that may collide has its buffer to itself, and passes the test.
@@ -78,55 +75,39 @@ bool columns_are_apart(const Kernel& kernel, const Axis& column) {
 }
 
 std::vector<int> transposed_loads(const Loops& loops) {
-  std::vector<int> loads;
-  const bool holds_rows = loops.keeps_values() && loops.first_reduced == loops.last_reduced;
-  if (!holds_rows || loops.across || loops.collides || loops.is_general()) return loads;
-  const Kernel& kernel = loops.kernel;
-  for (int at = 0; at < kernel.code.size(); ++at) {
-    const Instruction& in = kernel.code[at];
-    if (in.opcode != Opcode::load || !in.inputs.empty() ||
-        slope_in(in.size, kernel.axes[loops.tile_axis].index) != Dim(1))
-      continue;
-    const std::optional<Dim> step = slope_in(in.size, kernel.axes[loops.last_reduced].index);
-    if (step != Dim(0) && step != Dim(1)) loads.push_back(at);
-  }
-  return loads;
+  if (!loops.holds_lines() || loops.across || loops.collides || loops.is_general()) return {};
+  return loops.kernel.find_all([&](const Instruction& in) {
+    if (in.opcode != Opcode::load || !in.inputs.empty()) return false;
+    const std::optional<Dim> step = loops.slope(in, loops.last_reduced);
+    return loops.slope(in, loops.tile_axis) == Dim(1) && step != Dim(0) && step != Dim(1);
+  });
 }
 
 std::vector<int> staged_stores(const Loops& loops) {
-  std::vector<int> stores;
   const Kernel& kernel = loops.kernel;
-  const Axis& line = kernel.axes[loops.last_reduced];
-  if (!loops.keeps_values() || loops.first_reduced != loops.last_reduced) return stores;
-  for (int at = 0; at < kernel.code.size(); ++at) {
-    const Instruction& in = kernel.code[at];
-    if (in.opcode != Opcode::store || in.per_row) continue;
-    const bool is_one_run = in.inputs.size() == 1 && in.predicate == none && !in.combiner &&
-                            slope_in(in.size, line.index) == Dim(1) &&
-                            slope_in(in.size, kernel.axes[loops.tile_axis].index) == line.extent &&
-                            std::ranges::count(kernel.code, in.buffer, &Instruction::buffer) == 1;
-    if (!is_one_run) return {};
-    stores.push_back(at);
-  }
-  return stores;
+  const auto is_one_run = [&](const Instruction& in) {
+    return in.inputs.size() == 1 && in.predicate == none && !in.combiner &&
+           loops.slope(in, loops.last_reduced) == Dim(1) &&
+           loops.slope(in, loops.tile_axis) == kernel.axes[loops.last_reduced].extent &&
+           std::ranges::count(kernel.code, in.buffer, &Instruction::buffer) == 1;
+  };
+  const std::vector<int> stores = kernel.find_all(
+      [](const Instruction& in) { return in.opcode == Opcode::store && !in.per_row; });
+  const bool stages = loops.holds_lines() && kernel.find_all(stores, is_one_run) == stores;
+  return stages ? stores : std::vector<int>();
 }
 
 }  // namespace
 
-std::string_view name_of(Variant variant) {
-  static constexpr std::array names = {"tiny",  "narrow",  "short",        "resident",
-                                       "split", "general", "general_split"};
-  return names.at(static_cast<size_t>(variant));
-}
-
-Loops::Loops(const Kernel& logical, Variant variant)
-    : variant(variant),
-      kernel(laid_out_for(logical, variant)),
+Loops::Loops(const Kernel& logical, Strategy strategy, Layout layout)
+    : strategy(strategy),
+      layout(layout),
+      kernel(laid_out_for(logical, strategy, layout)),
       order(schedule(kernel)),
       tile_axis(std::bit_width(kernel.kept_axes()) - 1),
       first_reduced(std::countr_zero(kernel.reduced_axes())),
       last_reduced(std::bit_width(kernel.reduced_axes()) - 1),
-      across((variant == Variant::tiny) != (tile_axis > last_reduced)),
+      across(is_tiny() != (tile_axis > last_reduced)),
       accumulates(logical.reduced_axes() != 0),
       collides(std::ranges::any_of(kernel.code, &Instruction::collides)),
       serial(collides && !rows_are_apart(logical, kernel)),

@@ -1,43 +1,42 @@
 #pragma once
 
-// The few ways in which a kernel is compiled for the CPU, and how each divides its work.
+// How a kernel's loops are nested on the CPU, and the arguments that steer them.
 //
 // Rows are taken in *tiles* of neighbours along the last kept axis. What a row does once is done
 // for a whole tile at a time, one row to a lane. A pass puts its vectors either *along* each row or
 // *across* the tile. The first reduced axis may be cut into *segments*. An *item* is one segment of
 // one tile, and a compiled function runs a range of items.
 
-#include <array>
-#include <string_view>
+#include <algorithm>
+#include <vector>
 
-#include "fusion/kernel/kernel.h"
+#include "fusion/kernel/layout.h"
 
 namespace frit::cpu {
 
-enum class Variant : uint8_t {
-  tiny,           ///< The contiguous axis is shorter than a vector, so vectors lie along the other.
-  narrow,         ///< Rows of two or three vectors: the rows of a tile are the inner loop.
-  short_rows,     ///< Rows of a few vectors: one plain loop.
-  resident,       ///< All passes run while the tile is in cache, and costly values are kept.
-  split,          ///< Long rows, in segments, with one phase for each pass.
-  general,        ///< As `resident`, for any strides.
-  general_split,  ///< As `split`, for any strides.
+enum class Strategy : uint8_t {
+  tiny,        ///< The contiguous axis is shorter than a vector, so vectors lie along the other.
+  narrow,      ///< Rows of two or three vectors: the rows of a tile are the inner loop.
+  short_rows,  ///< Rows of a few vectors: one plain loop.
+  resident,    ///< All passes run while the tile is in cache, and costly values are kept.
+  split,       ///< Long rows, in segments, with one phase for each pass.
 };
-constexpr size_t variant_count = static_cast<size_t>(Variant::general_split) + 1;
 
-std::string_view name_of(Variant variant);
-
-/// A contiguous axis shorter than this is tiny.
+/// A contiguous axis shorter than this, one AVX2 vector of f32, is tiny.
 constexpr int shortest_line = 8;
+/// Up to here a row is too short to repay unrolling, aligning its stores or summing in blocks.
 constexpr int64_t longest_short_row = 128;
+/// The columns that `narrow` takes at once: a cache line of f32, so that it can stream its stores.
+constexpr int narrow_width = 16;
 /// The most points in a tile whose stores can be staged.
 constexpr int64_t most_staged = 4096;
 
 /// A kernel laid out for one variant.
 struct Loops {
-  Loops(const Kernel& logical, Variant variant);
+  Loops(const Kernel& logical, Strategy strategy, Layout layout);
 
-  Variant variant;
+  Strategy strategy;
+  Layout layout;
   /// It has a kept and a reduced axis: a pointwise kernel's last axis counts as reduced.
   Kernel kernel;
   Schedule order;
@@ -63,26 +62,33 @@ struct Loops {
   /// The bytes of each point that come from memory and are not shared with other rows.
   int64_t streamed_bytes = 0;
 
-  bool is_short() const { return variant == Variant::narrow || variant == Variant::short_rows; }
-  bool is_split() const { return variant == Variant::split || variant == Variant::general_split; }
-  bool is_general() const { return variant >= Variant::general; }
+  bool is_tiny() const { return strategy == Strategy::tiny; }
+  bool is_narrow() const { return strategy == Strategy::narrow; }
+  bool is_short() const { return is_narrow() || strategy == Strategy::short_rows; }
+  bool is_long() const { return strategy >= Strategy::resident; }
+  bool is_split() const { return strategy == Strategy::split; }
+  bool is_general() const { return layout == Layout::strided; }
+  int vector_axis() const { return across ? tile_axis : last_reduced; }
+  /// The step of a size along an axis, if that is fixed.
+  std::optional<Dim> slope(const Instruction& in, int axis) const {
+    return slope_in(in.size, kernel.axes[axis].index);
+  }
   /// Whether a load reads fresh memory at each point.
   bool is_stream(const Instruction& in) const;
-  /// The most rows in a tile.
+  /// The most rows in a tile. Short rows need many, to spread what a tile does once.
   int most_rows(int lanes) const {
-    if (across) return variant == Variant::tiny ? 512 : 4096;
+    if (across) return is_tiny() ? 512 : 4096;
     if (is_short() || !transposed.empty()) return 64;
-    return variant == Variant::tiny || is_general() ? 16 : std::max(lanes, shortest_line);
+    return is_tiny() || is_general() ? 16 : std::max(lanes, shortest_line);
   }
   /// Whether costly values are kept between passes, which takes scratch for a whole tile.
-  bool keeps_values() const { return variant == Variant::tiny ? across : !is_split(); }
+  bool keeps_values() const { return is_tiny() ? across : !is_split(); }
+  /// Whether a tile is a rectangle that scratch can hold.
+  bool holds_lines() const { return keeps_values() && first_reduced == last_reduced; }
   /// Whether threads can share a row that is tied together, by making each pass a phase.
-  bool has_phases() const {
-    return accumulates && !keeps_values() && !collides && !kernel.has(Opcode::scan);
-  }
-  bool has_segments() const {
-    return has_phases() || (!accumulates && variant > Variant::short_rows);
-  }
+  bool can_share_rows() const { return accumulates && !collides && !kernel.has(Opcode::scan); }
+  bool has_phases() const { return !keeps_values() && can_share_rows(); }
+  bool has_segments() const { return has_phases() || (!accumulates && is_long()); }
   /// Whether a launch has at least `shortest_line` points in each line of each segment, with no
   /// order among them. A line's last vector can then overlap the one before it.
   bool may_overlap() const {
@@ -109,6 +115,7 @@ enum class Control : uint8_t {
   prefetch_shift,  ///< 1 to request only the first half of the next row, and otherwise 0.
   count,
 };
+constexpr int first_buffer_argument = static_cast<int>(Control::count);
 constexpr int64_t all_phases = -1;
 
 }  // namespace frit::cpu

@@ -14,7 +14,6 @@
 #include <mutex>
 #include <set>
 
-#include "codegen/cpu/vector/llvm_target.h"
 #include "support/fail.h"
 
 namespace frit::cpu {

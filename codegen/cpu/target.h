@@ -2,6 +2,10 @@
 
 #include <string>
 
+namespace llvm {
+class Target;
+}
+
 namespace frit::cpu {
 
 /// The processor that code is generated for.
@@ -18,6 +22,8 @@ struct Target {
   /// that are too wide for the processor become several instructions. An unknown name is an Error.
   static Target named(const std::string& name);
 
+  /// How many f32s a vector holds. Every dtype takes that many lanes.
+  int lanes() const { return vector_bytes / 4; }
   bool has(const std::string& feature) const;
   bool is_x86() const { return has("sse2"); }
   /// Whether it has masked loads and stores for elements of this many bytes.
@@ -25,5 +31,9 @@ struct Target {
   /// Whether code for this target can run here.
   bool runs_on_host() const;
 };
+
+/// LLVM's back end for this process's architecture. The first call sets LLVM up, and from then on
+/// its fatal errors are thrown as InternalError.
+const llvm::Target& native_back_end();
 
 }  // namespace frit::cpu

@@ -1,40 +1,62 @@
 #pragma once
 
-// Which variant a launch uses, and how its work is cut up. Whatever can change a result depends on
-// sizes alone, never on the number of threads.
+// How a launch's work is cut up, and how it treats the caches. Whatever can change a result depends
+// on sizes alone, never on the number of threads.
 
-#include <string>
-
-#include "codegen/cpu/loops.h"
+#include "codegen/cpu/emit/function.h"
+#include "codegen/variant_table.h"
 
 namespace frit::cpu {
 
-/// A kernel's domain in one launch.
+/// A kernel's domain, as sizes or in one launch.
+template <class Size>
 struct Extents {
-  int64_t bands;    ///< The product of the kept axes but the last.
-  int64_t band;     ///< The last kept axis.
-  int64_t columns;  ///< The product of the reduced axes.
-  int64_t length;   ///< The first reduced axis.
-  int64_t line;     ///< The last reduced axis.
-  int64_t parts;    ///< Of the column accumulators, or 0.
+  Size bands;    ///< The product of the kept axes but the last.
+  Size band;     ///< The last kept axis.
+  Size columns;  ///< The product of the reduced axes.
+  Size length;   ///< The first reduced axis.
+  Size line;     ///< The last reduced axis.
+  Size parts;    ///< Of the column accumulators, or 0.
 };
 
+Extents<Dim> extents_of(const Loops& loops);
+
+/// When threads should share the rows of a kernel, whose resident loops these are.
+Precondition should_split(const Loops& resident, Chooser& chooser);
+
+/// All that a launch does: in each phase, every unit runs once, on any thread. A unit is an item.
+/// Where the tiles form *groups* that each run in order, such as the parts of a column accumulator,
+/// it is one *strip* of one group.
 struct Tiling {
-  int64_t tile_rows = 1;
-  int64_t tiles_per_band = 1;
-  int64_t segments = 1;
-  int64_t segment_length = 0;
-  int64_t items = 0;
+  /// The function's, but for the phase and the workspace.
+  SizeList::Values arguments;
+  int64_t scratch_bytes;
+  /// With no phases, a row's passes all run in one call.
+  int phases = 0;
+  int64_t workspace_bytes = 0;
+  int64_t items, groups, strips, units;
+  /// The columns in a row, and in a strip.
+  int64_t columns, strip_columns;
+  bool is_parallel;
+
+  int64_t& operator[](Control which) { return arguments[static_cast<size_t>(which)]; }
 };
 
-/// `dense` are the kernel's loops for the resident variant.
-bool can_use(const Loops& dense, Variant variant);
-Variant choose_variant(const Loops& dense, const Extents& extents, bool row_major);
-/// When `choose_variant` picks it, in words.
-std::string condition_of(const Loops& dense, Variant variant);
+/// Tiles the launches of one emitted function.
+class Tiler {
+ public:
+  Tiler(Loops loops, const Emitted& function, const Target& target);
 
-/// `transposing` says that some buffer's strides put each point of a line in a cache line of its
-/// own.
-Tiling choose_tiling(const Loops& loops, const Extents& extents, int lanes, bool transposing);
+  /// The launch must have work. `threads` is asked only where their number cannot change a result.
+  Tiling tile(const Arguments& arguments, int (*threads)()) const;
+  const Loops& loops() const { return loops_; }
+
+ private:
+  Loops loops_;
+  Footprint footprint_;
+  int lanes_;
+  int64_t work_per_point_ = 0;
+  SizeList sizes_;  ///< The extents, the bytes written and read, and the function's own sizes.
+};
 
 }  // namespace frit::cpu

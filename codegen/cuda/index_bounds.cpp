@@ -2,11 +2,18 @@
 
 #include <algorithm>
 
+#include "codegen/size_list.h"
+#include "fusion/kernel/monomials.h"
 #include "support/fail.h"
 
 namespace frit::cuda {
 namespace {
 
+// Below 2^31 by more than any block overshoots the end of its rows or steps.
+constexpr int64_t index_limit = (int64_t{1} << 31) - (1 << 24);
+
+// Collects invariant sizes whose largest bounds the magnitude of every step in computing others,
+// with the last axis up to `slack` outside its range.
 class Bounder {
  public:
   Bounder(const Kernel& kernel, int slack) : kernel_(kernel), slack_(slack) {}
@@ -55,20 +62,6 @@ class Bounder {
 
 }  // namespace
 
-SizeList::SizeList(std::span<const Dim> symbols, std::span<const Dim> sizes) : program_(symbols) {
-  for (const Dim size : sizes) results_.push_back(program_.add(size));
-}
-
-SizeList::Values SizeList::evaluate(std::span<const int64_t> given) const {
-  Values values(results_.size() + program_.registers());
-  int64_t* registers = values.data() + results_.size();
-  std::ranges::copy(given, registers);
-  program_.run(registers);
-  for (size_t i = 0; i < results_.size(); ++i) values[i] = registers[results_[i]];
-  values.resize(results_.size());
-  return values;
-}
-
 std::optional<Dim> limit_of(const Kernel& kernel, const Instruction& bind) {
   std::optional<Dim> limit;
   for (const Instruction& in : kernel.code) {
@@ -79,10 +72,22 @@ std::optional<Dim> limit_of(const Kernel& kernel, const Instruction& bind) {
   return limit;
 }
 
-std::vector<Dim> bounds_of(const Kernel& kernel, std::span<const Dim> sizes, int slack) {
-  Bounder bounder(kernel, slack);
-  for (const Dim size : sizes) bounder.bound(size);
-  return bounder.bounds;
+std::function<bool(const Arguments&)> narrow_indices(const Nest& nest) {
+  const Kernel& kernel = nest.kernel;
+  Bounder bounder(kernel, 2 * nest.width);
+  for (const Dim size :
+       {kernel.extent(kernel.kept_axes()), nest.steps() * nest.width, nest.rows() * nest.steps()})
+    bounder.bound(size);
+  for (const Axis& axis : kernel.axes) bounder.bound(axis.extent);
+  for (const Parameter& buffer : kernel.buffers) bounder.bound(product(buffer.shape));
+  for (const Instruction& in : kernel.code) bounder.bound(in.size);
+  return [bounds = SizeList(kernel, bounder.bounds)](const Arguments& arguments) {
+    try {
+      return arguments.dense && std::ranges::max(bounds.evaluate(arguments)) < index_limit;
+    } catch (const Error&) {
+      return false;  // A bound overflowed 64 bits.
+    }
+  };
 }
 
 }  // namespace frit::cuda

@@ -17,14 +17,6 @@ Kernel with_reduced_axis(const Kernel& kernel) {
   return with_axes(kernel, std::move(axes), [](Instruction& in) { in.per_row = false; });
 }
 
-// Whether the offset of an access mentions a `bind` that varies along all of `axes`.
-bool is_gathered(const Kernel& kernel, const Instruction& in, AxisSet axes) {
-  return std::ranges::any_of(in.inputs, [&](int input) {
-    const Instruction& bind = kernel.code[input];
-    return bind.opcode == Opcode::bind && (bind.axes & axes) == axes;
-  });
-}
-
 }  // namespace
 
 Nest::Nest(const Kernel& laid_out, Memory memory)
@@ -53,7 +45,7 @@ bool Nest::is_contiguous(const Instruction& in) const {
   if (!in.is_access() || in.collides || (in.opcode == Opcode::store && in.combiner)) return false;
   // A vector may take in elements that are not wanted, which another thread must not be writing.
   if (in.opcode == Opcode::load && kernel.buffers[in.buffer].written) return false;
-  return slope_in(in.size, last().index) == Dim(1) && !is_gathered(kernel, in, last_axis());
+  return slope_in(in.size, last().index) == Dim(1) && !kernel.is_gathered(in, last_axis());
 }
 
 Dim Nest::count(size_t axis) const {
@@ -98,7 +90,7 @@ void Nest::choose_lead() {
   double most = 0;
   for (size_t at = 0; at < kernel.code.size(); ++at) {
     const Instruction& in = kernel.code[at];
-    if (!is_contiguous(in) || is_gathered(kernel, in, 0)) continue;
+    if (!is_contiguous(in) || kernel.is_gathered(in)) continue;
     const double weight = footprint(kernel, in) * (in.is_sink() ? 2 : 1);
     if (weight <= most) continue;
     most = weight;

@@ -8,7 +8,7 @@
 #include "codegen/cuda/emit/scalar.h"
 #include "codegen/cuda/prelude/prelude.h"
 #include "fusion/kernel/builder.h"
-#include "fusion/kernel/monomials.h"
+#include "support/rounding.h"
 
 namespace frit::cuda {
 namespace {
@@ -82,38 +82,45 @@ template <class I> FN void order_pair(u64* values, I count, I pair, I gap, bool 
   if (a > b) values[low] = b, values[high] = a;
 })";
 
+constexpr int replay_threads = 256;
+
 // Builds a kernel's parameters and the arguments for them side by side.
 class Signature {
  public:
   void buffer(const std::string& declaration) {
-    add(declaration, {Argument::Kind::buffer, static_cast<int>(result_.source.arguments.size())});
+    add(declaration, {Argument::Kind::buffer, static_cast<int>(arguments_.size())});
   }
 
-  void size(const std::string& name, Argument::Kind kind = Argument::Kind::size) {
+  Dim size(const std::string& name, Argument::Kind kind = Argument::Kind::size) {
     add((kind == Argument::Kind::size ? "Index " : "Divisor ") + name,
-        {.kind = kind, .size = result_.symbols.emplace_back(Dim::symbol(name))});
+        {.kind = kind, .size = symbols_.emplace_back(Dim::symbol(name))});
+    return symbols_.back();
   }
 
-  LogSource finish(const std::string& function, std::string_view body) {
-    std::vector<Definition> definitions(basic_definitions().begin(), basic_definitions().end());
-    definitions.push_back({{"Index"}, "typedef i64 Index;"});
-    definitions.push_back({{"order_pair"}, order_pair});
-    std::ranges::copy(arithmetic_definitions(), std::back_inserter(definitions));
-    result_.source.function = function;
-    result_.source.text = with_definitions(
-        definitions,
+  Source finish(const std::string& function, Dim threads, int block, std::string_view body) {
+    const std::string code =
         fmt::format("extern \"C\" __global__ void __launch_bounds__({}) {}({}) {{{}}}\n",
-                    sort_threads, function, parameters_, body));
-    return result_;
+                    sort_threads, function, parameters_, body);
+    const std::vector<Definition> settings{{{"Index"}, "typedef i64 Index;"},
+                                           {{"order_pair"}, order_pair}};
+    const SizeList blocks(symbols_, std::array{divide_up(threads, block)});
+    return {.function = function,
+            .text = with_prelude(code, settings, {}),
+            .arguments = arguments_,
+            .sizes = {symbols_, sizes_of(arguments_)},
+            .wide = true,
+            .most_threads = sort_threads,
+            .grid = [=](const Arguments& x) { return Grid{{block, 1, 1}, blocks.evaluate(x)[0]}; }};
   }
 
  private:
   void add(const std::string& declaration, const Argument& argument) {
     parameters_ += (parameters_.empty() ? "" : ", ") + declaration;
-    result_.source.arguments.push_back(argument);
+    arguments_.push_back(argument);
   }
 
-  LogSource result_;
+  std::vector<Argument> arguments_;
+  std::vector<Dim> symbols_;
   std::string parameters_;
 };
 
@@ -126,21 +133,23 @@ bool depends_on_order(const Instruction& in) {
 LoggingKernel log_scatters(const Kernel& kernel) {
   KernelBuilder builder(kernel);
   std::vector<ScatterLog> logs;
-  std::vector<int> copies;
-  for (const Instruction& in : kernel.code) {
-    Instruction copy = in;
-    renumber(copy, copies);
-    if (depends_on_order(in)) logs.push_back(add_log(builder, copy, axes_of_entry(kernel, in)));
-    copies.push_back(depends_on_order(in) ? none : builder.add(std::move(copy)));
-  }
+  builder.append(kernel, [&](const Instruction& in, int at) {
+    if (!depends_on_order(in)) return builder.add(in);
+    logs.push_back(add_log(builder, in, axes_of_entry(kernel, kernel.code[at])));
+    return none;
+  });
   return {builder.kernel(), logs};
 }
 
-LogSource emit_sort() {
+Source emit_sort() {
   Signature signature;
   signature.buffer("u64* places");
-  for (const char* name : {"entries", "bits", "run", "gap"}) signature.size(name);
-  return signature.finish("frit_sort_places", fmt::format(R"(
+  const Dim entries = signature.size("entries");
+  for (const char* name : {"bits", "run"}) signature.size(name);
+  const Dim reach = max(signature.size("gap"), sort_threads);
+  const Dim pairs = divide_up(entries, 2 * reach) * reach;
+  return signature.finish("frit_sort_places", pairs, sort_threads,
+                          fmt::format(R"(
   constexpr int threads = {};
   if (gap > threads)
     return order_pair<Index>(places, entries, Index(blockIdx.x) * threads + threadIdx.x, gap, 2 * gap == run);
@@ -159,18 +168,18 @@ LogSource emit_sort() {
   __syncthreads();
   for (int at = threadIdx.x; at < count; at += threads) places[first + at] = tile[at];
 )",
-                                                          sort_threads));
+                                      sort_threads));
 }
 
-LogSource emit_replay(const Parameter& target, std::optional<Combiner> combiner) {
+Source emit_replay(const Parameter& target, std::optional<Combiner> combiner) {
   const DType dtype = target.dtype;
   Signature signature;
   signature.buffer("const u64* __restrict__ places");
   signature.buffer(fmt::format("const {}* __restrict__ values", memory_type(dtype)));
   signature.buffer(fmt::format("{}* __restrict__ target", memory_type(dtype)));
-  signature.size("entries");
+  const Dim entries = signature.size("entries");
   signature.size("bits");
-  signature.size("width", Argument::Kind::divisor);
+  const Dim width = signature.size("width", Argument::Kind::divisor);
   signature.size("strided");
   std::string digits;
   for (size_t axis = 0; axis < target.shape.size(); ++axis) {
@@ -179,7 +188,7 @@ LogSource emit_replay(const Parameter& target, std::optional<Combiner> combiner)
     digits.insert(0, fmt::format("    take(extent{0}, stride{0});\n", axis));
   }
   return signature.finish(
-      "frit_replay_scatter",
+      "frit_replay_scatter", entries * width, replay_threads,
       fmt::format(
           R"(
   const Index thread = Index(blockIdx.x) * blockDim.x + threadIdx.x;

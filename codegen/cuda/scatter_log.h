@@ -28,11 +28,7 @@ struct LoggingKernel {
 /// Sends every store that `depends_on_order` to a log.
 LoggingKernel log_scatters(const Kernel& kernel);
 
-/// The kernels below take their buffers, and then a 64-bit value for each symbol.
-struct LogSource {
-  Source source;
-  std::vector<Dim> symbols;
-};
+// The kernels below take their buffers, and their sizes as those of a launch.
 
 constexpr int sort_threads = 1024;
 
@@ -40,11 +36,11 @@ constexpr int sort_threads = 1024;
 /// bits that number them, the length of the runs being made, and the gap within a pair. A gap of up
 /// to `sort_threads` also takes all the later steps that stay within a block. The first step, for
 /// runs of 2, puts each entry's number below its offset.
-LogSource emit_sort();
+Source emit_sort();
 
 /// Takes the sorted offsets, the values and the target, with a thread for each value. The sizes are
 /// the entries, their bits, their width, whether the target has strides, and then the extent and
 /// the stride of each of its axes.
-LogSource emit_replay(const Parameter& target, std::optional<Combiner> combiner);
+Source emit_replay(const Parameter& target, std::optional<Combiner> combiner);
 
 }  // namespace frit::cuda

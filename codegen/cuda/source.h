@@ -2,21 +2,27 @@
 
 // One variant of a kernel as CUDA source, and how to call it.
 
+#include <algorithm>
+#include <array>
+#include <functional>
 #include <string>
 #include <vector>
 
 #include "codegen/cuda/nest.h"
+#include "codegen/cuda/tuning.h"
+#include "codegen/size_list.h"
 
 namespace frit::cuda {
 
-struct Variant {
-  enum class Schedule : uint8_t {
+/// How an emitter lays a kernel on threads.
+struct Strategy {
+  enum class Kind : uint8_t {
     pointwise,  ///< No thread needs another's values. A long row is cut into chunks.
     resident,   ///< A team keeps its whole row in registers for all passes.
     streamed,   ///< A team loops over its row, or over a chunk of a split row, in each pass.
     transpose,  ///< Pointwise, in 32 x 32 tiles through shared memory.
   };
-  Schedule schedule;
+  Kind kind;
   Memory memory;
   /// The steps that a thread has in hand at once.
   int vectors;
@@ -25,7 +31,6 @@ struct Variant {
 
   /// "resident4_aligned", "streamed_ragged", "general".
   std::string name() const;
-  friend bool operator==(const Variant&, const Variant&) = default;
 };
 
 /// An `Index` is 64 bits wide in the general variant and 32 in the others.
@@ -49,16 +54,43 @@ struct Argument {
   Dim size = 0;
 };
 
+inline std::vector<Dim> sizes_of(const std::vector<Argument>& arguments) {
+  std::vector<Dim> sizes(arguments.size());
+  std::ranges::transform(arguments, sizes.begin(), &Argument::size);
+  return sizes;
+}
+
+/// The blocks of one launch.
+struct Grid {
+  std::array<int, 3> block;
+  /// There are `chunks` blocks for each group of rows, and each takes `span` steps of them.
+  int64_t groups = 1;
+  int64_t chunks = 1;
+  int64_t span = 0;
+  /// If the chunks of a row must merge their results: how many rows there are.
+  int64_t split_rows = 0;
+};
+
+/// Gives the grid of a launch that has work.
+using Grids = std::function<Grid(const Arguments&)>;
+
 struct Source {
   std::string function;
   std::string text;
   std::vector<Argument> arguments;
+  /// The `size` of each argument.
+  SizeList sizes;
+  /// Whether an Index has 64 bits.
+  bool wide;
+  int most_threads;
+  Grids grid{};
   /// A split row takes this many launches, of which the last may need only one block for each row.
   int phases = 1;
   bool ends_unsplit = false;
 };
 
-/// For all schedules but `transpose`. A block is (across, members, teams), in whole warps.
-Source emit_teams(const Nest& nest, const Variant& variant);
+// These serve all strategies but `transpose`. A block is (across, members, teams), in whole warps.
+Source emit_teams(const Nest& nest, const Strategy& strategy);
+Grids grids_for(const Nest& nest, const Strategy& strategy, const Tuning& tuning);
 
 }  // namespace frit::cuda

@@ -9,6 +9,7 @@ namespace frit::cuda {
 /// Grids are sized for a GPU with this many multiprocessors, whatever the device, so that the order
 /// of a sum does not depend on the model.
 constexpr int multiprocessors = 132;
+constexpr int warp = 32;
 
 struct Tuning {
   /// The block that small teams fill, and the largest team of a row that is not resident.

@@ -1,227 +1,186 @@
 #include "codegen/cuda/variants.h"
 
-#include <fmt/ranges.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 
+#include "codegen/cuda/emit/sweeps.h"
 #include "codegen/cuda/emit/transpose.h"
-#include "codegen/cuda/grid.h"
-#include "fusion/kernel/folding.h"
+#include "codegen/cuda/index_bounds.h"
 #include "fusion/kernel/layout.h"
+#include "fusion/kernel/monomials.h"
 #include "fusion/kernel/pair_halves.h"
 #include "fusion/kernel/picks.h"
-#include "support/fail.h"
+#include "fusion/kernel/reductions.h"
 #include "support/rounding.h"
 
 namespace frit::cuda {
 namespace {
 
-using Kind = Variant::Schedule;
+using namespace comparisons;
+using Kind = Strategy::Kind;
+using Table = VariantTable<Source>;
 
-// Below 2^31 by more than any block overshoots the end of its rows or steps.
-constexpr int64_t index_limit = (int64_t{1} << 31) - (1 << 24);
-constexpr int least_tiled_extent = tile_size / 2;
-constexpr Variant transpose{Kind::transpose, Memory::aligned, tile_size / tile_rows,
-                            tile_size * tile_rows};
+// A multiprocessor's. A row may take half of it, 128 KB, if that leaves enough to compute with.
+constexpr int register_file = 65536;
+constexpr int thread_registers = 64;
+// The most instructions to unroll into one sweep. More would only slow the compiler.
+constexpr int sweep_instructions = 1536;
 
-// Sizes that are all multiples of the width if every vector is whole, and aligned within its
-// buffer.
-std::vector<Dim> alignments_of(const Nest& nest) {
-  std::vector<Dim> sizes;
-  const auto need = [&](Dim size) {
-    if (size % nest.width != 0 && std::ranges::count(sizes, size) == 0) sizes.push_back(size);
+int64_t most_resident_steps(const Nest& nest, const Tuning& tuning) {
+  return tuning.resident / (nest.has_columns() ? 1 : nest.width);
+}
+
+// By rising `vectors`, and then the streamed one if the kernel needs it. General memory has just
+// one.
+std::vector<Strategy> strategies_for(const Nest& nest, const Tuning& tuning) {
+  const Memory memory = nest.memory;
+  const bool general = memory == Memory::general;
+  const bool fixed = tuning.vectors != 0;
+  const bool totals = nest.has_totals();
+  const int registers = std::max(residency_of(nest).registers, 1);
+  const int instructions = static_cast<int>(nest.kernel.code.size()) * nest.width;
+  const auto most_vectors = [&](int usual) {
+    int vectors = fixed ? tuning.vectors : usual;
+    while (vectors > 1 &&
+           (vectors * registers > thread_registers || vectors * instructions > sweep_instructions))
+      vectors /= 2;
+    return vectors;
   };
-  need(nest.last().extent);
+
+  std::vector<Strategy> all;
+  if (!nest.cooperates()) {
+    const int most = most_vectors(general || totals ? 2 : 4);
+    for (int vectors = general || fixed ? most : 1; vectors <= most; vectors *= 2)
+      all.push_back({Kind::pointwise, memory, vectors, tuning.threads});
+    return all;
+  }
+  // With one pass and no totals, a long row gains nothing by staying in registers.
+  const bool gains = nest.order.passes.size() > 1 || totals;
+  const bool holds =
+      !general && registers <= 2 * thread_registers && most_resident_steps(nest, tuning) > 0;
+  const int most = holds ? most_vectors(gains ? 8 : 4) : 0;
+  // What a row loads once, and what it makes of that, waits in registers too. Partial vectors leave
+  // no slack for it.
+  const auto is_row_load = [&](const Instruction& in) {
+    return in.opcode == Opcode::load && !nest.kernel.varies_in_row(in);
+  };
+  const auto row_loads = static_cast<int>(std::ranges::count_if(nest.kernel.code, is_row_load));
+  const int working = nest.has_partial_vectors() ? 48 + 3 * std::min(row_loads, 5) : 32;
+  for (int vectors = holds && fixed ? most : 1; vectors <= most; vectors *= 2) {
+    const int held = vectors * registers;
+    // Registers are granted to four warps at a time.
+    const int fitting = register_file / (held + std::max(held, working)) / 128 * 128;
+    const int wanted = gains && vectors == most ? 1024 : std::max(totals ? 512 : 0, tuning.threads);
+    all.push_back({Kind::resident, memory, vectors, std::min(fitting, wanted)});
+  }
+  const int vectors = most_vectors(general ? 2 : nest.width == 8 && nest.has_columns() ? 2 : 4);
+  // A reduction with partners has a bit for each element that a thread has in hand.
+  all.push_back({Kind::streamed, memory, std::min(vectors, 32 / nest.width), tuning.threads});
+  return all;
+}
+
+// The most steps in a row that a strategy takes before it leaves the row to the next.
+int64_t most_steps(const Nest& nest, const Tuning& tuning, const Strategy& own, Kind next) {
+  int threads = own.most_threads;
+  // A team fills a warp before its threads take a second step, and a block before a fifth.
+  if (next == own.kind) threads = std::min(threads, own.vectors < 4 ? warp : tuning.threads);
+  // A team may narrow to one 32-byte sector of columns, if that lets it hold them.
+  const int across = threads > tuning.threads ? std::min(nest.most_across(), 32 / nest.vector_bytes)
+                                              : nest.most_across();
+  const int64_t steps = own.vectors * threads / across;
+  return own.kind == Kind::resident ? std::min(steps, most_resident_steps(nest, tuning)) : steps;
+}
+
+// That every vector is whole and aligned.
+Precondition alignment_of(const Nest& nest, Table& table) {
+  if (nest.width == 1) return true;
+  const auto divides = [&](Dim size) -> Precondition {
+    return {-(size % nest.width), fmt::format("{} divides {}", nest.width, size.str())};
+  };
+  Precondition whole = divides(nest.last().extent);
+  std::vector<uintptr_t> masks(nest.kernel.buffers.size());
   for (const Instruction& in : nest.kernel.code) {
     if (!nest.is_contiguous(in)) continue;
-    if (in.opcode == Opcode::total) need(nest.kernel.buffers[in.buffer].shape.back());
+    masks[in.buffer] = std::min<size_t>(nest.width * size_of(in.dtype), 16) - 1;
+    if (in.opcode == Opcode::total)
+      whole = whole && divides(nest.kernel.buffers[in.buffer].shape.back());
     for (const Monomial& monomial : monomials_of(in.size - nest.last().index))
-      need(monomial.coefficient);
+      whole = whole && divides(monomial.coefficient);
   }
-  return sizes;
+  return whole && table.test("addresses are aligned", [masks](const Arguments& arguments) {
+    uintptr_t misfit = 0;
+    for (size_t i = 0; i < masks.size(); ++i)
+      misfit |= reinterpret_cast<uintptr_t>(arguments.buffers[i].data) & masks[i];
+    return misfit == 0;
+  });
 }
 
-std::vector<Dim> index_bounds_of(const Nest& nest) {
-  const Kernel& kernel = nest.kernel;
-  std::vector<Dim> sizes{kernel.extent(kernel.kept_axes()), nest.steps() * nest.width,
-                         nest.rows() * nest.steps()};
-  for (const Axis& axis : kernel.axes) sizes.push_back(axis.extent);
-  for (const Parameter& buffer : kernel.buffers) sizes.push_back(product(buffer.shape));
-  for (const Instruction& in : kernel.code) sizes.push_back(in.size);
-  return bounds_of(kernel, sizes, 2 * nest.width);
+// `emitted` has the rows, steps and vectors of `nest`, for which the grid is planned.
+Source emit_with_grid(const Nest& emitted, const Nest& nest, const Strategy& strategy,
+                      const Tuning& tuning) {
+  Source source = emit_teams(emitted, strategy);
+  source.grid = grids_for(nest, strategy, tuning);
+  return source;
 }
 
-// The extents of the axes, or nothing if the kernel has no tiled schedule.
-std::vector<Dim> tiled_extents_of(const Nest& nest, int turned) {
-  std::vector<Dim> extents;
-  for (const Axis& axis : nest.kernel.axes) {
-    if (turned != none) extents.push_back(axis.extent);
+// `nest` is of `kernel` with its picks.
+void add_teams(Table& table, const Precondition& memory,
+               const std::shared_ptr<const Kernel>& kernel, const std::shared_ptr<const Nest>& nest,
+               const Tuning& tuning) {
+  const std::vector<Strategy> all = strategies_for(*nest, tuning);
+  for (size_t i = 0; i < all.size(); ++i) {
+    const Strategy strategy = all[i];
+    const auto emit = [=] {
+      // Merged passes serve only rows that are read again for each pass.
+      if (strategy.kind == Kind::streamed)
+        return emit_with_grid({merge_passes(*kernel), *nest}, *nest, strategy, tuning);
+      // Picking an element saves a load for each row, and costs instructions for each element.
+      return emit_with_grid(strategy.vectors == 1 ? *nest : Nest(*kernel, *nest), *nest, strategy,
+                            tuning);
+    };
+    const Precondition fits =
+        i + 1 == all.size() ? true
+                            : nest->steps() <= most_steps(*nest, tuning, strategy, all[i + 1].kind);
+    table.add({strategy.name(), memory && fits, emit});
   }
-  return extents;
 }
 
 }  // namespace
 
-struct Variants::Dense {
-  Dense(const Kernel& kernel, const Kernel& resident, const Tuning& tuning)
-      : aligned(resident, Memory::aligned, tuning),
-        ragged(resident, Memory::ragged, tuning),
-        turned(transposition_of(aligned.nest).axis),
-        alignments(kernel.sizes, alignments_of(aligned.nest)),
-        index_bounds(kernel.sizes, index_bounds_of(aligned.nest)),
-        tiled_extents(kernel.sizes, tiled_extents_of(aligned.nest, turned)),
-        address_masks(kernel.buffers.size()),
-        unpicked(kernel),
-        merged(merge_passes(kernel)) {
-    for (const Instruction& in : aligned.nest.kernel.code) {
-      if (aligned.nest.is_contiguous(in))
-        address_masks[in.buffer] = std::min<size_t>(aligned.nest.width * size_of(in.dtype), 16) - 1;
-    }
-  }
+VariantTable<Source> variants_of(const std::shared_ptr<const Kernel>& kernel) {
+  const Tuning tuning = Tuning::from_environment();
+  const auto dense = std::make_shared<const Kernel>(pair_halves(lay_out(*kernel, Layout::dense)));
+  const Kernel picking = pick_from_rows(*dense);
+  const auto aligned = std::make_shared<const Nest>(picking, Memory::aligned);
 
-  bool fits(std::span<const int64_t> sizes) const {
-    try {
-      return std::ranges::max(index_bounds.evaluate(sizes)) < index_limit;
-    } catch (const Error&) {
-      return false;  // A bound overflowed 64 bits.
-    }
+  Table table(*kernel);
+  const Precondition narrow =
+      table.test("buffers are dense with 32-bit indices", narrow_indices(*aligned));
+  if (const int turned = transposition_of(*aligned).axis; turned != none) {
+    // Below half a tile, most of its threads would be idle.
+    const Precondition fills = aligned->kernel.axes[turned].extent >= tile_size / 2 &&
+                               aligned->last().extent >= tile_size / 2;
+    table.add({"transpose", narrow && fills, [=] { return emit_transpose(*aligned); }});
   }
-
-  bool is_aligned(std::span<const int64_t> sizes, std::span<const uintptr_t> addresses) const {
-    for (size_t i = 0; i < addresses.size(); ++i) {
-      if ((addresses[i] & address_masks[i]) != 0) return false;
-    }
-    return std::ranges::all_of(alignments.evaluate(sizes),
-                               [&](int64_t size) { return size % aligned.nest.width == 0; });
-  }
-
-  std::optional<Choice> tiled(std::span<const int64_t> sizes) const {
-    if (turned == none) return std::nullopt;
-    SizeList::Values counts = tiled_extents.evaluate(sizes);
-    for (int64_t* count : {&counts[turned], &counts.back()}) {
-      if (*count < least_tiled_extent) return std::nullopt;
-      *count = divide_up(*count, tile_size);
-    }
-    Choice choice{.variant = transpose, .block = {tile_size, tile_rows, 1}};
-    for (const int64_t count : counts) choice.groups *= count;
-    return choice.groups > 0 ? std::optional(choice) : std::nullopt;
-  }
-
-  Family aligned, ragged;
-  int turned;
-  SizeList alignments, index_bounds, tiled_extents;
-  std::vector<uintptr_t> address_masks;
-  Kernel unpicked, merged;
-};
+  add_teams(table, narrow && alignment_of(*aligned, table), dense, aligned, tuning);
+  add_teams(table, narrow, dense, std::make_shared<const Nest>(picking, Memory::ragged), tuning);
+  table.add({"general", true, [=] {
+               const Nest nest(merge_passes(lay_out(*kernel, Layout::strided)), Memory::general);
+               return emit_with_grid(nest, nest, strategies_for(nest, tuning).front(), tuning);
+             }});
+  return table;
+}
 
 // At 32 rows a part, the parts are a few percent of the traffic. At 1,024, sums stay accurate.
 Dim parts_for(Dim rows) { return min(divide_up(rows, 32), max(rows / 1024, 2 * multiprocessors)); }
 
-std::string Variant::name() const {
+std::string Strategy::name() const {
   if (memory == Memory::general) return "general";
+  if (kind == Kind::transpose) return "transpose";
   const char* suffix = memory == Memory::aligned ? "aligned" : "ragged";
-  switch (schedule) {
-    case Schedule::pointwise: return fmt::format("pointwise{}_{}", vectors, suffix);
-    case Schedule::resident: return fmt::format("resident{}_{}", vectors, suffix);
-    case Schedule::streamed: return fmt::format("streamed_{}", suffix);
-    case Schedule::transpose: return "transpose";
-  }
-  broken("unknown schedule");
-}
-
-std::string Choice::name() const {
-  if (!is_split()) return variant.name();
-  return variant.memory == Memory::general   ? "split_general"
-         : variant.memory == Memory::aligned ? "split_aligned"
-                                             : "split_ragged";
-}
-
-Variants::Variants(std::shared_ptr<const Kernel> kernel) : kernel_(std::move(kernel)) {}
-Variants::~Variants() = default;
-
-const Variants::Dense& Variants::dense() const {
-  std::call_once(dense_made_, [&] {
-    const Kernel kernel = pair_halves(lay_out(*kernel_, Layout::dense));
-    dense_ = std::make_unique<Dense>(kernel, pick_from_rows(kernel), tuning_);
-  });
-  return *dense_;
-}
-
-const Family& Variants::general() const {
-  std::call_once(general_made_, [&] {
-    general_ = std::make_unique<Family>(merge_passes(lay_out(*kernel_, Layout::strided)),
-                                        Memory::general, tuning_);
-  });
-  return *general_;
-}
-
-const Family& Variants::family(const Variant& variant) const {
-  if (variant.memory == Memory::general) return general();
-  return variant.memory == Memory::aligned ? dense().aligned : dense().ragged;
-}
-
-std::optional<Choice> Variants::choose_dense(std::span<const int64_t> sizes,
-                                             std::span<const uintptr_t> addresses) const {
-  const Dense& forms = dense();
-  if (!forms.fits(sizes)) return choose_general(sizes);
-  if (auto choice = forms.tiled(sizes)) return choice;
-  return (forms.is_aligned(sizes, addresses) ? forms.aligned : forms.ragged).choose(sizes);
-}
-
-std::optional<Choice> Variants::choose_general(std::span<const int64_t> sizes) const {
-  return general().choose(sizes);
-}
-
-std::vector<Variant> Variants::list() const {
-  const Dense& forms = dense();
-  std::vector<Variant> all;
-  if (forms.turned != none) all.push_back(transpose);
-  for (const Family* each : {&forms.aligned, &forms.ragged, &general()}) {
-    if (each == &forms.ragged && forms.aligned.nest.width == 1) continue;
-    if (const std::optional<int64_t> steps = each->nest.steps().constant()) {
-      all.push_back(each->variant_for(*steps));
-    } else {
-      all.insert(all.end(), each->variants.begin(), each->variants.end());
-    }
-  }
-  return all;
-}
-
-std::string Variants::condition(const Variant& variant) const {
-  const Nest& nest = family(variant).nest;
-  std::vector<std::string> parts;
-  parts.emplace_back(variant.memory == Memory::general ? "any strides and sizes"
-                                                       : "dense, with indices that fit 32 bits");
-  if (variant.schedule == Kind::transpose) {
-    for (const Axis* axis : {&nest.kernel.axes[dense().turned], &nest.last()})
-      parts.push_back(fmt::format("{} >= {}", axis->extent.str(), least_tiled_extent));
-    return fmt::format("{}", fmt::join(parts, "; "));
-  }
-  if (variant.memory == Memory::aligned && nest.width > 1) {
-    parts.emplace_back("aligned addresses");
-    for (const Dim size : alignments_of(nest))
-      parts.push_back(fmt::format("{} divides {}", nest.width, size.str()));
-  }
-  if (const auto most = family(variant).most_steps(variant))
-    parts.push_back(fmt::format("{} <= {}", nest.steps().str(), *most));
-  if (variant.schedule == Kind::streamed) parts.emplace_back("split over blocks if rows are few");
-  return fmt::format("{}", fmt::join(parts, "; "));
-}
-
-Source Variants::source(const Variant& variant) const {
-  const Nest& nest = family(variant).nest;
-  if (variant.schedule == Kind::transpose) return emit_transpose(nest, variant);
-  // Picking an element saves a load for each row, and costs instructions for each element.
-  if (variant.memory == Memory::general ||
-      (variant.schedule != Kind::streamed && variant.vectors == 1))
-    return emit_teams(nest, variant);
-  // The online forms serve only rows that are read again for each pass.
-  return emit_teams({variant.schedule == Kind::streamed ? dense().merged : dense().unpicked, nest},
-                    variant);
-}
-
-const std::vector<Dim>& Variants::symbols(const Variant& variant) const {
-  return family(variant).nest.kernel.sizes;
+  if (kind == Kind::streamed) return fmt::format("streamed_{}", suffix);
+  return fmt::format("{}{}_{}", kind == Kind::resident ? "resident" : "pointwise", vectors, suffix);
 }
 
 }  // namespace frit::cuda

@@ -7,43 +7,16 @@
 namespace frit {
 
 std::string_view name_of(ScalarOp op) {
-  static constexpr auto names = std::to_array<std::string_view>({"cast",
-                                                                 "neg",
-                                                                 "abs",
-                                                                 "add",
-                                                                 "sub",
-                                                                 "mul",
-                                                                 "fmod",
-                                                                 "minimum",
-                                                                 "maximum",
-                                                                 "true_divide",
-                                                                 "pow",
-                                                                 "copysign",
-                                                                 "sqrt",
-                                                                 "exp",
-                                                                 "expm1",
-                                                                 "log",
-                                                                 "log1p",
-                                                                 "sin",
-                                                                 "cos",
-                                                                 "tanh",
-                                                                 "erf",
-                                                                 "floor",
-                                                                 "ceil",
-                                                                 "round",
-                                                                 "trunc",
-                                                                 "trunc_divide",
-                                                                 "bitwise_left_shift",
-                                                                 "bitwise_right_shift",
-                                                                 "bitwise_not",
-                                                                 "bitwise_and",
-                                                                 "bitwise_or",
-                                                                 "bitwise_xor",
-                                                                 "eq",
-                                                                 "ne",
-                                                                 "lt",
-                                                                 "le",
-                                                                 "where"});
+  static constexpr auto names = std::to_array<std::string_view>({
+      // clang-format off
+      "cast", "neg", "abs", "add", "sub", "mul", "fmod", "minimum", "maximum",
+      "true_divide", "pow", "copysign", "sqrt", "exp", "expm1", "log", "log1p", "sin", "cos",
+      "tanh", "erf", "floor", "ceil", "round", "trunc",
+      "trunc_divide", "bitwise_left_shift", "bitwise_right_shift",
+      "bitwise_not", "bitwise_and", "bitwise_or", "bitwise_xor",
+      "eq", "ne", "lt", "le", "where",
+      // clang-format on
+  });
   static_assert(names.size() == static_cast<size_t>(ScalarOp::select) + 1);
   return names.at(static_cast<size_t>(op));
 }

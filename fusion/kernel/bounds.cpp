@@ -11,10 +11,9 @@ void assume(const Kernel& kernel, int at, bool truth, Scope& scope) {
   const Instruction& in = kernel.code[at];
   if (in.opcode == Opcode::test)
     scope.conditions.push_back(truth ? at_least(in.size, 0) : below(in.size, 0));
-  if (in.opcode == Opcode::map && in.op == ScalarOp::bit_not)
-    assume(kernel, in.operands[0], !truth, scope);
+  if (in.is(ScalarOp::bit_not)) assume(kernel, in.operands[0], !truth, scope);
   if (!truth) return;
-  if (in.opcode == Opcode::map && in.op == ScalarOp::bit_and) {
+  if (in.is(ScalarOp::bit_and)) {
     for (const int operand : in.operands) assume(kernel, operand, true, scope);
   }
   if (in.opcode != Opcode::check_index) return;

@@ -4,7 +4,7 @@
 #include <bit>
 #include <tuple>
 
-#include "support/fail.h"
+#include "fusion/kernel/reductions.h"
 #include "support/interruption.h"
 
 namespace frit {
@@ -16,8 +16,8 @@ int64_t bits_of(Number number) {
 
 bool alike(const Instruction& a, const Instruction& b) {
   const auto fields = [](const Instruction& in) {
-    return std::tie(in.opcode, in.dtype, in.operands, in.predicate, in.op, in.combiner, in.size,
-                    in.buffer, in.coordinates, in.fault);
+    return std::tie(in.opcode, in.dtype, in.operands, in.predicate, in.op, in.combiner,
+                    in.reduction, in.size, in.buffer, in.coordinates, in.fault);
   };
   return fields(a) == fields(b) && bits_of(a.number) == bits_of(b.number);
 }
@@ -33,15 +33,12 @@ Kernel copy(const Kernel& kernel, Kernel frame, const std::function<void(Instruc
   }
 
   KernelBuilder builder(std::move(frame));
-  std::vector<int> copies(count, none);
-  for (int at = 0; at < count; ++at) {
-    if (!live[at]) continue;
-    Instruction in = kernel.code[at];
-    renumber(in, copies);
+  builder.append(kernel, [&](Instruction in, int at) {
+    if (!live[at]) return none;
     if (change) change(in);
-    copies[at] = builder.add(std::move(in));
-    if (visit && !kernel.code[at].is_sink()) copies[at] = visit({&builder, copies[at]}).at;
-  }
+    const int copy = builder.add(std::move(in));
+    return visit && !kernel.code[at].is_sink() ? visit({&builder, copy}).at : copy;
+  });
   return std::move(builder.kernel());
 }
 
@@ -55,6 +52,8 @@ int KernelBuilder::add(Instruction in) {
     return (*this)[at].opcode == Opcode::constant && bits_of((*this)[at].number) != 0;
   };
   if (in.predicate != none && is_true(in.predicate)) in.predicate = none;
+  if (in.is_reduction() && in.reduction == nullptr)
+    in.reduction = &reduction_named(name_of(*in.combiner));
 
   size_t hash = mix_hash(static_cast<size_t>(in.opcode), static_cast<size_t>(in.op));
   hash = mix_hash(mix_hash(hash, bits_of(in.number)), mix_hash(in.buffer, Terms::hash_of(in.size)));
@@ -126,6 +125,16 @@ int KernelBuilder::both(int a, int b) {
   return map(ScalarOp::bit_and, {a, b});
 }
 
+void KernelBuilder::append(const Kernel& source,
+                           const std::function<int(Instruction, int at)>& add_one) {
+  std::vector<int> copies;
+  for (Instruction in : source.code) {
+    for (int& operand : in.operands) operand = copies[operand];
+    if (in.predicate != none) in.predicate = copies[in.predicate];
+    copies.push_back(add_one(std::move(in), static_cast<int>(copies.size())));
+  }
+}
+
 Kernel rebuild(const Kernel& kernel, const std::function<Scalar(Scalar)>& visit) {
   return copy(kernel, kernel, {}, visit);
 }
@@ -135,11 +144,6 @@ Kernel with_axes(const Kernel& kernel, std::vector<Axis> axes,
   Kernel frame = kernel;
   frame.axes = std::move(axes);
   return copy(kernel, std::move(frame), change, {});
-}
-
-void renumber(Instruction& in, const std::vector<int>& copies) {
-  for (int& operand : in.operands) operand = copies[operand];
-  if (in.predicate != none) in.predicate = copies[in.predicate];
 }
 
 void map_sizes(Instruction& in, const std::function<Dim(Dim)>& change) {

@@ -25,6 +25,10 @@ class KernelBuilder {
   /// The conjunction of two predicates, either of which may be `none`.
   int both(int a, int b);
 
+  /// Appends what `add_one` makes of each instruction of `source`. It gets a copy that reads this
+  /// builder's instructions, with the position that it had, and gives what stands for it.
+  void append(const Kernel& source, const std::function<int(Instruction, int at)>& add_one);
+
   /// The reference lasts until the next instruction is added.
   const Instruction& operator[](int at) const { return kernel_.code[at]; }
   Kernel& kernel() { return kernel_; }
@@ -51,8 +55,6 @@ Kernel rebuild(const Kernel& kernel, const std::function<Scalar(Scalar)>& visit 
 Kernel with_axes(const Kernel& kernel, std::vector<Axis> axes,
                  const std::function<void(Instruction&)>& change = {});
 
-/// Makes `in` read the instructions that `copies` gives for its operands and its predicate.
-void renumber(Instruction& in, const std::vector<int>& copies);
 /// Applies `change` to each size of `in` that can mention an axis.
 void map_sizes(Instruction& in, const std::function<Dim(Dim)>& change);
 

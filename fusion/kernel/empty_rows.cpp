@@ -26,18 +26,15 @@ Kernel guard_empty_rows(const Kernel& kernel, const Facts& facts) {
   if (plainly_nonnegative(last)) return kernel;
   const std::vector<bool> needed = needed_by_rows(kernel);
   KernelBuilder builder(kernel);
-  std::vector<int> copies;
-  for (Instruction in : kernel.code) {
-    const auto at = static_cast<int>(copies.size());
+  builder.append(kernel, [&](Instruction in, int at) {
     // Anything follows from the range of an axis of size 0, so a layout may yet drop any index.
     const bool is_early = !needed[at] && (last == -1 || !kernel.varies_in_row(in));
     const bool checks = in.opcode == Opcode::check_index || in.opcode == Opcode::check_divisor;
-    renumber(in, copies);
     const auto may_stray = [&] { return last == -1 || !bounds_gap(kernel, at, facts).empty(); };
     if (is_early && (checks || (in.opcode == Opcode::load && may_stray())))
       in.predicate = builder.both(in.predicate, builder.test(last));
-    copies.push_back(builder.add(std::move(in)));
-  }
+    return builder.add(std::move(in));
+  });
   return std::move(builder.kernel());
 }
 

@@ -8,11 +8,7 @@ namespace {
 
 using Result = std::optional<Scalar>;
 
-bool is(Scalar x, ScalarOp op) { return x->opcode == Opcode::map && x->op == op; }
 bool is_constant(Scalar x) { return x->opcode == Opcode::constant; }
-bool is_reduce(Scalar x, Combiner combiner) {
-  return x->opcode == Opcode::reduce && x->combiner == combiner;
-}
 Scalar beside(Scalar x, int at) { return {x.builder, at}; }
 
 // Value integers wrap and sizes do not, so only arithmetic that cannot come near 2^63 converts.
@@ -26,25 +22,25 @@ bool is_modest(Dim size) {
 }
 
 Result cast_of_constant(Scalar x) {
-  if (!is(x, ScalarOp::cast) || !is_constant(x.operand(0))) return {};
+  if (!x->is(ScalarOp::cast) || !is_constant(x.operand(0))) return {};
   return beside(x, x.builder->constant(x.operand(0)->number, x->dtype));
 }
 
 // A check is made only if something reads it.
 bool holds_a_check(Scalar predicate) {
-  if (!is(predicate, ScalarOp::bit_and)) return predicate->opcode == Opcode::check_index;
+  if (!predicate->is(ScalarOp::bit_and)) return predicate->opcode == Opcode::check_index;
   return holds_a_check(predicate.operand(0)) || holds_a_check(predicate.operand(1));
 }
 
 Result known_choice(Scalar x) {
-  if (!is(x, ScalarOp::select)) return {};
+  if (!x->is(ScalarOp::select)) return {};
   if (x->operands[1] == x->operands[2] && !holds_a_check(x.operand(0))) return x.operand(1);
   if (!is_constant(x.operand(0))) return {};
   return x.operand(to_double(x.operand(0)->number) != 0 ? 1 : 2);
 }
 
 Result choice_of_true_or_false(Scalar x) {
-  if (!is(x, ScalarOp::select) || x->dtype != boolean || !is_constant(x.operand(1)) ||
+  if (!x->is(ScalarOp::select) || x->dtype != boolean || !is_constant(x.operand(1)) ||
       !is_constant(x.operand(2)))
     return {};
   return to_double(x.operand(1)->number) > to_double(x.operand(2)->number) ? Result(x.operand(0))
@@ -52,10 +48,10 @@ Result choice_of_true_or_false(Scalar x) {
 }
 
 Result known_logic(Scalar x) {
-  if (x->dtype != boolean || (!is(x, ScalarOp::bit_and) && !is(x, ScalarOp::bit_or))) return {};
+  if (x->dtype != boolean || (!x->is(ScalarOp::bit_and) && !x->is(ScalarOp::bit_or))) return {};
   for (const int side : {0, 1}) {
     if (!is_constant(x.operand(side))) continue;
-    const bool neutral = (to_double(x.operand(side)->number) != 0) == is(x, ScalarOp::bit_and);
+    const bool neutral = (to_double(x.operand(side)->number) != 0) == x->is(ScalarOp::bit_and);
     return x.operand(neutral ? 1 - side : side);
   }
   return {};
@@ -69,7 +65,7 @@ Result load_never_made(Scalar x) {
 
 // A load is already 0 where its predicate fails.
 Result select_of_masked_load(Scalar x) {
-  if (!is(x, ScalarOp::select) || !is_constant(x.operand(2))) return {};
+  if (!x->is(ScalarOp::select) || !is_constant(x.operand(2))) return {};
   const double other = to_double(x.operand(2)->number);
   const Scalar load = x.operand(1);
   if (other != 0 || std::signbit(other) || load->opcode != Opcode::load ||
@@ -82,55 +78,6 @@ Result known_divisor(Scalar x) {
   if (x->opcode != Opcode::check_divisor || !is_constant(x.operand(0))) return {};
   if (to_double(x.operand(0)->number) == 0) return {};
   return beside(x, x.builder->constant(int64_t{1}, boolean));
-}
-
-Result online_sum_of_exp(Scalar x) {
-  if (!is_reduce(x, Combiner::sum) || !is(x.operand(0), ScalarOp::exp)) return {};
-  const Scalar shifted = x.operand(0).operand(0);
-  if (!is(shifted, ScalarOp::sub)) return {};
-  const Scalar largest = shifted.operand(1);
-  if (!is_reduce(largest, Combiner::max) || largest->operands[0] != shifted->operands[0]) return {};
-  return beside(x, x.builder->add({.opcode = Opcode::sum_exp,
-                                   .dtype = x->dtype,
-                                   .operands = shifted->operands,
-                                   .combiner = Combiner::sum}));
-}
-
-// Whether x is an element less the mean of its row.
-bool is_deviation(Scalar x) {
-  if (!is(x, ScalarOp::sub) || !is(x.operand(1), ScalarOp::div)) return false;
-  const Scalar sum = x.operand(1).operand(0);
-  if (!is_reduce(sum, Combiner::sum) || sum->operands[0] != x->operands[0]) return false;
-
-  const Scalar count = x.operand(1).operand(1);
-  const Kernel& kernel = x.builder->kernel();
-  const Dim length = kernel.extent(kernel.reduced_axes());
-  if (is_constant(count))
-    return length.constant() && count->number == convert(*length.constant(), x->dtype);
-  return is(count, ScalarOp::cast) && as_size(kernel, count->operands[0]) == length;
-}
-
-Instruction moment(Opcode opcode, Scalar deviation) {
-  return {.opcode = opcode,
-          .dtype = deviation->dtype,
-          .operands = {deviation->operands[0], deviation.operand(1)->operands[0]},
-          .combiner = Combiner::sum};
-}
-
-Result online_deviations(Scalar x) {
-  if (!is_reduce(x, Combiner::sum) || !is_deviation(x.operand(0))) return {};
-  return beside(x, x.builder->add(moment(Opcode::sum_deviations, x.operand(0))));
-}
-
-// Each part of a row has a rounded mean of its own. Moving its squares to the row's mean without
-// losing their digits takes the sum of its deviations, which is not quite 0.
-Result online_variance(Scalar x) {
-  if (!is_reduce(x, Combiner::sum) || !is(x.operand(0), ScalarOp::mul)) return {};
-  const Scalar deviation = x.operand(0).operand(0);
-  if (deviation.at != x.operand(0)->operands[1] || !is_deviation(deviation)) return {};
-  Instruction squares = moment(Opcode::sum_squares, deviation);
-  squares.operands.push_back(x.builder->add(moment(Opcode::sum_deviations, deviation)));
-  return beside(x, x.builder->add(squares));
 }
 
 std::optional<Dim> as_size(const Kernel& kernel, int at, int depth) {
@@ -164,16 +111,6 @@ RewriteReport simplify(Kernel& kernel, const RewriteLimits& limits) {
       {"known_divisor", known_divisor},
   };
   return rewrite(kernel, static_cast<int64_t>(kernel.code.size()), rules, limits);
-}
-
-Kernel merge_passes(Kernel kernel) {
-  static const std::vector<Rule<Scalar>> rules = {
-      {"online_sum_of_exp", online_sum_of_exp},
-      {"online_variance", online_variance},
-      {"online_deviations", online_deviations},
-  };
-  rewrite(kernel, static_cast<int64_t>(kernel.code.size()), rules, {});
-  return kernel;
 }
 
 }  // namespace frit

@@ -10,10 +10,6 @@ namespace frit {
 /// Folds what inlining has exposed. Exact for every input.
 RewriteReport simplify(Kernel& kernel, const RewriteLimits& limits);
 
-/// For rows too long to keep: saves a pass where a sum of exponentials follows a max, or a variance
-/// follows a mean, by making `sum_exp` and the moments.
-Kernel merge_passes(Kernel kernel);
-
 /// The value of an i64 instruction as a size, if it is plain index arithmetic.
 std::optional<Dim> as_size(const Kernel& kernel, int at);
 

@@ -13,9 +13,9 @@ constexpr double short_row = 128;
 
 // The one access to a buffer, or `none` if there are several.
 int sole_access(const Kernel& kernel, int buffer) {
-  const auto touches = [&](const Instruction& in) { return in.is_access() && in.buffer == buffer; };
-  if (std::ranges::count_if(kernel.code, touches) != 1) return none;
-  return static_cast<int>(std::ranges::find_if(kernel.code, touches) - kernel.code.begin());
+  const std::vector<int> accesses =
+      kernel.find_all([&](const Instruction& in) { return in.is_access() && in.buffer == buffer; });
+  return accesses.size() == 1 ? accesses[0] : none;
 }
 
 // Whether each point makes this store once, after all that the row reads in other passes. A pass

@@ -1,6 +1,7 @@
 #include "fusion/kernel/kernel.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "support/fail.h"
 
@@ -30,34 +31,57 @@ int Kernel::bind_of(Dim index) const {
   return found != code.end() ? static_cast<int>(found - code.begin()) : none;
 }
 
-Schedule schedule(const Kernel& kernel) {
-  const AxisSet reduced = kernel.reduced_axes();
-  const auto varies = [&](int at) { return (kernel.code[at].axes & reduced) != 0; };
-  const auto pass_of = [&](int at) {
-    const Instruction& in = kernel.code[at];
-    if (in.is_reduction()) return in.stage - 1;
-    return in.is_sink() && varies(at) ? in.stage : none;
-  };
-  const int count = static_cast<int>(kernel.code.size());
-  int passes = 0;
-  for (int at = 0; at < count; ++at) passes = std::max(passes, pass_of(at) + 1);
+bool Kernel::is_gathered(const Instruction& access, AxisSet among) const {
+  return std::ranges::any_of(access.inputs, [&](int at) {
+    return code[at].opcode == Opcode::bind && (code[at].axes & among) == among;
+  });
+}
 
+std::vector<int> Kernel::find_all(const Test& test) const {
+  std::vector<int> all(code.size());
+  std::iota(all.begin(), all.end(), 0);
+  return find_all(std::move(all), test);
+}
+
+std::vector<int> Kernel::find_all(std::vector<int> among, const Test& test) const {
+  std::erase_if(among, [&](int at) { return !test(code[at]); });
+  return among;
+}
+
+std::vector<int> Kernel::needed_for(const std::vector<int>& goals,
+                                    const std::function<bool(int at)>& is_at_hand) const {
+  std::vector<int> body;
+  std::vector<bool> read(code.size());
+  for (int at = static_cast<int>(code.size()) - 1; at >= 0; --at) {
+    if (!std::ranges::binary_search(goals, at) &&
+        (!read[at] || !varies_in_row(code[at]) || (is_at_hand && is_at_hand(at))))
+      continue;
+    body.push_back(at);
+    for (const int input : code[at].inputs) read[input] = true;
+  }
+  std::ranges::reverse(body);
+  return body;
+}
+
+Schedule schedule(const Kernel& kernel) {
   Schedule result;
-  result.rows.resize(passes + 1);
-  for (int at = 0; at < count; ++at) {
-    if (!varies(at) && !kernel.code[at].is_reduction())
-      result.rows[kernel.code[at].stage].push_back(at);
-  }
-  for (int pass = 0; pass < passes; ++pass) {
-    std::vector<int>& body = result.passes.emplace_back();
-    std::vector<bool> needed(count);
-    for (int at = count - 1; at >= 0; --at) {
-      if (pass_of(at) != pass && !(needed[at] && varies(at))) continue;
-      body.push_back(at);
-      for (const int input : kernel.code[at].inputs) needed[input] = true;
+  const auto append = [](std::vector<std::vector<int>>& lists, size_t which, int at) {
+    lists.resize(std::max(lists.size(), which + 1));
+    lists[which].push_back(at);
+  };
+  for (int at = 0; at < kernel.code.size(); ++at) {
+    const Instruction& in = kernel.code[at];
+    if (in.is_reduction()) {
+      append(result.goals, in.stage - 1, at);
+    } else if (!kernel.varies_in_row(in)) {
+      append(result.rows, in.stage, at);
+    } else if (in.is_sink()) {
+      append(result.goals, in.stage, at);
     }
-    std::ranges::reverse(body);
   }
+  result.rows.resize(result.goals.size() + 1);
+  for (const std::vector<int>& goals : result.goals)
+    result.passes.push_back(kernel.needed_for(goals));
   return result;
 }
 

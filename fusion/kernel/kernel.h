@@ -7,7 +7,9 @@
 // each row is one point. A kernel runs when there is a row, even if the reduced axes are empty.
 
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -53,15 +55,10 @@ enum class Opcode : uint8_t {
   /// mentions it has a predicate that implies its check.
   bind,
 
-  reduce,  ///< The operand, merged by `combiner` over all reduced axes. Never a half type.
-  scan,    ///< The operand's running sum along the one reduced axis. Never a half type.
-
-  // Only `merge_passes` makes these. Each accumulates in the same pass as its second operand.
-  sum_exp,  ///< The sum of `exp(x - m)`, for operands x and m, the max `reduce` of x.
-  /// The sum of the deviations from the rounded mean, for x and the sum `reduce` of x.
-  sum_deviations,
-  /// The sum of their squares. Its third operand is their `sum_deviations`.
-  sum_squares,
+  /// A row of the table in reductions.h, over all reduced axes. Its partners follow its own
+  /// operands, and accumulate in the same pass. Never a half type.
+  reduce,
+  scan,  ///< The operand's running sum along the one reduced axis. Never a half type.
 
   /// Writes the operand to offset `size` of `buffer` where the predicate holds, once for each point
   /// or, if `per_row`, once for each row. With a `combiner` it merges with what is there.
@@ -74,6 +71,8 @@ enum class Opcode : uint8_t {
 
 constexpr int none = -1;
 
+struct Reduction;
+
 struct Instruction {
   Opcode opcode;
   DType dtype;
@@ -83,6 +82,8 @@ struct Instruction {
   Number number{};
   ScalarOp op{};
   std::optional<Combiner> combiner{};
+  /// Of a `reduce`. If it is left out, it becomes the plain one of `combiner`.
+  const Reduction* reduction = nullptr;
   Dim size{};
   int buffer = none;
   /// An access by axis of its buffer; `size` is the same place if that is dense.
@@ -103,12 +104,15 @@ struct Instruction {
 
   bool is_sink() const { return opcode == Opcode::store || opcode == Opcode::total; }
   bool is_access() const { return opcode == Opcode::load || is_sink(); }
-  bool is_moment() const {
-    return opcode == Opcode::sum_deviations || opcode == Opcode::sum_squares;
+  bool is(ScalarOp which) const { return opcode == Opcode::map && op == which; }
+  bool is_costly() const { return opcode == Opcode::map && is_expensive(op); }
+  bool is_reduction() const { return opcode == Opcode::reduce; }
+  /// Whether it is a plain reduction of its one operand.
+  bool reduces(Combiner by) const {
+    return is_reduction() && combiner == by && operands.size() == 1;
   }
-  bool is_reduction() const {
-    return opcode == Opcode::reduce || opcode == Opcode::sum_exp || is_moment();
-  }
+  /// The reductions that it is taken about.
+  std::span<const int> partners() const;
   /// Whether it carries a value from one point of a row to the next.
   bool accumulates_in_row() const { return is_reduction() || opcode == Opcode::scan; }
   bool is_accumulator() const { return accumulates_in_row() || opcode == Opcode::total; }
@@ -137,6 +141,17 @@ struct Kernel {
   bool varies_in_row(const Instruction& in) const { return (in.axes & reduced_axes()) != 0; }
   /// The position of the `bind` of an index symbol, or `none` for an axis.
   int bind_of(Dim index) const;
+  /// Whether an access's offset mentions a `bind` that varies along all of `among`.
+  bool is_gathered(const Instruction& access, AxisSet among = 0) const;
+
+  using Test = std::function<bool(const Instruction&)>;
+  /// The positions, in all the code or among some, of the instructions that pass a test.
+  std::vector<int> find_all(const Test& test) const;
+  std::vector<int> find_all(std::vector<int> among, const Test& test) const;
+  /// `goals` and all that they read that varies along the row, in order. What `is_at_hand` is left
+  /// out, and so is what only that needs.
+  std::vector<int> needed_for(const std::vector<int>& goals,
+                              const std::function<bool(int at)>& is_at_hand = {}) const;
 
   std::string str() const;
   /// Equal for kernels that differ only in names, so that one's code can be launched as the other.
@@ -147,8 +162,9 @@ struct Kernel {
 struct Schedule {
   /// Instructions that do not vary along the reduced axes, by stage. Reductions are not listed.
   std::vector<std::vector<int>> rows;
-  /// What each pass evaluates at every point, in order: its reductions and sinks, and all that
-  /// they read that varies along the reduced axes. A value may be in several passes.
+  /// The reductions and sinks of each pass.
+  std::vector<std::vector<int>> goals;
+  /// What each pass evaluates at every point: all that its goals need. A value may be in several.
   std::vector<std::vector<int>> passes;
 };
 

@@ -5,7 +5,7 @@
 #include "fusion/kernel/builder.h"
 #include "fusion/kernel/folding.h"
 
-namespace frit::cuda {
+namespace frit {
 namespace {
 
 bool reads_across(const Kernel& kernel, Dim distance) {
@@ -26,20 +26,18 @@ void append_shifted(KernelBuilder& builder, const Kernel& kernel, Dim shift) {
   const Dim index = kernel.axes.back().index;
   const Scope scope = scope_of(builder.kernel().axes);
   const Facts facts;
-  std::vector<int> copies;
-  for (Instruction in : kernel.code) {
-    renumber(in, copies);
+  builder.append(kernel, [&](Instruction in, int /*at*/) {
     in.size = substitute(in.size, index, index + shift);
     std::optional<bool> known;
     if (in.opcode == Opcode::test) {
       if (facts.proves(at_least(in.size, 0), scope)) known = true;
       if (facts.proves(below(in.size, 0), scope)) known = false;
-    } else if (in.opcode == Opcode::map && in.op == ScalarOp::bit_not && in.dtype == boolean &&
+    } else if (in.is(ScalarOp::bit_not) && in.dtype == boolean &&
                builder[in.operands[0]].opcode == Opcode::constant) {
       known = to_double(builder[in.operands[0]].number) == 0;
     }
-    copies.push_back(known ? builder.constant(int64_t{*known}, boolean) : builder.add(in));
-  }
+    return known ? builder.constant(int64_t{*known}, boolean) : builder.add(std::move(in));
+  });
 }
 
 }  // namespace
@@ -59,4 +57,4 @@ Kernel pair_halves(const Kernel& kernel) {
   return rebuild(paired);
 }
 
-}  // namespace frit::cuda
+}  // namespace frit

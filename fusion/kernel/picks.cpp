@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "fusion/kernel/builder.h"
+#include "fusion/kernel/reductions.h"
 
 namespace frit {
 namespace {
@@ -15,10 +15,7 @@ int select_from(KernelBuilder& builder, const Instruction& picked, const Instruc
   const int element = builder.cast(builder.add(row), working);
   const int selected =
       builder.map(ScalarOp::select, {there, element, builder.constant(lowest(working), working)});
-  const int merged = builder.add({.opcode = Opcode::reduce,
-                                  .dtype = working,
-                                  .operands = {selected},
-                                  .combiner = Combiner::max});
+  const int merged = add_reduction(builder, reduction_named("max"), {selected}, working);
   const int value = builder.cast(merged, row.dtype);
   return builder.map(ScalarOp::select,
                      {picked.predicate, value, builder.constant(int64_t{0}, row.dtype)});

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "fusion/kernel/kernel.h"
+#include "fusion/kernel/reductions.h"
 #include "support/fail.h"
 
 namespace frit {
@@ -83,11 +83,8 @@ class Printer {
         return fmt::format("check#{} 0 <= {} < {}", in.fault, operands, spell(in.size));
       case Opcode::check_divisor: return fmt::format("check#{} {} != 0", in.fault, operands);
       case Opcode::bind: return fmt::format("{} as {}", operands, in.size.str());
-      case Opcode::reduce: return fmt::format("reduce {}({})", name_of(*in.combiner), operands);
+      case Opcode::reduce: return fmt::format("reduce {}({})", in.reduction->name, operands);
       case Opcode::scan: return fmt::format("scan({})", operands);
-      case Opcode::sum_exp: return fmt::format("reduce sum_exp({})", operands);
-      case Opcode::sum_deviations: return fmt::format("reduce sum_deviations({})", operands);
-      case Opcode::sum_squares: return fmt::format("reduce sum_squares({})", operands);
       case Opcode::store:
         return fmt::format("{} {}= {}{}", place(in), in.combiner ? name_of(*in.combiner) : "",
                            operands, in.collides ? ", colliding" : "");

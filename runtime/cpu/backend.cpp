@@ -2,12 +2,10 @@
 
 #include <cstring>
 
-#include "codegen/cpu/target.h"
+#include "codegen/cpu/variants.h"
 #include "runtime/cpu/blas.h"
 #include "runtime/cpu/launcher.h"
 #include "runtime/cpu/pool.h"
-#include "support/fail.h"
-#include "support/rounding.h"
 
 namespace frit::cpu {
 namespace {
@@ -18,16 +16,12 @@ class CpuBackend final : public Backend {
     if (!arch.empty()) Target::named(arch);
   }
 
-  // Enough parts to share among threads, and to keep each sum short, while they stay a small
-  // fraction of the input.
-  Dim parts(Dim rows, Dim /*columns*/) const override {
-    return max(min(divide_up(rows, 32), 64), rows / 1024);
-  }
+  Dim parts(Dim rows, Dim /*columns*/) const override { return parts_for(rows); }
 
   std::unique_ptr<KernelVariants> prepare(const std::shared_ptr<const Kernel>& kernel,
                                           const std::string& arch,
                                           std::atomic<int64_t>& compiles) override {
-    return make_variants(kernel, arch.empty() ? Target::host() : Target::named(arch), compiles);
+    return make_launcher(kernel, arch.empty() ? Target::host() : Target::named(arch), compiles);
   }
 
   std::shared_ptr<void> allocate(size_t bytes, Stream /*stream*/) override {

@@ -6,7 +6,6 @@
 
 #include <cmath>
 
-#include "codegen/cpu/vector/llvm_target.h"
 #include "codegen/cpu/vector/llvm_unit.h"
 #include "codegen/cpu/vector/machine_code.h"
 #include "runtime/cache/kernels.h"

@@ -5,8 +5,8 @@
 
 namespace frit::cpu {
 
-/// Picks, compiles and runs a kernel's variants.
-std::unique_ptr<KernelVariants> make_variants(const std::shared_ptr<const Kernel>& kernel,
+/// Compiles a kernel's variants with LLVM as they are needed, and runs them on the CPU's threads.
+std::unique_ptr<KernelVariants> make_launcher(const std::shared_ptr<const Kernel>& kernel,
                                               const Target& target, std::atomic<int64_t>& compiles);
 
 }  // namespace frit::cpu

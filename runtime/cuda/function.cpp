@@ -1,11 +1,11 @@
 #include "runtime/cuda/function.h"
 
+#include <llvm/ADT/SmallVector.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstring>
 #include <limits>
-
-#include "runtime/exec/small_buffer.h"
 
 namespace frit::cuda {
 namespace {
@@ -43,18 +43,10 @@ Slot divisor(bool wide, int64_t value) {
   return indices(wide, value, static_cast<int64_t>((excess << bits) / value + 1), shift);
 }
 
-std::vector<Dim> sizes_of(const std::vector<Argument>& arguments) {
-  std::vector<Dim> sizes;
-  sizes.reserve(arguments.size());
-  for (const Argument& argument : arguments) sizes.push_back(argument.size);
-  return sizes;
-}
-
 }  // namespace
 
-Function::Function(Gpu& gpu, Source source, std::span<const Dim> symbols, Target target,
-                   std::atomic<int64_t>& compiles)
-    : gpu_(gpu), source_(std::move(source)), sizes_(symbols, sizes_of(source_.arguments)) {
+Function::Function(Gpu& gpu, Source source, Target target, std::atomic<int64_t>& compiles)
+    : gpu_(gpu), source_(std::move(source)) {
   const std::string image = image_for(source_.text, target, compiles);
   const Driver& api = driver();
   const Gpu::Current current(gpu);
@@ -77,20 +69,22 @@ void Function::note_use(Stream stream) const {
   streams_.insert(stream);
 }
 
-void Function::launch(const Launch& launch, std::span<const int64_t> sizes, const Choice& choice,
-                      const Kernel* reporter) const {
+bool Function::launch(const Launch& launch, const Kernel* reporter) const {
   const std::vector<Argument>& arguments = source_.arguments;
-  const bool wide = choice.variant.memory == Memory::general;
-  const SizeList::Values values = sizes_.evaluate(sizes);
-  std::vector<std::shared_ptr<void>> partials(choice.is_split() ? arguments.size() : 0);
+  const bool wide = source_.wide;
+  const Grid grid = source_.grid(launch.arguments());
+  const bool split = grid.split_rows > 0;
+  const SizeList::Values values = source_.sizes.evaluate(launch.arguments());
+  std::vector<std::shared_ptr<void>> partials(split ? arguments.size() : 0);
   for (size_t i = 0; i < partials.size(); ++i) {
     if (arguments[i].kind == Kind::partials)
-      partials[i] = gpu_.allocate(choice.rows * choice.chunks * arguments[i].number, launch.stream);
+      partials[i] =
+          gpu_.allocate(grid.split_rows * grid.chunks * arguments[i].number, launch.stream);
   }
 
   // A scalar that the code reads as an array has to be in the GPU's memory.
   std::vector<std::shared_ptr<void>> uploads;
-  SmallBuffer<void*> data(launch.buffers.size());
+  llvm::SmallVector<void*, 32> data(launch.buffers.size());
   for (int i = 0; i < launch.buffers.size(); ++i) {
     const BufferArgument& buffer = launch.buffers[i];
     data[i] = buffer.on_host ? nullptr : buffer.data;
@@ -105,13 +99,13 @@ void Function::launch(const Launch& launch, std::span<const int64_t> sizes, cons
 
   note_use(launch.stream);
   const Gpu::Current current(gpu_);
-  SmallBuffer<Slot> slots(arguments.size());
-  SmallBuffer<void*> pointers(arguments.size());
-  const int phases = choice.is_split() ? source_.phases : 1;
+  llvm::SmallVector<Slot, 32> slots(arguments.size());
+  llvm::SmallVector<void*, 32> pointers(arguments.size());
+  const int phases = split ? source_.phases : 1;
   for (int phase = 0; phase < phases; ++phase) {
-    const bool merges_only = choice.is_split() && phase + 1 == phases && source_.ends_unsplit;
-    const int64_t chunks = merges_only ? 1 : choice.chunks;
-    const int64_t blocks = choice.groups * chunks;
+    const bool merges_only = split && phase + 1 == phases && source_.ends_unsplit;
+    const int64_t chunks = merges_only ? 1 : grid.chunks;
+    const int64_t blocks = grid.groups * chunks;
     for (size_t i = 0; i < arguments.size(); ++i) {
       Slot& slot = slots[i];
       pointers[i] = &slot;
@@ -122,9 +116,9 @@ void Function::launch(const Launch& launch, std::span<const int64_t> sizes, cons
         case Kind::divisor: slot = divisor(wide, values[i]); break;
         case Kind::chunks: slot = divisor(wide, chunks); break;
         case Kind::blocks: slot = indices(wide, blocks); break;
-        case Kind::span: slot = indices(wide, choice.span); break;
-        case Kind::splits: slot = indices(wide, choice.chunks); break;
-        case Kind::phase: slot = indices(wide, choice.is_split() ? phase : -1); break;
+        case Kind::span: slot = indices(wide, grid.span); break;
+        case Kind::splits: slot = indices(wide, grid.chunks); break;
+        case Kind::phase: slot = indices(wide, split ? phase : -1); break;
         case Kind::partials:
           slot = address(partials.empty() ? 0 : address_of(partials[i].get()));
           break;
@@ -133,11 +127,12 @@ void Function::launch(const Launch& launch, std::span<const int64_t> sizes, cons
       }
     }
     // Only the general variant can have more blocks than a grid, and it loops over them.
-    const auto [x, y, z] = choice.block;
+    const auto [x, y, z] = grid.block;
     check(driver().cuLaunchKernel(function_, std::min(blocks, largest_grid), 1, 1, x, y, z, 0,
                                   static_cast<CUstream>(launch.stream), pointers.data(), nullptr),
           "launch a kernel");
   }
+  return split;
 }
 
 }  // namespace frit::cuda

@@ -1,6 +1,6 @@
 #pragma once
 
-// A kernel's variants on one GPU: picks one for each launch, and compiles it on first need.
+// A kernel's variants on one GPU: compiles each with NVRTC on first need, and launches it.
 
 #include "runtime/backend.h"
 

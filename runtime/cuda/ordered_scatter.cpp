@@ -4,22 +4,15 @@
 
 #include "runtime/cuda/launcher.h"
 #include "support/fail.h"
-#include "support/rounding.h"
 
 namespace frit::cuda {
 namespace {
 
-constexpr int replay_threads = 256;
-
 int bits_for(int64_t entries) { return static_cast<int>(std::bit_width<uint64_t>(entries - 1)); }
 
 void run(const Function& function, const Launch& like, std::span<const BufferArgument> buffers,
-         std::span<const int64_t> sizes, int64_t threads, int block) {
-  function.launch({like.kernel, sizes, buffers, true, like.stream, nullptr}, sizes,
-                  {.variant = {Variant::Schedule::pointwise, Memory::general, 1, block},
-                   .block = {block, 1, 1},
-                   .groups = divide_up(threads, block)},
-                  nullptr);
+         std::span<const int64_t> sizes) {
+  function.launch({like.kernel, sizes, buffers, true, like.stream, nullptr});
 }
 
 }  // namespace
@@ -27,8 +20,8 @@ void run(const Function& function, const Launch& like, std::span<const BufferArg
 OrderedScatter::OrderedScatter(Gpu& gpu, const Kernel& kernel, const std::string& arch,
                                Target target, std::atomic<int64_t>& compiles)
     : gpu_(gpu) {
-  const auto load = [&](const LogSource& code) {
-    return std::make_unique<Function>(gpu, code.source, code.symbols, target, compiles);
+  const auto load = [&](Source source) {
+    return std::make_unique<Function>(gpu, std::move(source), target, compiles);
   };
   const auto [logging, logs] = log_scatters(kernel);
   logging_ = std::make_shared<const Kernel>(logging);
@@ -47,7 +40,7 @@ void OrderedScatter::launch(const Launch& launch) const {
   std::vector<BufferArgument> buffers(launch.buffers.begin(), launch.buffers.end());
   std::vector<std::shared_ptr<void>> held;
   for (const Replay& log : replays_) {
-    const SizeList::Values sizes = log.sizes.evaluate(launch.sizes);
+    const SizeList::Values sizes = log.sizes.evaluate(launch.arguments());
     const size_t entry_bytes = sizes[1] * size_of(logging_->buffers[log.buffer].dtype);
     for (const size_t bytes : {sizeof(int64_t), entry_bytes}) {
       held.push_back(gpu_.allocate(sizes[0] * bytes, launch.stream));
@@ -70,9 +63,8 @@ void OrderedScatter::launch(const Launch& launch) const {
 
 void OrderedScatter::sort(const Launch& launch, void* places, int64_t entries) const {
   const auto step = [&](int64_t length, int64_t gap) {
-    const int64_t pairs = round_up(entries, 2 * std::max<int64_t>(gap, sort_threads)) / 2;
     run(*sort_, launch, std::array{BufferArgument{places, nullptr}},
-        std::array<int64_t, 4>{entries, bits_for(entries), length, gap}, pairs, sort_threads);
+        std::array<int64_t, 4>{entries, bits_for(entries), length, gap});
   };
   step(2, 1);
   for (int64_t length = int64_t{4} * sort_threads; length / 2 < entries; length *= 2) {
@@ -82,7 +74,7 @@ void OrderedScatter::sort(const Launch& launch, void* places, int64_t entries) c
 
 void OrderedScatter::replay(const Launch& launch, const Replay& log,
                             std::span<const BufferArgument> logged) const {
-  const SizeList::Values sizes = log.sizes.evaluate(launch.sizes);
+  const SizeList::Values sizes = log.sizes.evaluate(launch.arguments());
   const int64_t entries = sizes[0];
   const int64_t width = sizes[1];
   if (entries == 0 || width == 0) return;
@@ -100,8 +92,7 @@ void OrderedScatter::replay(const Launch& launch, const Replay& log,
          elements);
   }
   sort(launch, logged[0].data, entries);
-  run(*log.function, launch, std::array{logged[0], logged[1], target}, arguments, entries * width,
-      replay_threads);
+  run(*log.function, launch, std::array{logged[0], logged[1], target}, arguments);
 }
 
 }  // namespace frit::cuda

@@ -6,6 +6,11 @@ SharedKernel::SharedKernel(Backend& backend, const std::shared_ptr<const Kernel>
                            const std::string& arch, std::shared_ptr<SizeArena> arena)
     : arena_(std::move(arena)), variants_(backend.prepare(kernel, arch, compiles_)) {}
 
+void SharedKernel::compile(int variant, Stream stream) {
+  const SizeArena::Use arena(*arena_);
+  variants_->compile(variant, stream);
+}
+
 void SharedKernel::launch(const Launch& launch) {
   const SizeArena::Use arena(*arena_);
   variants_->launch(launch);

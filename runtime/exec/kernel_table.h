@@ -16,6 +16,8 @@ class SharedKernel final : public KernelVariants {
   SharedKernel(Backend& backend, const std::shared_ptr<const Kernel>& kernel,
                const std::string& arch, std::shared_ptr<SizeArena> arena);
 
+  int find(const Arguments& arguments) override { return variants_->find(arguments); }
+  void compile(int variant, Stream stream) override;
   void launch(const Launch& launch) override;
   Files dump() override;
   int64_t compiles() const { return compiles_; }

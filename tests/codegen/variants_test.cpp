@@ -10,8 +10,7 @@
 #include <fstream>
 #include <set>
 
-#include "codegen/cpu/emit/function.h"
-#include "codegen/cpu/tiling.h"
+#include "codegen/cpu/variants.h"
 #include "codegen/cpu/vector/machine_code.h"
 #include "runtime/exec/executable.h"
 #include "tests/helpers/compiled.h"
@@ -379,11 +378,8 @@ void for_each_function(const cpu::Target& target,
                               Tensor::empty(i64, {0})};
   for (const auto& info :
        Executable::of(program).specialization_for(inputs)->forward.plan->kernels) {
-    const cpu::Loops dense(*info.kernel, cpu::Variant::resident);
-    for (size_t i = 0; i < cpu::variant_count; ++i) {
-      const auto variant = static_cast<cpu::Variant>(i);
-      if (cpu::can_use(dense, variant)) body(cpu::emit(cpu::Loops(*info.kernel, variant), target));
-    }
+    const auto table = cpu::variants_of(info.kernel, target);
+    for (const auto& row : table.rows()) body(row.emit().function);
   }
 }
 

@@ -21,7 +21,7 @@ Reg reversed(Reg x) {
 
 // Whether a step is worth testing for 1 at run time: it is a stride, or the length of a tiny axis.
 bool may_be_unit(const Frame& frame, Dim step) {
-  return !step.constant() && (frame.loops.is_general() || frame.loops.variant == Variant::tiny);
+  return !step.constant() && (frame.loops.is_general() || frame.loops.is_tiny());
 }
 
 Reg choose(Builder& b, Reg condition, DType dtype, int lanes, const std::function<Reg()>& then,
@@ -104,7 +104,7 @@ Reg Points::load(const Instruction& in) {
   };
   if (!may_be_unit(*frame_, *step)) return gathered();
   return choose(b, equal(stride, 1), in.dtype, lanes_, contiguous, [&] {
-    if (frame_->loops.variant == Variant::tiny) return gathered();
+    if (frame_->loops.is_tiny()) return gathered();
     return choose(
         b, equal(stride, 0), in.dtype, lanes_, [&] { return load_one(from, predicate); }, gathered);
   });

@@ -1,18 +1,18 @@
-// A pass with its vectors across the rows of a tile, and its accumulators in scratch.
+// A walk with its vectors across the rows of a tile, and its accumulators in scratch.
 
 #include "codegen/cpu/emit/tile.h"
 
 namespace frit::cpu {
 namespace {
 
-class AcrossPass {
+class AcrossWalk {
  public:
-  AcrossPass(Tile& tile, const Pass& pass)
-      : tile_(tile), pass_(pass), frame_(tile.frame), b_(frame_.b), code_(frame_.kernel.code) {
+  AcrossWalk(Tile& tile, const TileWalk& walk)
+      : tile_(tile), walk_(walk), frame_(tile.frame), b_(frame_.b), code_(frame_.kernel.code) {
     const int rows = frame_.loops.most_rows(frame_.lanes);
-    for (const int at : pass.body) {
+    for (const int at : walk.body) {
       const Instruction& in = code_[at];
-      const DType wide = frame_.loops.variant == Variant::tiny ? in.dtype : total_dtype(in);
+      const DType wide = frame_.loops.is_tiny() ? in.dtype : total_dtype(in);
       if (in.opcode == Opcode::scan) accumulators_[at] = frame_.reserve(wide, rows);
       if (!in.is_reduction()) continue;
       accumulators_[at] = tile.row_array(at);
@@ -49,11 +49,9 @@ class AcrossPass {
  private:
   using Arrays = std::map<int, Pointer>;
 
-  Combiner combiner_of(int at) const { return code_[at].combiner.value_or(Combiner::sum); }
-  Reg identity(int at, DType dtype) {
-    return b_.constant(dtype, identity_of(combiner_of(at), dtype), frame_.lanes);
+  void clear(int at, Pointer slot) {
+    b_.store(slot, identity(b_, code_[at], slot.dtype, frame_.lanes));
   }
-  void clear(int at, Pointer slot) { b_.store(slot, identity(at, slot.dtype)); }
 
   void for_each(const Arrays& arrays, const std::function<void(int, Pointer, Reg)>& body) {
     if (arrays.empty()) return;
@@ -68,42 +66,45 @@ class AcrossPass {
   }
 
   void emit_line(Points& line) {
-    const std::vector<int> body = tile_.hoist(line, pass_, frame_.loops.tile_axis);
+    const std::vector<int> body = tile_.hoist(line, walk_, frame_.loops.tile_axis);
     std::map<int, Variable> column_sums;
     for (const int at : body) {
       if (code_[at].opcode == Opcode::total)
-        column_sums[at] = b_.variable(identity(at, code_[at].dtype));
+        column_sums[at] = b_.variable(identity(b_, code_[at], code_[at].dtype, frame_.lanes));
     }
-    tile_.for_wide_row_vectors(line, tile_.width_of(pass_), [&](Points& points, Reg row) {
+    const auto one_vector = [&](Points& points, Reg row) {
       for (const int at : body) {
         if (accumulators_.contains(at)) {
           accumulate(points, at, b_.advance(accumulators_[at], row));
         } else if (column_sums.contains(at)) {
-          const Reg term = points.or_identity(points.get(code_[at].operands[0]), combiner_of(at));
-          b_.set(column_sums[at], combine(combiner_of(at), b_.get(column_sums[at]), term));
+          const Reg term =
+              points.or_identity(points.get(code_[at].operands[0]), combiner_of(code_[at]));
+          b_.set(column_sums[at], combine(combiner_of(code_[at]), b_.get(column_sums[at]), term));
         } else {
           points.run(at);
         }
       }
-      tile_.keep_and_prefetch(points, pass_);
-    });
+      tile_.keep_and_prefetch(points, walk_);
+    };
+    tile_.for_row_vectors(line, one_vector, tile_.width_of(walk_));
     for (const auto& [at, sum] : column_sums) {
       const Pointer total = line.address(code_[at]);
-      b_.store(total, combine(combiner_of(at), b_.load(total, 1),
-                              fold_lanes(combiner_of(at), b_.get(sum))));
+      b_.store(total, combine(combiner_of(code_[at]), b_.load(total, 1),
+                              fold_lanes(combiner_of(code_[at]), b_.get(sum))));
     }
   }
 
   void accumulate(Points& points, int at, Pointer slot) {
     const bool scans = code_[at].opcode == Opcode::scan;
     const Reg term = scans ? points.get(code_[at].operands[0]) : tile_.term(points, at);
-    const Reg sum = combine(combiner_of(at), b_.load(slot, points.lanes()), cast(term, slot.dtype));
+    const Reg sum =
+        combine(combiner_of(code_[at]), b_.load(slot, points.lanes()), cast(term, slot.dtype));
     b_.store(slot, sum);
     if (scans) points.set(at, cast(sum, code_[at].dtype));
   }
 
   Tile& tile_;
-  const Pass& pass_;
+  const TileWalk& walk_;
   Frame& frame_;
   Builder& b_;
   const std::vector<Instruction>& code_;
@@ -113,6 +114,6 @@ class AcrossPass {
 
 }  // namespace
 
-void emit_across(Tile& tile, const Pass& pass) { AcrossPass(tile, pass).emit(); }
+void emit_across(Tile& tile, const TileWalk& walk) { AcrossWalk(tile, walk).emit(); }
 
 }  // namespace frit::cpu

@@ -1,4 +1,4 @@
-// A pass with its vectors along each row, and its accumulators in registers.
+// A walk with its vectors along each row, and its accumulators in registers.
 
 #include <algorithm>
 
@@ -7,21 +7,18 @@
 namespace frit::cpu {
 namespace {
 
-class AlongPass {
+class AlongWalk {
  public:
-  AlongPass(Tile& tile, const Pass& pass)
+  AlongWalk(Tile& tile, const TileWalk& walk)
       : tile_(tile),
-        pass_(pass),
+        walk_(walk),
         frame_(tile.frame),
         b_(frame_.b),
         code_(frame_.kernel.code),
         axis_(frame_.loops.last_reduced),
         lanes_(frame_.lanes),
-        is_short_(frame_.loops.is_short()) {
-    for (const int at : pass.body) {
-      if (code_[at].is_reduction()) reductions_.push_back(at);
-    }
-  }
+        is_short_(frame_.loops.is_short()),
+        reductions_(frame_.kernel.find_all(walk.body, &Instruction::is_reduction)) {}
 
   void emit() {
     // Each row leaves a vector, and the vectors of all the rows are folded together.
@@ -31,7 +28,7 @@ class AlongPass {
       unfolded.push_back(
           frame_.reserve(code_[at].dtype, int64_t{frame_.loops.most_rows(lanes_)} * lanes_));
 
-    if (frame_.loops.variant == Variant::narrow) {
+    if (frame_.loops.is_narrow()) {
       emit_by_columns(unfolded);
     } else {
       emit_by_rows(unfolded);
@@ -77,13 +74,13 @@ class AlongPass {
     tile_.for_rows(tile_.base, [&](Points& /*points*/, Reg row) {
       for (size_t i = 0; i < reductions_.size(); ++i)
         b_.store(slot(i, row),
-                 identity(code_[reductions_[i]], code_[reductions_[i]].dtype, lanes_));
+                 identity(b_, code_[reductions_[i]], code_[reductions_[i]].dtype, lanes_));
     });
     const auto all_rows = [&](Points columns) {
-      body_ = tile_.hoist(columns, pass_, frame_.loops.tile_axis);
+      body_ = tile_.hoist(columns, walk_, frame_.loops.tile_axis);
       for (const int at : body_) {
         if (code_[at].opcode == Opcode::total)
-          column_sums_[at] = b_.variable(identity(code_[at], code_[at].dtype, columns.lanes()));
+          column_sums_[at] = b_.variable(identity(b_, code_[at], code_[at].dtype, columns.lanes()));
       }
       tile_.for_rows(columns, [&](Points& points, Reg row) {
         const Accumulators own = accumulators(false, lanes_);
@@ -96,7 +93,7 @@ class AlongPass {
         columns.run(at);
       }
     };
-    const int width = tile_.width_of(pass_);
+    const int width = tile_.width_of(walk_);
     const Reg end = tile_.to & -width;
     b_.loop(b_.integer(0), end, b_.integer(width), [&](Reg column) {
       Points columns = tile_.first_row();
@@ -108,7 +105,7 @@ class AlongPass {
   }
 
   Points edge(Points line, Reg column, Reg last) const {
-    const bool overwrites_input = std::ranges::any_of(pass_.body, [&](int at) {
+    const bool overwrites_input = std::ranges::any_of(walk_.body, [&](int at) {
       return code_[at].is_sink() && frame_.kernel.buffers[code_[at].buffer].in_place;
     });
     // Wider vectors come with masks that cost nothing.
@@ -120,10 +117,6 @@ class AlongPass {
     return line;
   }
 
-  Reg identity(const Instruction& in, DType dtype, int lanes) {
-    return b_.constant(dtype, identity_of(*in.combiner, dtype), lanes);
-  }
-
   const Instruction& scan() const {
     return *std::ranges::find(code_, Opcode::scan, &Instruction::opcode);
   }
@@ -132,7 +125,7 @@ class AlongPass {
     Accumulators fresh;
     for (const int at : reductions_) {
       const DType dtype = wide ? total_dtype(code_[at]) : code_[at].dtype;
-      fresh.push_back(b_.variable(identity(code_[at], dtype, lanes)));
+      fresh.push_back(b_.variable(identity(b_, code_[at], dtype, lanes)));
     }
     return fresh;
   }
@@ -193,7 +186,7 @@ class AlongPass {
     const bool whole_axis = axis_ != frame_.loops.first_reduced;
     const Reg from = whole_axis ? b_.integer(0) : tile_.from;
     const Reg to = whole_axis ? frame_.extent(axis_) : tile_.to;
-    body_ = tile_.hoist(line, pass_, axis_);
+    body_ = tile_.hoist(line, walk_, axis_);
     if (const std::vector<int64_t> bounds = pieces(); !bounds.empty())
       return emit_pieces(line, bounds);
     const auto edge_vector = [&](Reg column, Reg last) {
@@ -203,7 +196,7 @@ class AlongPass {
     const auto edge_vectors = [&](Reg first, Reg last) {
       b_.loop(first, last, b_.integer(lanes_), [&](Reg column) { edge_vector(column, last); });
     };
-    const int width = tile_.width_of(pass_);
+    const int width = tile_.width_of(walk_);
     const std::optional<Reg> head = is_short_ ? std::nullopt : columns_to_alignment(line, from);
     if (!head) {
       const Reg end = from + ((to - from) & -width);
@@ -231,7 +224,7 @@ class AlongPass {
       const Instruction& in = code_[at];
       const bool plain =
           in.opcode == Opcode::store && in.predicate == none && in.inputs.size() == 1;
-      if (!plain || slope_in(in.size, frame_.kernel.axes[axis_].index) != Dim(1)) continue;
+      if (!plain || frame_.loops.slope(in, axis_) != Dim(1)) continue;
       Points first = line;
       first.index[axis_] = from;
       const Reg element = floor_divide(b_.address(first.address(in)),
@@ -292,11 +285,11 @@ class AlongPass {
         points.run(at);
       }
     }
-    tile_.keep_and_prefetch(points, pass_);
+    tile_.keep_and_prefetch(points, walk_);
   }
 
   Tile& tile_;
-  const Pass& pass_;
+  const TileWalk& walk_;
   Frame& frame_;
   Builder& b_;
   const std::vector<Instruction>& code_;
@@ -312,6 +305,6 @@ class AlongPass {
 
 }  // namespace
 
-void emit_along(Tile& tile, const Pass& pass) { AlongPass(tile, pass).emit(); }
+void emit_along(Tile& tile, const TileWalk& walk) { AlongWalk(tile, walk).emit(); }
 
 }  // namespace frit::cpu

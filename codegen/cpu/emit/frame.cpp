@@ -8,8 +8,6 @@
 namespace frit::cpu {
 namespace {
 
-constexpr int first_buffer = static_cast<int>(Control::count);
-
 // These give an operand's own NaN, or the processor's, whose low bits are 0.
 bool passes_nan_on(ScalarOp op) {
   using enum ScalarOp;
@@ -24,9 +22,8 @@ std::vector<bool> plain_values(const Kernel& kernel) {
         in.opcode == Opcode::map && passes_nan_on(in.op) &&
         std::ranges::all_of(in.operands, [&](int at) -> bool { return plain[at]; });
     const bool is_bf16 =
-        in.dtype == bf16 &&
-        (in.opcode == Opcode::load || (in.opcode == Opcode::map && in.op == ScalarOp::cast &&
-                                       kernel.code[in.operands[0]].dtype != bf16));
+        in.dtype == bf16 && (in.opcode == Opcode::load ||
+                             (in.is(ScalarOp::cast) && kernel.code[in.operands[0]].dtype != bf16));
     const bool is_number = in.opcode == Opcode::constant && !std::isnan(to_double(in.number));
     plain.push_back(!is_floating(in.dtype) || from_plain || is_bf16 || is_number);
   }
@@ -39,7 +36,7 @@ Frame::Frame(Builder& builder, const Loops& loops)
     : b(builder),
       loops(loops),
       kernel(loops.kernel),
-      lanes(builder.target().vector_bytes / 4),
+      lanes(builder.target().lanes()),
       plain_(plain_values(kernel)) {}
 
 Reg Frame::control(Control which) {
@@ -61,7 +58,7 @@ Pointer Frame::buffer(int parameter) {
   Pointer& known = buffers_[parameter];
   const Parameter& declared = kernel.buffers[parameter];
   if (known.value == nullptr)
-    known = b.pointer_argument(first_buffer + parameter, declared.dtype, declared.name);
+    known = b.pointer_argument(first_buffer_argument + parameter, declared.dtype, declared.name);
   return known;
 }
 
@@ -71,7 +68,7 @@ Reg Frame::size(Dim size) {
   if (size.constant()) return b.integer(*size.constant());
   const auto index = std::ranges::find(sizes_, size) - sizes_.begin();
   if (index == sizes_.size()) sizes_.push_back(size);
-  const auto position = static_cast<int>(first_buffer + kernel.buffers.size() + index);
+  const auto position = static_cast<int>(first_buffer_argument + kernel.buffers.size() + index);
   Reg& known = integers_[position];
   if (!known) known = b.argument(position, size.str());
   return known;

@@ -1,35 +1,31 @@
 #include "codegen/cpu/emit/function.h"
 
 #include <algorithm>
+#include <tuple>
+#include <utility>
 
-#include "codegen/cpu/emit/walks.h"
-#include "support/fail.h"
+#include "codegen/cpu/emit/tile.h"
 
 namespace frit::cpu {
 namespace {
 
-std::vector<int> kept_by(const Loops& loops, const std::vector<std::vector<Pass>>& passes) {
+std::vector<int> kept_by(const Loops& loops, const std::vector<TileWalk>& walks) {
   std::vector<int> kept = loops.transposed;
-  for (const std::vector<Pass>& walks : passes) {
-    for (const Pass& walk : walks) kept.insert(kept.end(), walk.keeps.begin(), walk.keeps.end());
-  }
+  for (const Walk& walk : walks) kept.insert(kept.end(), walk.keeps.begin(), walk.keeps.end());
   return kept;
 }
 
 class Emitter {
  public:
-  Emitter(const Loops& loops, const Target& target)
+  Emitter(const Loops& loops, const Target& target, const std::string& name)
       : loops_(loops),
         code_(loops.kernel.code),
-        name_(fmt::format("{}_{}", loops.kernel.name, name_of(loops.variant))),
-        b_(target, name_),
+        name_(name),
+        b_(target, name),
         frame_(b_, loops),
-        passes_(plan_passes(loops)),
-        tile_(frame_, kept_by(loops, passes_)) {
-    for (int at = 0; at < code_.size(); ++at) {
-      if (code_[at].is_reduction()) reductions_.push_back(at);
-    }
-  }
+        walks_(walks_of(loops)),
+        tile_(frame_, kept_by(loops, walks_)),
+        reductions_(loops.kernel.find_all(&Instruction::is_reduction)) {}
 
   Emitted run() {
     const Reg step = loops_.strips ? frame_.control(Control::segments) : b_.integer(1);
@@ -41,14 +37,14 @@ class Emitter {
     b_.branch(equal(frame_.control(Control::cached), frame_.control(Control::staged)),
               [&] { b_.fence(); });
 
-    Emitted result{b_.finish(), name_, frame_.sizes(), frame_.reserved_bytes()};
-    for (const int at : kept_by(loops_, passes_))
-      result.kept_bytes += static_cast<int64_t>(size_of(kept_dtype(code_[at])));
-    if (loops_.has_phases()) {
-      result.phases = static_cast<int>(passes_.size() + (loops_.order.rows.back().empty() ? 0 : 1));
-      result.workspace_bytes = static_cast<int64_t>(8 * reductions_.size());
-    }
-    return result;
+    const size_t phases = loops_.order.passes.size() + (loops_.order.rows.back().empty() ? 0 : 1);
+    return {b_.finish(),
+            name_,
+            frame_.sizes(),
+            {.scratch_bytes = frame_.reserved_bytes(),
+             .kept_bytes = tile_.kept_bytes_before(none),
+             .phases = static_cast<int>(phases),
+             .workspace_bytes = static_cast<int64_t>(8 * reductions_.size())}};
   }
 
  private:
@@ -82,10 +78,9 @@ class Emitter {
   // rows are then continued by the next item, while their pages are still open.
   bool continues_stores(int axis) const {
     if (loops_.accumulates || loops_.collides) return false;
-    const std::vector<Axis>& axes = loops_.kernel.axes;
     return std::ranges::any_of(code_, [&](const Instruction& in) {
       return in.is_sink() &&
-             slope_in(in.size, axes[axis].index) == axes[loops_.last_reduced].extent;
+             loops_.slope(in, axis) == loops_.kernel.axes[loops_.last_reduced].extent;
     });
   }
 
@@ -131,16 +126,17 @@ class Emitter {
                           : equal(phase, all_phases);
     const Reg its_turn = whole | equal(phase, stage);
     emit_stage(stage, its_turn & equal(segment_, 0));
-    if (stage == passes_.size()) return;
-    std::vector<int> results = reductions_;
-    std::erase_if(results, [&](int at) { return code_[at].stage != stage + 1; });
+    if (stage == loops_.order.passes.size()) return;
+    const std::vector<int> results =
+        loops_.kernel.find_all(loops_.order.goals[stage], &Instruction::is_reduction);
     b_.branch(its_turn, [&] {
-      for (const Pass& pass : passes_[stage])
-        loops_.across ? emit_across(tile_, pass) : emit_along(tile_, pass);
+      for (const TileWalk& walk : walks_) {
+        if (walk.pass == stage) loops_.across ? emit_across(tile_, walk) : emit_along(tile_, walk);
+      }
       b_.branch(~whole, [&] { leave_partials(results); });
     });
     // After the last pass there is only the rows' own work, which one segment does.
-    const Reg concerned = stage + 1 < passes_.size() ? Reg{} : equal(segment_, 0);
+    const Reg concerned = stage + 1 < loops_.order.passes.size() ? Reg{} : equal(segment_, 0);
     b_.branch(whole | (~its_turn & concerned), [&] {
       b_.branch(~whole, [&] { merge_partials(results); });
       emit_from(stage + 1);
@@ -204,11 +200,10 @@ class Emitter {
       for (const int at : results) {
         const Instruction& in = code_[at];
         const DType wide = total_dtype(in);
-        const Variable total =
-            b_.variable(b_.constant(wide, identity_of(*in.combiner, wide), frame_.lanes));
+        const Variable total = b_.variable(identity(b_, in, wide, frame_.lanes));
         b_.loop(b_.integer(0), frame_.control(Control::segments), b_.integer(1), [&](Reg segment) {
-          b_.set(total, combine(*in.combiner, b_.get(total),
-                                cast(corrected(points, at, segment, row), wide)));
+          b_.set(total,
+                 combine(*in.combiner, b_.get(total), cast(moved(points, at, segment, row), wide)));
         });
         points.set(at, cast(b_.get(total), in.dtype));
         b_.store(b_.advance(tile_.row_array(at), row), points.get(at));
@@ -216,26 +211,17 @@ class Emitter {
     });
   }
 
-  // A segment's partial result, moved from its own max or mean to the whole row's.
-  Reg corrected(Points& points, int reduction, Reg segment, Reg row) {
-    const Instruction& in = code_[reduction];
-    const auto of_segment = [&](int at) {
-      return b_.load(partial(at, segment, row), frame_.lanes);
+  // A segment's partial result, about the partners of the whole row.
+  Reg moved(Points& points, int reduction, Reg segment, Reg row) {
+    const auto leaf = [&](Formula::Kind kind, int at) {
+      const bool whole = kind == Formula::Kind::whole;
+      if (at != none)
+        return whole ? points.get(at) : b_.load(partial(at, segment, row), frame_.lanes);
+      const auto [from, to] =
+          whole ? std::pair(b_.integer(0), frame_.control(Control::length)) : bounds_of(segment);
+      return tile_.points_between(from, to, code_[reduction].dtype);
     };
-    if (in.opcode == Opcode::reduce) return of_segment(reduction);
-    const Reg own = of_segment(in.operands[1]);
-    const Reg whole = points.get(in.operands[1]);
-    if (in.opcode == Opcode::sum_exp)
-      return of_segment(reduction) * apply(ScalarOp::exp, in.dtype, std::array{own - whole});
-
-    const auto [from, to] = bounds_of(segment);
-    const Reg count = tile_.points_between(from, to, in.dtype);
-    const Reg shift =
-        own / count -
-        whole / tile_.points_between(b_.integer(0), frame_.control(Control::length), in.dtype);
-    if (in.opcode == Opcode::sum_deviations) return of_segment(reduction) + count * shift;
-    const Reg deviations = of_segment(in.operands[2]);
-    return of_segment(reduction) + shift * (deviations + deviations + count * shift);
+    return tile_.spell(reduction, &Reduction::moved, leaf);
   }
 
   const Loops& loops_;
@@ -243,7 +229,7 @@ class Emitter {
   std::string name_;
   Builder b_;
   Frame frame_;
-  std::vector<std::vector<Pass>> passes_;
+  std::vector<TileWalk> walks_;
   Tile tile_;
   std::vector<int> reductions_;
   Reg segment_;
@@ -252,6 +238,8 @@ class Emitter {
 
 }  // namespace
 
-Emitted emit(const Loops& loops, const Target& target) { return Emitter(loops, target).run(); }
+Emitted emit(const Loops& loops, const Target& target, const std::string& name) {
+  return Emitter(loops, target, name).run();
+}
 
 }  // namespace frit::cpu

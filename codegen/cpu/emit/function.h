@@ -7,20 +7,25 @@
 
 namespace frit::cpu {
 
+/// What a launch must provide.
+struct Footprint {
+  /// Scratch: this much, and then `kept_bytes` for each of `Control::kept_count` elements.
+  int64_t scratch_bytes;
+  int64_t kept_bytes;
+  /// For rows in segments: how many phases there are, and the workspace for each row of each item.
+  int phases;
+  int64_t workspace_bytes;
+};
+
 /// The function returns 0, or 1 more than the number of a failed check.
 struct Emitted {
   std::shared_ptr<Unit> unit;
   std::string name;
   /// The arguments that follow the buffers, in terms of the kernel's `sizes`.
   std::vector<Dim> sizes;
-  /// Scratch: this much, and then `kept_bytes` for each of `Control::kept_count` elements.
-  int64_t scratch_bytes = 0;
-  int64_t kept_bytes = 0;
-  /// For rows in segments: how many phases there are, and the workspace for each row of each item.
-  int phases = 1;
-  int64_t workspace_bytes = 0;
+  Footprint footprint;
 };
 
-Emitted emit(const Loops& loops, const Target& target);
+Emitted emit(const Loops& loops, const Target& target, const std::string& name);
 
 }  // namespace frit::cpu

@@ -1,4 +1,4 @@
-// Sizes and arithmetic. Loads and stores are in accesses.cpp, and steps in steps.cpp.
+// Sizes and arithmetic. Loads and stores are in accesses.cpp, and steps in lane_steps.cpp.
 
 #include "codegen/cpu/emit/points.h"
 
@@ -7,20 +7,10 @@
 #include "codegen/cpu/vector/half.h"
 #include "codegen/cpu/vector/instructions.h"
 #include "fusion/kernel/monomials.h"
+#include "fusion/kernel/reductions.h"
 #include "support/fail.h"
 
 namespace frit::cpu {
-namespace {
-
-// Whether `in` is `x - max(x)`.
-bool is_below_its_max(const Kernel& kernel, const Instruction& in) {
-  if (in.opcode != Opcode::map || in.op != ScalarOp::sub) return false;
-  const Instruction& shift = kernel.code[in.operands[1]];
-  return shift.opcode == Opcode::reduce && shift.combiner == Combiner::max &&
-         shift.operands[0] == in.operands[0];
-}
-
-}  // namespace
 
 Points::Points(Frame& frame)
     : index(frame.kernel.axes.size()),
@@ -101,8 +91,7 @@ std::vector<Reg> Points::addends(Dim size, bool by_lane) {
   // possible can be hoisted.
   std::ranges::stable_partition(products, [](const Monomial& m) { return m.variables.empty(); });
   std::ranges::stable_partition(products, [&](const Monomial& m) {
-    const int innermost =
-        frame_->loops.variant == Variant::narrow ? frame_->loops.tile_axis : axis_;
+    const int innermost = frame_->loops.is_narrow() ? frame_->loops.tile_axis : axis_;
     return innermost == none ||
            !mentions(to_dim(Term{1, m.variables}), frame_->kernel.axes[innermost].index);
   });
@@ -161,10 +150,7 @@ Reg Points::map(const Instruction& in) {
   std::vector<Reg> operands;
   operands.reserve(in.operands.size());
   for (const int operand : in.operands) operands.push_back(get(operand));
-  if (in.op == ScalarOp::exp && !is_half(in.dtype) &&
-      is_below_its_max(frame_->kernel, frame_->kernel.code[in.operands[0]])) {
-    return exp_nonpositive(operands[0]);
-  }
+  if (is_exp_below_max(frame_->kernel, in)) return exp_nonpositive(operands[0]);
   const auto is_plain = [&](int at) { return frame_->is_plain(at); };
   if (in.dtype == bf16 && std::ranges::all_of(in.operands, is_plain)) {
     if (in.op == ScalarOp::cast && operands[0].dtype == f32)
@@ -217,10 +203,7 @@ void Points::run(int at) {
     case Opcode::store:
     case Opcode::total: return store(in);
     case Opcode::reduce:
-    case Opcode::scan:
-    case Opcode::sum_exp:
-    case Opcode::sum_deviations:
-    case Opcode::sum_squares: break;
+    case Opcode::scan: break;
   }
   broken("an accumulator belongs to its pass");
 }

@@ -8,9 +8,8 @@
 
 namespace frit::cpu {
 
+// A lone walk along a row requests memory one page ahead.
 constexpr int64_t read_ahead_bytes = 4096;
-// A cache line of f32, so that a narrow kernel can stream its stores.
-constexpr int narrow_width = 16;
 
 Tile::Tile(Frame& frame, std::vector<int> kept)
     : frame(frame), base(frame), to_next(frame.kernel.axes.size()), kept_(std::move(kept)) {}
@@ -23,15 +22,19 @@ Pointer Tile::row_array(int at) {
   return array;
 }
 
+int64_t Tile::kept_bytes_before(int at) const {
+  size_t bytes = 0;
+  for (auto other = kept_.begin(); other != kept_.end() && *other != at; ++other)
+    bytes += size_of(kept_dtype(frame.kernel.code[*other]));
+  return static_cast<int64_t>(bytes);
+}
+
 // Kept values lie in the order of the loops, with the vector axis padded.
 Pointer Tile::kept_at(const Points& points, int at) {
   const Loops& loops = frame.loops;
   Builder& b = frame.b;
-  int64_t bytes_before = 0;
-  for (auto other = kept_.begin(); *other != at; ++other)
-    bytes_before += static_cast<int64_t>(size_of(kept_dtype(frame.kernel.code[*other])));
-  const Reg start =
-      frame.control(Control::kept_offset) + frame.control(Control::kept_count) * bytes_before;
+  const Reg start = frame.control(Control::kept_offset) +
+                    frame.control(Control::kept_count) * kept_bytes_before(at);
   const Pointer values = b.scratch(start, kept_dtype(frame.kernel.code[at]));
 
   std::vector<int> axes(loops.last_reduced - loops.first_reduced + 1);
@@ -56,89 +59,65 @@ void Tile::keep(const Points& points, int at, Reg value) {
   frame.b.store(to, cast(value, to.dtype));
 }
 
-Reg Tile::fetch(const Points& points, int at, Reg row, int lanes) {
-  if (frame.kernel.varies_in_row(frame.kernel.code[at]))
-    return reinterpret(frame.b.load(kept_at(points, at), points.lanes()),
-                       frame.kernel.code[at].dtype);
-  ensure(row_arrays_.contains(at), "a row's value is computed before it is read");
-  return frame.b.load(frame.b.advance(row_array(at), row), lanes);
-}
-
-void Tile::row_vectors_from(Reg first, const Points& outer,
-                            const std::function<void(Points&, Reg)>& body) {
-  const int axis = frame.loops.tile_axis;
-  const auto one_vector = [&](Reg row) {
-    Points points = outer;
-    points.spread_partly(axis, base.index[axis] + row, rows - row);
-    points.fetch = [this, row](const Points& where, int at) {
-      return fetch(where, at, row, frame.lanes);
-    };
-    body(points, row);
-  };
-  if (frame.loops.most_rows(frame.lanes) == frame.lanes) return one_vector(first);
-  frame.b.loop(first, rows, frame.b.integer(frame.lanes), one_vector);
-}
-
-void Tile::for_row_vectors(const Points& outer, const std::function<void(Points&, Reg)>& body) {
-  row_vectors_from(frame.b.integer(0), outer, body);
-}
-
-void Tile::for_wide_row_vectors(const Points& outer, int lanes,
-                                const std::function<void(Points&, Reg)>& body) {
-  const int axis = frame.loops.tile_axis;
-  const Reg end = rows & -lanes;
-  frame.b.loop(frame.b.integer(0), end, frame.b.integer(lanes), [&](Reg row) {
-    Points points = outer;
-    points.spread(axis, base.index[axis] + row, lanes, true);
-    points.fetch = [this, row, lanes](const Points& where, int at) {
-      return fetch(where, at, row, lanes);
-    };
-    body(points, row);
-  });
-  row_vectors_from(end, outer, body);
-}
-
-int Tile::width_of(const Pass& pass) const {
-  const Loops& loops = frame.loops;
-  const Dim axis = frame.kernel.axes[loops.across ? loops.tile_axis : loops.last_reduced].index;
-  const auto resists = [&](int at) {
+Points Tile::at_row(Points points, Reg row, int lanes) {
+  points.fetch = [this, row, lanes](const Points& where, int at) {
     const Instruction& in = frame.kernel.code[at];
-    const std::optional<Dim> step = in.is_access() ? slope_in(in.size, axis) : Dim(0);
-    const bool lane_by_lane =
-        step != Dim(1) && (in.collides || (step != Dim(0) && step != Dim(-1)));
-    return lane_by_lane || in.opcode == Opcode::scan;
-  };
-  const bool widens = loops.variant != Variant::tiny && loops.variant != Variant::short_rows;
-  if (!widens || pass.body.size() > 48 || std::ranges::any_of(pass.body, resists))
-    return frame.lanes;
-  if (loops.variant == Variant::narrow) return narrow_width;
-
-  const auto is_light = [&](int at) {
-    const Instruction& in = frame.kernel.code[at];
-    return size_of(in.dtype) <= 4 && in.opcode != Opcode::sum_exp && !in.is_sink() &&
-           !(in.opcode == Opcode::map && is_expensive(in.op));
-  };
-  // With little to do for each point, the latency of the accumulators would set the pace.
-  if (pass.body.size() <= 8 && !loops.across && std::ranges::all_of(pass.body, is_light))
-    return 4 * frame.lanes;
-  // A short chain of arithmetic gains from more copies side by side; a long one would spill.
-  return frame.lanes == 8 && pass.body.size() <= 28 ? 32 : 16;
-}
-
-Points Tile::first_row() {
-  Points points = base;
-  points.fetch = [this](const Points& where, int at) {
-    return fetch(where, at, frame.b.integer(0), 1);
+    if (frame.kernel.varies_in_row(in))
+      return reinterpret(frame.b.load(kept_at(where, at), where.lanes()), in.dtype);
+    ensure(row_arrays_.contains(at), "a row's value is computed before it is read");
+    return frame.b.load(frame.b.advance(row_array(at), row), lanes);
   };
   return points;
 }
 
-void Tile::for_rows(const Points& outer, const std::function<void(Points&, Reg)>& body) {
+void Tile::for_row_vectors(const Points& outer, const RowBody& body, int wide_lanes) {
+  const int axis = frame.loops.tile_axis;
+  const Reg end = wide_lanes > 0 ? rows & -wide_lanes : frame.b.integer(0);
+  frame.b.loop(frame.b.integer(0), end, frame.b.integer(wide_lanes), [&](Reg row) {
+    Points points = at_row(outer, row, wide_lanes);
+    points.spread(axis, base.index[axis] + row, wide_lanes, true);
+    body(points, row);
+  });
+  const auto one_vector = [&](Reg row) {
+    Points points = at_row(outer, row, frame.lanes);
+    points.spread_partly(axis, base.index[axis] + row, rows - row);
+    body(points, row);
+  };
+  if (frame.loops.most_rows(frame.lanes) == frame.lanes) return one_vector(end);
+  frame.b.loop(end, rows, frame.b.integer(frame.lanes), one_vector);
+}
+
+int Tile::width_of(const TileWalk& walk) const {
+  const Loops& loops = frame.loops;
+  const auto resists = [&](int at) {
+    const Instruction& in = frame.kernel.code[at];
+    const std::optional<Dim> step = in.is_access() ? loops.slope(in, loops.vector_axis()) : Dim(0);
+    const bool lane_by_lane =
+        step != Dim(1) && (in.collides || (step != Dim(0) && step != Dim(-1)));
+    return lane_by_lane || in.opcode == Opcode::scan;
+  };
+  const bool widens = loops.is_long() || loops.is_narrow();
+  if (!widens || walk.body.size() > 48 || std::ranges::any_of(walk.body, resists))
+    return frame.lanes;
+  if (loops.is_narrow()) return narrow_width;
+
+  const auto is_light = [&](int at) {
+    const Instruction& in = frame.kernel.code[at];
+    return size_of(in.dtype) <= 4 && !in.is_sink() && !in.is_costly() &&
+           !(in.is_reduction() && in.reduction->term.is_costly());
+  };
+  // With little to do for each point, the latency of the accumulators would set the pace.
+  if (walk.body.size() <= 8 && !loops.across && std::ranges::all_of(walk.body, is_light))
+    return 4 * frame.lanes;
+  // A short chain of arithmetic gains from more copies side by side; a long one would spill.
+  return frame.lanes == 8 && walk.body.size() <= 28 ? 32 : 16;
+}
+
+void Tile::for_rows(const Points& outer, const RowBody& body) {
   const int axis = frame.loops.tile_axis;
   frame.b.loop(frame.b.integer(0), rows, frame.b.integer(1), [&](Reg row) {
-    Points points = outer;
+    Points points = at_row(outer, row, 1);
     points.index[axis] = base.index[axis] + row;
-    points.fetch = [this, row](const Points& where, int at) { return fetch(where, at, row, 1); };
     body(points, row);
   });
 }
@@ -157,11 +136,11 @@ void Tile::for_reduced(const Points& outer, int end, const std::function<void(Po
   nest(frame.loops.first_reduced);
 }
 
-std::vector<int> Tile::hoist(Points& points, const Pass& pass, int axis) {
+std::vector<int> Tile::hoist(Points& points, const TileWalk& walk, int axis) {
   const Kernel& kernel = frame.kernel;
   const auto varies = [&](int at) { return (kernel.code[at].axes >> axis & 1) != 0; };
   std::vector<int> rest;
-  for (const int at : pass.body) {
+  for (const int at : walk.body) {
     if (!varies(at) && !kernel.code[at].is_reduction()) {
       points.run(at);
       continue;
@@ -180,7 +159,7 @@ void Tile::request(int at, Points& origin, const std::vector<Reg>& steps, int64_
   const Instruction& load = frame.kernel.code[at];
   Reg offset = b.integer(0);
   for (size_t axis = 0; axis < steps.size(); ++axis) {
-    const std::optional<Dim> slope = slope_in(load.size, frame.kernel.axes[axis].index);
+    const std::optional<Dim> slope = frame.loops.slope(load, axis);
     if (steps[axis] && slope) offset = offset + steps[axis] * origin.evaluate(*slope, false);
   }
   const Pointer first = b.advance(origin.address(load), offset);
@@ -189,22 +168,22 @@ void Tile::request(int at, Points& origin, const std::vector<Reg>& steps, int64_
     b.prefetch(b.advance(first, b.integer((bytes + byte) / element)), 2);
 }
 
-void Tile::keep_and_prefetch(Points& points, const Pass& pass) {
+void Tile::keep_and_prefetch(Points& points, const TileWalk& walk) {
   Builder& b = frame.b;
   const Loops& loops = frame.loops;
-  for (const int at : pass.keeps) keep(points, at, b.splat(points.get(at), points.lanes()));
+  for (const int at : walk.keeps) keep(points, at, b.splat(points.get(at), points.lanes()));
 
   Points origin = points;
-  if (pass.halves_prefetches) {
+  if (walk.halves_prefetches) {
     Reg& column = origin.index[loops.last_reduced];
     column = apply(ScalarOp::shift_right, i64,
                    std::array{column, frame.control(Control::prefetch_shift)});
   }
-  for (const int at : pass.prefetches) request(at, origin, to_next, 0);
+  for (const int at : walk.prefetches) request(at, origin, to_next, 0);
 
   std::vector<Reg> further(to_next.size());
   if (loops.across) further[loops.last_reduced] = frame.control(Control::lines_ahead);
-  for (const int at : pass.read_aheads)
+  for (const int at : walk.read_aheads)
     request(at, points, further, loops.across ? 0 : read_ahead_bytes);
 }
 
@@ -213,19 +192,22 @@ Reg Tile::points_between(Reg first, Reg last, DType dtype) {
   return cast((last - first) * frame.size(frame.kernel.extent(others)), dtype);
 }
 
-// A merged reduction is taken about the segment's own max or mean, and corrected when segments
-// meet.
+Reg Tile::spell(int reduction, Formula Reduction::* formula,
+                const std::function<Reg(Formula::Kind, int at)>& leaf) {
+  const Speller<Reg> speller{
+      leaf, [&](Number number, DType dtype) { return frame.b.constant(dtype, number); },
+      [](ScalarOp op, DType dtype, std::span<const Reg> x) {
+        return op == ScalarOp::exp ? exp_nonpositive(x[0]) : apply(op, dtype, x);
+      },
+      /*has_empty_parts=*/false};
+  return speller(frame.kernel, reduction, frame.kernel.code[reduction].reduction->*formula);
+}
+
 Reg Tile::term(Points& points, int reduction) {
-  const Instruction& in = frame.kernel.code[reduction];
-  const Reg x = points.get(in.operands[0]);
-  if (in.opcode == Opcode::reduce) return x;
-  const Reg partner = points.get(in.operands[1]);
-  if (in.opcode == Opcode::sum_exp) {
-    const Reg all_absent = equal(partner, frame.b.constant(in.dtype, lowest(in.dtype)));
-    return exp_nonpositive(x - select(all_absent, frame.b.constant(in.dtype, 0.0), partner));
-  }
-  const Reg deviation = x - partner / points_between(from, to, in.dtype);
-  return in.opcode == Opcode::sum_squares ? deviation * deviation : deviation;
+  return spell(reduction, &Reduction::term, [&](Formula::Kind /*kind*/, int at) {
+    return at != none ? points.get(at)
+                      : points_between(from, to, frame.kernel.code[reduction].dtype);
+  });
 }
 
 }  // namespace frit::cpu

@@ -5,24 +5,14 @@
 #include <map>
 
 #include "codegen/cpu/emit/points.h"
+#include "codegen/cpu/emit/walks.h"
+#include "fusion/kernel/reductions.h"
 
 namespace frit::cpu {
 
-/// The instructions of one walk over a tile's points.
-struct Pass {
-  std::vector<int> body;
-  /// Values that it puts aside for later passes.
-  std::vector<int> keeps{};
-  /// Loads whose memory it requests for the next item, and for a little further along.
-  std::vector<int> prefetches{};
-  std::vector<int> read_aheads{};
-  /// Whether `Control::prefetch_shift` applies.
-  bool halves_prefetches = false;
-};
-
 class Tile {
  public:
-  /// `kept` are all the values that some pass puts aside.
+  /// `kept` are all the values that some walk puts aside.
   Tile(Frame& frame, std::vector<int> kept);
 
   Frame& frame;
@@ -39,45 +29,49 @@ class Tile {
   /// Puts the value of an instruction at `points` aside for later passes.
   void keep(const Points& points, int at, Reg value);
 
-  /// Points for each vector of rows, with the position of its first row in the tile.
-  void for_row_vectors(const Points& outer, const std::function<void(Points&, Reg row)>& body);
-  /// The same, but whole vectors of `lanes` rows come first, without a mask.
-  void for_wide_row_vectors(const Points& outer, int lanes,
-                            const std::function<void(Points&, Reg row)>& body);
-  /// Points for each single row.
-  void for_rows(const Points& outer, const std::function<void(Points&, Reg row)>& body);
+  /// The bytes for each point of the values that are kept before `at`, or of all for `none`.
+  int64_t kept_bytes_before(int at) const;
+
+  /// It takes points, and the position of their first row in the tile.
+  using RowBody = std::function<void(Points&, Reg row)>;
+  /// Loops over vectors of rows. Any whole vectors of `wide_lanes` come first, without a mask.
+  void for_row_vectors(const Points& outer, const RowBody& body, int wide_lanes = 0);
+  /// Loops over single rows.
+  void for_rows(const Points& outer, const RowBody& body);
   /// Loops over the reduced axes before `end`, within the segment.
   void for_reduced(const Points& outer, int end, const std::function<void(Points&)>& body);
 
-  /// Emits a pass's instructions that do not vary along `axis`, and gives the others.
-  std::vector<int> hoist(Points& points, const Pass& pass, int axis);
-  /// How many points the main loop of a pass takes at once.
-  int width_of(const Pass& pass) const;
+  /// Emits a walk's instructions that do not vary along `axis`, and gives the others.
+  std::vector<int> hoist(Points& points, const TileWalk& walk, int axis);
+  /// How many points the main loop of a walk takes at once.
+  int width_of(const TileWalk& walk) const;
   /// Prefetches what a load reads so many steps along each axis, and then bytes, from `origin`.
   void request(int at, Points& origin, const std::vector<Reg>& steps, int64_t bytes);
-  /// Emits what a pass does at `points` beyond its own instructions.
-  void keep_and_prefetch(Points& points, const Pass& pass);
-  /// What a point adds to a reduction.
+  /// Emits what a walk does at `points` beyond its own instructions.
+  void keep_and_prefetch(Points& points, const TileWalk& walk);
+  /// Emits a formula of a reduction.
+  Reg spell(int reduction, Formula Reduction::* formula,
+            const std::function<Reg(Formula::Kind, int at)>& leaf);
+  /// What a point adds to a reduction, about the partners of its segment.
   Reg term(Points& points, int reduction);
   /// How many points of a row lie in the segment from `first` to `last`.
   Reg points_between(Reg first, Reg last, DType dtype);
 
   /// `base`, able to read what was put aside for the first row.
-  Points first_row();
+  Points first_row() { return at_row(base, frame.b.integer(0), 1); }
 
  private:
   Pointer kept_at(const Points& points, int at);
-  void row_vectors_from(Reg first, const Points& outer,
-                        const std::function<void(Points&, Reg row)>& body);
-  Reg fetch(const Points& points, int at, Reg row, int lanes);
+  /// `points`, able to read what was put aside for `lanes` rows from `row` on.
+  Points at_row(Points points, Reg row, int lanes);
 
   std::vector<int> kept_;
   std::map<int, Pointer> row_arrays_;
 };
 
-/// Each emits one pass, and leaves the result of each of its reductions in that one's row array.
-void emit_along(Tile& tile, const Pass& pass);
-void emit_across(Tile& tile, const Pass& pass);
+/// Each emits one walk, and leaves the result of each of its reductions in that one's row array.
+void emit_along(Tile& tile, const TileWalk& walk);
+void emit_across(Tile& tile, const TileWalk& walk);
 
 /// Emits `body` so that, if the launch asks for it, the `staged` stores go through scratch.
 void with_staged_stores(Tile& tile, const Builder::Body& body);
@@ -91,10 +85,17 @@ constexpr int block_steps = 32;
 /// Halves are kept as they are held in registers, which spares converting them.
 inline DType kept_dtype(const Instruction& in) { return is_half(in.dtype) ? f32 : in.dtype; }
 
+/// A scan is a sum.
+inline Combiner combiner_of(const Instruction& in) { return in.combiner.value_or(Combiner::sum); }
+
+/// The initial value of an accumulator.
+inline Reg identity(Builder& b, const Instruction& in, DType dtype, int lanes) {
+  return b.constant(dtype, identity_of(combiner_of(in), dtype), lanes);
+}
+
 /// The dtype in which a long sum is finished.
 inline DType total_dtype(const Instruction& in) {
-  const bool sums = in.opcode == Opcode::scan || in.combiner == Combiner::sum;
-  return sums && is_floating(in.dtype) ? f64 : in.dtype;
+  return combiner_of(in) == Combiner::sum && is_floating(in.dtype) ? f64 : in.dtype;
 }
 
 }  // namespace frit::cpu

@@ -1,6 +1,7 @@
 #include "codegen/cpu/emit/walks.h"
 
 #include <algorithm>
+#include <span>
 
 namespace frit::cpu {
 namespace {
@@ -9,141 +10,83 @@ namespace {
 constexpr int expensive = 12;
 constexpr int keeping = 4;
 
-class PassPlanner {
- public:
-  explicit PassPlanner(const Loops& loops)
-      : loops_(loops),
-        code_(loops.kernel.code),
-        vector_axis_(loops.across ? loops.tile_axis : loops.last_reduced),
-        cost_afresh_(code_.size()) {
-    for (int at = 0; at < code_.size(); ++at) {
-      if (!varies(at) || (code_[at].axes >> vector_axis_ & 1) == 0) continue;
-      int cost = cost_of(at);
-      for (const int input : code_[at].inputs) cost += cost_afresh_[input];
-      cost_afresh_[at] = std::min(cost, expensive);
-    }
+bool has_unknown_stride(const Loops& loops, const Instruction& access) {
+  return loops.is_general() && loops.kernel.buffers[access.buffer].external;
+}
+
+// A stride that is unknown is most often 1.
+bool is_contiguous(const Loops& loops, const Instruction& access) {
+  const std::optional<Dim> step = loops.slope(access, loops.vector_axis());
+  return !loops.kernel.is_gathered(access) && step &&
+         (*step == 1 || has_unknown_stride(loops, access));
+}
+
+int cost_of(const Loops& loops, const Instruction& in) {
+  if (in.opcode == Opcode::load) {
+    if (!is_contiguous(loops, in)) return expensive;
+    if (has_unknown_stride(loops, in) && loops.is_stream(in)) return keeping;
+    return size_of(in.dtype) < 4 ? 2 : 0;
   }
+  if (in.opcode != Opcode::map) return 0;
+  const bool rounds = is_half(in.dtype) && in.op != ScalarOp::select;
+  return in.is_costly() ? expensive : rounds ? 6 : in.op == ScalarOp::cast ? 0 : 1;
+}
 
-  std::vector<std::vector<Pass>> run() {
-    for (const std::vector<int>& body : loops_.order.passes) {
-      std::array<std::vector<int>, 2> goals;
-      for (const int at : body) {
-        const Instruction& in = code_[at];
-        if (in.is_sink() || in.is_reduction())
-          goals.at(in.is_sink() || in.opcode == Opcode::reduce ? 0 : 1).push_back(at);
-      }
-      std::vector<Pass> walks;
-      for (const std::vector<int>& some : goals) {
-        if (!some.empty()) walks.push_back(walk_for(some));
-      }
-      passes_.push_back(std::move(walks));
-    }
-    add_prefetches();
-    return std::move(passes_);
+// `trip` has the walks of one trip through memory. Memory would sit idle while the later ones work
+// in cache, so one of them requests the next item. A walk that is alone, and may be long, reads
+// ahead of itself.
+void add_prefetches(const Loops& loops, std::span<TileWalk> trip) {
+  if (trip.empty()) return;
+  const std::vector<Instruction>& code = loops.kernel.code;
+  const auto heavy = std::ranges::find_if(trip, [&](const TileWalk& walk) {
+    return std::ranges::any_of(walk.body,
+                               [&](int at) { return cost_of(loops, code[at]) == expensive; });
+  });
+  const bool light = heavy == trip.end();
+  const bool alone = trip.size() == 1;
+  // A walk that only waits for memory is best left to the processor's own prefetcher.
+  if (light && loops.is_long() && loops.across != alone && loops.transposed.empty()) return;
+  TileWalk& host = light ? trip.back() : *heavy;
+  host.halves_prefetches = light && loops.strategy == Strategy::resident && !loops.is_general() &&
+                           !loops.across && !alone;
+  const bool reads_ahead =
+      alone && loops.is_long() && (loops.accumulates || !loops.transposed.empty());
+  for (int at = 0; at < code.size(); ++at) {
+    const auto has_it = [&](const Walk& walk) { return std::ranges::binary_search(walk.body, at); };
+    if (loops.is_stream(code[at]) && is_contiguous(loops, code[at]) &&
+        std::ranges::any_of(trip, has_it))
+      (reads_ahead ? host.read_aheads : host.prefetches).push_back(at);
   }
-
- private:
-  bool varies(int at) const { return loops_.kernel.varies_in_row(code_[at]); }
-
-  // A stride that is unknown is most often 1.
-  bool is_contiguous(int at) const {
-    const Instruction& in = code_[at];
-    const bool direct = std::ranges::none_of(
-        in.inputs, [&](int input) { return code_[input].opcode == Opcode::bind; });
-    const std::optional<Dim> step = slope_in(in.size, loops_.kernel.axes[vector_axis_].index);
-    return direct && step && (*step == 1 || has_unknown_stride(at));
-  }
-
-  bool has_unknown_stride(int at) const {
-    return loops_.is_general() && loops_.kernel.buffers[code_[at].buffer].external;
-  }
-
-  int cost_of(int at) const {
-    const Instruction& in = code_[at];
-    if (in.opcode == Opcode::load) {
-      if (!is_contiguous(at)) return expensive;
-      return has_unknown_stride(at) && loops_.is_stream(in) ? keeping
-             : size_of(in.dtype) < 4                        ? 2
-                                                            : 0;
-    }
-    if (in.opcode == Opcode::sum_exp) return expensive;
-    if (in.opcode != Opcode::map) return 0;
-    const bool rounds = is_half(in.dtype) && in.op != ScalarOp::select;
-    return is_expensive(in.op) ? expensive : rounds ? 6 : in.op == ScalarOp::cast ? 0 : 1;
-  }
-
-  // Has an earlier walk keep a value, if one computes it and that is cheaper than doing so again.
-  bool keep(int at) {
-    if (std::ranges::count(loops_.transposed, at) > 0) return true;
-    if (cost_afresh_[at] < keeping || !loops_.keeps_values()) return false;
-    for (std::vector<Pass>& earlier : passes_) {
-      for (Pass& walk : earlier) {
-        if (!std::ranges::binary_search(walk.body, at)) continue;
-        if (std::ranges::count(walk.keeps, at) == 0) walk.keeps.push_back(at);
-        return true;
-      }
-    }
-    return false;
-  }
-
-  Pass walk_for(const std::vector<int>& goals) {
-    Pass walk;
-    std::vector<bool> needed(code_.size());
-    for (int at = static_cast<int>(code_.size()) - 1; at >= 0; --at) {
-      if (!std::ranges::binary_search(goals, at) && (!needed[at] || !varies(at) || keep(at)))
-        continue;
-      walk.body.push_back(at);
-      for (const int input : code_[at].inputs) needed[input] = true;
-    }
-    std::ranges::reverse(walk.body);
-    return walk;
-  }
-
-  // Memory would sit idle while later walks work in cache, so one of them requests the next item. A
-  // walk that is alone, and may be long, reads ahead of itself.
-  void add_prefetches() {
-    std::vector<Pass*> walks;
-    for (std::vector<Pass>& pass : passes_) {
-      if (loops_.has_phases()) walks.clear();
-      for (Pass& walk : pass) walks.push_back(&walk);
-      if (loops_.has_phases() || &pass == &passes_.back()) add_prefetches(walks);
-    }
-  }
-
-  // `walks` are those of one trip through memory.
-  void add_prefetches(const std::vector<Pass*>& walks) {
-    if (walks.empty()) return;
-    const auto heavy = std::ranges::find_if(walks, [&](const Pass* walk) {
-      return std::ranges::any_of(walk->body,
-                                 [&](int at) { return varies(at) && cost_of(at) == expensive; });
-    });
-    const bool light = heavy == walks.end();
-    const bool alone = walks.size() == 1;
-    const bool is_long = loops_.variant > Variant::short_rows;
-    // A walk that only waits for memory is best left to the processor's own prefetcher.
-    if (light && is_long && (loops_.across ? !alone : alone) && loops_.transposed.empty()) return;
-    Pass& host = light ? *walks.back() : **heavy;
-    host.halves_prefetches =
-        light && loops_.variant == Variant::resident && !loops_.across && !alone;
-    const bool reads_ahead = alone && is_long && (loops_.accumulates || !loops_.transposed.empty());
-    for (int at = 0; at < code_.size(); ++at) {
-      const auto has_it = [&](const Pass* walk) {
-        return std::ranges::binary_search(walk->body, at);
-      };
-      if (loops_.is_stream(code_[at]) && is_contiguous(at) && std::ranges::any_of(walks, has_it))
-        (reads_ahead ? host.read_aheads : host.prefetches).push_back(at);
-    }
-  }
-
-  const Loops& loops_;
-  const std::vector<Instruction>& code_;
-  int vector_axis_;
-  std::vector<int> cost_afresh_;  // Of computing each value from memory, up to `expensive`.
-  std::vector<std::vector<Pass>> passes_;
-};
+}
 
 }  // namespace
 
-std::vector<std::vector<Pass>> plan_passes(const Loops& loops) { return PassPlanner(loops).run(); }
+std::vector<TileWalk> walks_of(const Loops& loops) {
+  std::vector<std::vector<int>> goals;
+  std::vector<size_t> passes;
+  for (size_t pass = 0; pass < loops.order.goals.size(); ++pass) {
+    for (const bool first : {true, false}) {
+      const std::vector<int> some = loops.kernel.find_all(
+          loops.order.goals[pass],
+          [&](const Instruction& in) { return in.partners().empty() == first; });
+      if (some.empty()) continue;
+      goals.push_back(some);
+      passes.push_back(pass);
+    }
+  }
+  // What is the same all along a vector is computed outside the loop, and so costs nothing.
+  const auto compute = [&](const Instruction& in) {
+    return loops.keeps_values() && (in.axes >> loops.vector_axis() & 1) != 0 ? cost_of(loops, in)
+                                                                             : 0;
+  };
+  std::vector<TileWalk> walks;
+  for (const Walk& walk : plan_walks(loops.kernel, goals, {compute, keeping, loops.transposed}))
+    walks.push_back({walk, passes[walks.size()]});
+
+  if (!loops.has_phases()) add_prefetches(loops, walks);
+  for (size_t pass = 0; loops.has_phases() && pass < loops.order.goals.size(); ++pass)
+    add_prefetches(loops, std::ranges::equal_range(walks, pass, {}, &TileWalk::pass));
+  return walks;
+}
 
 }  // namespace frit::cpu

@@ -1,13 +1,23 @@
 #pragma once
 
-// Decides what each pass computes, keeps for later ones, and prefetches.
+// Decides what each walk over a tile computes, keeps for later ones, and prefetches.
 
-#include "codegen/cpu/emit/tile.h"
+#include "codegen/cpu/loops.h"
+#include "fusion/kernel/keeping.h"
 
 namespace frit::cpu {
 
-/// For each pass of the schedule, its walks over the tile: one, or two where a merged reduction
-/// needs its partner's result for the segment.
-std::vector<std::vector<Pass>> plan_passes(const Loops& loops);
+struct TileWalk : Walk {
+  size_t pass;
+  /// Loads whose memory it requests for the next item, and for a little further along.
+  std::vector<int> prefetches{};
+  std::vector<int> read_aheads{};
+  /// Whether `Control::prefetch_shift` applies.
+  bool halves_prefetches = false;
+};
+
+/// In order. A pass is one walk, or two where a reduction needs its partners' results for the
+/// segment.
+std::vector<TileWalk> walks_of(const Loops& loops);
 
 }  // namespace frit::cpu

@@ -16,12 +16,6 @@ Reg number(Reg like, int64_t value) { return like.builder->constant(like.dtype, 
 std::optional<int64_t> known(Reg x) { return x.builder->known(x); }
 Reg instruction_on(ScalarOp op, Reg a, Reg b) { return instruction(op, std::array{a, b}); }
 
-Reg binary(ScalarOp op, const Input& a, const Input& b) {
-  const Reg like = a.literal ? b.reg : a.reg;
-  ensure(static_cast<bool>(like), "an operator needs a register");
-  return apply(op, like.dtype, std::array{a.beside(like), b.beside(like)});
-}
-
 bool is_absent(const Input& x) { return !x.literal && !x.reg; }
 
 Reg float_to_i64(Reg x) {
@@ -257,27 +251,15 @@ Reg floor_modulo(Reg a, Reg b, bool nonnegative) {
   return a - floor_divide(a, b, nonnegative) * b;
 }
 
+Reg binary(ScalarOp op, const Input& a, const Input& b) {
+  const Reg like = a.literal ? b.reg : a.reg;
+  ensure(static_cast<bool>(like), "an operator needs a register");
+  return apply(op, like.dtype, std::array{a.beside(like), b.beside(like)});
+}
+
 Reg Input::beside(Reg other) const {
   return literal ? other.builder->constant(other.dtype, *literal) : reg;
 }
-
-Reg operator+(Input a, Input b) { return binary(ScalarOp::add, a, b); }
-Reg operator-(Input a, Input b) { return binary(ScalarOp::sub, a, b); }
-Reg operator*(Input a, Input b) { return binary(ScalarOp::mul, a, b); }
-Reg operator/(Input a, Input b) { return binary(ScalarOp::div, a, b); }
-Reg operator^(Input a, Input b) { return binary(ScalarOp::bit_xor, a, b); }
-Reg operator<<(Input a, Input b) { return binary(ScalarOp::shift_left, a, b); }
-Reg operator<(Input a, Input b) { return binary(ScalarOp::lt, a, b); }
-Reg operator<=(Input a, Input b) { return binary(ScalarOp::le, a, b); }
-Reg operator>(Input a, Input b) { return binary(ScalarOp::lt, b, a); }
-Reg operator>=(Input a, Input b) { return binary(ScalarOp::le, b, a); }
-Reg operator-(Reg x) { return apply(ScalarOp::neg, x.dtype, std::array{x}); }
-Reg operator~(Reg x) { return apply(ScalarOp::bit_not, x.dtype, std::array{x}); }
-Reg equal(Input a, Input b) { return binary(ScalarOp::eq, a, b); }
-Reg minimum(Input a, Input b) { return binary(ScalarOp::minimum, a, b); }
-Reg maximum(Input a, Input b) { return binary(ScalarOp::maximum, a, b); }
-Reg abs(Reg x) { return apply(ScalarOp::abs, x.dtype, std::array{x}); }
-Reg copysign(Reg size, Reg sign) { return binary(ScalarOp::copysign, size, sign); }
 
 Reg operator&(Input a, Input b) {
   if (is_absent(a)) return b.reg;

@@ -4,6 +4,8 @@
 // same bits at every lane count. Only these call the C library, lane by lane: sin, cos, pow and
 // fmod of f64; sin, cos and fmod of huge f32s, on a rare branch; and rounding before SSE4.1.
 
+#include <array>
+
 #include "codegen/cpu/vector/builder.h"
 
 namespace frit::cpu {
@@ -46,25 +48,28 @@ struct Input {
   std::optional<Number> literal;
 };
 
-// Integer identities such as `x * 1` and `x + 0` are folded. An absent mask is all true.
-Reg operator+(Input a, Input b);
-Reg operator-(Input a, Input b);
-Reg operator*(Input a, Input b);
-Reg operator/(Input a, Input b);  ///< Of floats.
-Reg operator^(Input a, Input b);
-Reg operator<<(Input a, Input b);
+/// Integer identities such as `x * 1` and `x + 0` are folded.
+Reg binary(ScalarOp op, const Input& a, const Input& b);
+
+inline Reg operator+(Input a, Input b) { return binary(ScalarOp::add, a, b); }
+inline Reg operator-(Input a, Input b) { return binary(ScalarOp::sub, a, b); }
+inline Reg operator*(Input a, Input b) { return binary(ScalarOp::mul, a, b); }
+inline Reg operator/(Input a, Input b) { return binary(ScalarOp::div, a, b); }
+inline Reg operator^(Input a, Input b) { return binary(ScalarOp::bit_xor, a, b); }
+inline Reg operator<<(Input a, Input b) { return binary(ScalarOp::shift_left, a, b); }
+inline Reg operator<(Input a, Input b) { return binary(ScalarOp::lt, a, b); }
+inline Reg operator<=(Input a, Input b) { return binary(ScalarOp::le, a, b); }
+inline Reg operator>(Input a, Input b) { return binary(ScalarOp::lt, b, a); }
+inline Reg operator>=(Input a, Input b) { return binary(ScalarOp::le, b, a); }
+inline Reg operator-(Reg x) { return apply(ScalarOp::neg, x.dtype, std::array{x}); }
+inline Reg operator~(Reg x) { return apply(ScalarOp::bit_not, x.dtype, std::array{x}); }
+inline Reg equal(Input a, Input b) { return binary(ScalarOp::eq, a, b); }
+inline Reg minimum(Input a, Input b) { return binary(ScalarOp::minimum, a, b); }
+inline Reg maximum(Input a, Input b) { return binary(ScalarOp::maximum, a, b); }
+inline Reg abs(Reg x) { return apply(ScalarOp::abs, x.dtype, std::array{x}); }
+inline Reg copysign(Reg size, Reg sign) { return binary(ScalarOp::copysign, size, sign); }
+// An absent mask is all true.
 Reg operator&(Input a, Input b);
 Reg operator|(Input a, Input b);
-Reg operator<(Input a, Input b);
-Reg operator<=(Input a, Input b);
-Reg operator>(Input a, Input b);
-Reg operator>=(Input a, Input b);
-Reg operator-(Reg x);
-Reg operator~(Reg x);
-Reg equal(Input a, Input b);
-Reg minimum(Input a, Input b);
-Reg maximum(Input a, Input b);
-Reg abs(Reg x);
-Reg copysign(Reg size, Reg sign);
 
 }  // namespace frit::cpu

@@ -15,7 +15,6 @@
 #include <mutex>
 
 #include <llvm/Support/CommandLine.h>
-#include "codegen/cpu/vector/llvm_target.h"
 #include "codegen/cpu/vector/llvm_unit.h"
 #include "support/fail.h"
 

@@ -76,7 +76,7 @@ std::string Body::applies(int at, const std::string& guard) const {
 
 void Body::hold(int at) {
   const Instruction& in = code_[at];
-  const int count = unit_.variant.vectors;
+  const int count = unit_.strategy.vectors;
   held_[at] = true;
   if (moves_vector(at)) {
     out_.line("Pack<{}, {}> v{}[{}];", memory_type(in.dtype), nest_.width, at, count);
@@ -146,9 +146,6 @@ std::string Body::expression(int at) {
     }
     case Opcode::reduce:
     case Opcode::scan:
-    case Opcode::sum_exp:
-    case Opcode::sum_deviations:
-    case Opcode::sum_squares:
     case Opcode::store:
     case Opcode::total: break;
   }

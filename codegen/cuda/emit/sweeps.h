@@ -26,9 +26,6 @@ struct Residency {
 
 Residency residency_of(const Nest& nest);
 
-/// The reductions and sinks of a pass.
-std::vector<int> results_of(const Nest& nest, size_t pass);
-
 /// Whether it is the exponential of an element less the row's largest, which only that row's sum
 /// reads. The sum is then at least 1, so a tiny term need not be exact.
 bool is_summed_exp(const Kernel& kernel, int at);

@@ -1,4 +1,4 @@
-// The pointwise, resident and streamed schedules, for rows and for columns.
+// The pointwise, resident and streamed strategies, for rows and for columns.
 //
 // Control flow is the same for all threads of a block, so that shuffles and barriers are safe
 // anywhere. A thread with nothing to do is not `live`, and takes part with identities.
@@ -18,14 +18,14 @@ using Kind = Argument::Kind;
 
 class TeamsEmitter {
  public:
-  TeamsEmitter(const Nest& nest, const Variant& variant)
+  TeamsEmitter(const Nest& nest, const Strategy& strategy)
       : nest_(nest),
         code_(nest.kernel.code),
-        unit_(nest, variant),
+        unit_(nest, strategy),
         out_(unit_.out),
         body_(unit_),
-        streamed_(variant.schedule == Variant::Schedule::streamed),
-        chunked_(variant.schedule != Variant::Schedule::resident) {}
+        streamed_(strategy.kind == Strategy::Kind::streamed),
+        chunked_(strategy.kind != Strategy::Kind::resident) {}
 
   Source emit() {
     const bool strides_grid = nest_.memory == Memory::general;
@@ -48,17 +48,16 @@ class TeamsEmitter {
   }
 
  private:
-  std::vector<int> select(const std::vector<int>& among, bool (*test)(const Instruction&)) const {
-    std::vector<int> selected = among;
-    std::erase_if(selected, [&](int at) { return !test(code_[at]); });
-    return selected;
-  }
   std::vector<int> scans_in(const std::vector<int>& among) const {
-    return select(among, [](const Instruction& in) { return in.opcode == Opcode::scan; });
+    return nest_.kernel.find_all(among,
+                                 [](const Instruction& in) { return in.opcode == Opcode::scan; });
   }
+  // One for each state.
   std::vector<int> reductions_of(size_t pass) const {
-    return select(nest_.order.passes[pass],
-                  [](const Instruction& in) { return in.is_reduction(); });
+    std::vector<int> all =
+        nest_.kernel.find_all(nest_.order.goals[pass], &Instruction::is_reduction);
+    std::erase_if(all, [&](int at) { return sharing_a_state(nest_.kernel, at).front() != at; });
+    return all;
   }
   bool reduces(size_t pass) const { return !reductions_of(pass).empty(); }
 
@@ -178,7 +177,7 @@ class TeamsEmitter {
 
   // Opens the loop over the steps in hand, from step `first` on.
   void open_steps(const std::string& first, const std::string& present) {
-    out_.open("EACH(k, {})", unit_.variant.vectors);
+    out_.open("EACH(k, {})", unit_.strategy.vectors);
     out_.line("const Index next = {} + k * members + member, step = {};", first,
               whole_ ? "next" : "next < end ? next : 0");
     find_indices("step", true);
@@ -215,7 +214,7 @@ class TeamsEmitter {
   }
 
   void resident_pass(const Sweep& steps, const std::vector<int>& reductions) {
-    if (unit_.variant.vectors > 2) out_.line("forget(member);");
+    if (unit_.strategy.vectors > 2) out_.line("forget(member);");
     for_each(scans_in(steps.rest), &Accumulator::declare);
     sweep(steps, "begin", false);
     for_each(reductions, &Accumulator::merge_team);
@@ -231,7 +230,7 @@ class TeamsEmitter {
       for_each(accumulators, &Accumulator::end_block);
       for (const int at : steps.loads) body_.release(at);
     };
-    const std::string stride = fmt::format("{} * members", unit_.variant.vectors);
+    const std::string stride = fmt::format("{} * members", unit_.strategy.vectors);
     out_.line("#pragma unroll 1");
     out_.open("for (Index first = begin; first < end; first += {})", stride);
     if (has_whole_blocks()) {
@@ -280,7 +279,7 @@ class TeamsEmitter {
         out_.close();
         phase_ = resumed;
       }
-      stream(results_of(nest_, pass), reductions, false);
+      stream(nest_.order.goals[pass], reductions, false);
     };
     reductions.empty() ? run() : phase(reductions, unit_.argument(Kind::splits), run);
   }
@@ -299,8 +298,8 @@ class TeamsEmitter {
 
 }  // namespace
 
-Source emit_teams(const Nest& nest, const Variant& variant) {
-  return TeamsEmitter(nest, variant).emit();
+Source emit_teams(const Nest& nest, const Strategy& strategy) {
+  return TeamsEmitter(nest, strategy).emit();
 }
 
 }  // namespace frit::cuda

@@ -30,13 +30,14 @@ Transposition transposition_of(const Nest& nest) {
   return best;
 }
 
-Source emit_transpose(const Nest& nest, const Variant& variant) {
+Source emit_transpose(const Nest& nest) {
   const auto [axis, loads] = transposition_of(nest);
   Nest scalar = nest;
   scalar.width = 1;
   const Kernel& kernel = scalar.kernel;
   const Axis& turned = kernel.axes[axis];
-  Unit unit(scalar, variant);
+  Unit unit(scalar, {Strategy::Kind::transpose, Memory::aligned, tile_size / tile_rows,
+                     tile_size * tile_rows});
   Body body(unit);
   Writer& out = unit.out;
 
@@ -80,7 +81,12 @@ Source emit_transpose(const Nest& nest, const Variant& variant) {
   }
   body.emit(rest, {}, false);
   out.close();
-  return unit.finish();
+  Source source = unit.finish();
+  source.grid = [tiles =
+                     SizeList(kernel, std::array{product(counts)})](const Arguments& arguments) {
+    return Grid{{tile_size, tile_rows, 1}, tiles.evaluate(arguments)[0]};
+  };
+  return source;
 }
 
 }  // namespace frit::cuda

@@ -1,6 +1,6 @@
 #pragma once
 
-// The tiled schedule: some loads run along another axis than the last, and turn in shared memory.
+// The tiled strategy: some loads run along another axis than the last, and turn in shared memory.
 
 #include <vector>
 
@@ -19,6 +19,6 @@ struct Transposition {
 Transposition transposition_of(const Nest& nest);
 
 /// A block is (tile_size, tile_rows), and the grid has one for each tile.
-Source emit_transpose(const Nest& nest, const Variant& variant);
+Source emit_transpose(const Nest& nest);
 
 }  // namespace frit::cuda

@@ -6,7 +6,7 @@
 #include <cctype>
 
 #include "codegen/cuda/emit/scalar.h"
-#include "codegen/cuda/index_bounds.h"
+#include "fusion/kernel/monomials.h"
 #include "support/fail.h"
 #include "support/rounding.h"
 
@@ -39,7 +39,7 @@ bool may_come_by_value(const Kernel& kernel, int buffer) {
 
 }  // namespace
 
-Unit::Unit(const Nest& nest, const Variant& variant) : nest(nest), variant(variant) {
+Unit::Unit(const Nest& nest, const Strategy& strategy) : nest(nest), strategy(strategy) {
   for (int number = 0; number < nest.kernel.buffers.size(); ++number) {
     const Parameter& parameter = nest.kernel.buffers[number];
     if (may_come_by_value(nest.kernel, number)) {
@@ -132,8 +132,8 @@ std::string Unit::size(Dim size, const Spelling& spell) {
 
 std::string Unit::quotient(const std::string& a, bool nonnegative, Dim b, const Spelling& spell) {
   if (nonnegative && b.constant() && *b.constant() > 0) {
-    return fmt::format("Index({}({}) / {})", variant.memory == Memory::general ? "u64" : "unsigned",
-                       a, b.str());
+    return fmt::format("Index({}({}) / {})",
+                       strategy.memory == Memory::general ? "u64" : "unsigned", a, b.str());
   }
   if (b.constant() || !is_invariant(b) || !plainly_nonnegative(b))
     return fmt::format("floor_div({}, {})", a, size(b, spell));
@@ -175,21 +175,23 @@ void Unit::split_number(std::string number, const std::vector<std::string>& name
   if (!names.empty()) out.line("const Index {} = {};", names[0], number);
 }
 
+std::string Unit::define(const std::string& name, const std::string& text) {
+  if (std::ranges::count(definitions_, std::vector{name}, &Definition::names) == 0)
+    definitions_.push_back({{name}, text});
+  return name;
+}
+
 std::string Unit::combiner(Combiner combiner, DType dtype) {
-  std::string name = fmt::format("{}_{}", name_of(combiner), name_of(dtype));
-  if (std::ranges::count(combiners_, std::vector{name}, &Definition::names) == 0) {
-    combiners_.push_back(
-        {{name},
-         fmt::format(R"(
+  const std::string name = fmt::format("{}_{}", name_of(combiner), name_of(dtype));
+  return define(
+      name, fmt::format(R"(
 struct {} {{
   typedef {} State;
   static FN State identity() {{ return {}; }}
   static FN State merge(State a, State b) {{ return {}; }}
 }};)",
-                     name, register_type(dtype), literal(identity_of(combiner, dtype), dtype),
-                     merged(combiner, dtype, "a", "b"))});
-  }
-  return name;
+                        name, register_type(dtype), literal(identity_of(combiner, dtype), dtype),
+                        merged(combiner, dtype, "a", "b")));
 }
 
 void Unit::reserve_scratch(int slots, int bytes) {
@@ -199,10 +201,10 @@ void Unit::reserve_scratch(int slots, int bytes) {
 
 Source Unit::finish() {
   const std::string function =
-      fmt::format("frit_{}_{}", identifier(nest.kernel.name), variant.name());
+      fmt::format("frit_{}_{}", identifier(nest.kernel.name), strategy.name());
   // Without a least number of blocks, the assembler may spill to make room for one more.
   std::string code = fmt::format("extern \"C\" __global__ void __launch_bounds__({}, 1) {}(\n",
-                                 variant.most_threads, function);
+                                 strategy.most_threads, function);
   for (const auto& [type, name, comment] : declarations_) {
     const char* end = name == declarations_.back().name ? ") {" : ",";
     code += fmt::format("    {:<36}  // {}\n", fmt::format("{} {}{}", type, name, end),
@@ -210,33 +212,27 @@ Source Unit::finish() {
   }
   code += out.text() + "}\n";
 
-  std::vector<Definition> definitions;
-  const auto append = [&](std::span<const Definition> more) {
-    definitions.insert(definitions.end(), more.begin(), more.end());
-  };
-  append(basic_definitions());
-  append(std::vector<Definition>{
-      {{"Index"},
-       fmt::format("typedef {} Index;", variant.memory == Memory::general ? "i64" : "int")},
+  const bool wide = strategy.memory == Memory::general;
+  const std::vector<Definition> settings = {
+      {{"Index"}, wide ? "typedef i64 Index;" : "typedef int Index;"},
       {{"ACROSS"}, fmt::format("#define ACROSS {}", nest.has_columns() ? "int(blockDim.x)" : "1")},
       {{"THREAD"},
-       nest.has_columns() || variant.schedule == Variant::Schedule::transpose
+       nest.has_columns() || strategy.kind == Strategy::Kind::transpose
            ? "#define THREAD int((threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + "
              "threadIdx.x)"
            : "#define THREAD int(threadIdx.z * blockDim.y + threadIdx.y)"},
       {{"LANE"}, "#define LANE (THREAD & 31)"},
       {{"WARP"}, "#define WARP (THREAD >> 5)"},
       {{"scratch"},
-       fmt::format("__shared__ unsigned scratch[{}][{}];", scratch_words_, scratch_slots_)}});
-  append(arithmetic_definitions());
-  append(memory_definitions());
-  append(team_definitions());
-  append(combiners_);
+       fmt::format("__shared__ unsigned scratch[{}][{}];", scratch_words_, scratch_slots_)}};
   return {.function = function,
           .text = fmt::format("// {}, variant {}. Compile with --fmad=false.\n\n{}",
-                              printable(nest.kernel.name), variant.name(),
-                              with_definitions(definitions, std::move(code))),
-          .arguments = arguments_};
+                              printable(nest.kernel.name), strategy.name(),
+                              with_prelude(code, settings, definitions_)),
+          .arguments = arguments_,
+          .sizes = {nest.kernel, sizes_of(arguments_)},
+          .wide = wide,
+          .most_threads = strategy.most_threads};
 }
 
 }  // namespace frit::cuda

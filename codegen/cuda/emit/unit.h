@@ -12,10 +12,10 @@ namespace frit::cuda {
 
 class Unit {
  public:
-  Unit(const Nest& nest, const Variant& variant);
+  Unit(const Nest& nest, const Strategy& strategy);
 
   const Nest& nest;
-  const Variant variant;
+  const Strategy strategy;
   Writer out;
 
   /// Each of these gives an argument's name, and adds the argument if it is new.
@@ -34,6 +34,8 @@ class Unit {
 
   /// The `Op` that merges values in this way.
   std::string combiner(Combiner combiner, DType dtype);
+  /// Adds a definition, unless there is one of that name, and gives the name.
+  std::string define(const std::string& name, const std::string& text);
   /// Makes room in shared memory for `slots` values of this size.
   void reserve_scratch(int slots, int bytes);
 
@@ -51,7 +53,7 @@ class Unit {
   };
   std::vector<Declaration> declarations_;
   std::vector<Argument> arguments_;
-  std::vector<Definition> combiners_;
+  std::vector<Definition> definitions_;
   int scratch_slots_ = 0;
   int scratch_words_ = 0;
 };

@@ -130,62 +130,6 @@ FN float exp_term(float x) {
   return fmaf(rough, rest, rough);
 }
 FN double exp_term(double x) { return exp(x); })"},
-      {{"ExpSum"}, R"(
-// The sum of exp(x - top). `top` starts finite, so that a run of -inf adds 0 and not NaN.
-template <class T> struct ExpSum {
-  struct State { T top, sum; };
-  static FN State identity() {
-    return {T(sizeof(T) == 4 ? -3.4028234663852886e38 : -1.7976931348623157e308), 0};
-  }
-  // The maximum is written as the row's own is, so that the compiler computes it once.
-  template <int N> static FN State of(const T (&x)[N]) {
-    T top = -INFINITE;
-    EACH(i, N) top = maximum(top, x[i]);
-    State s = {fmax(top, identity().top), 0};
-    EACH(i, N) s.sum += exp_term(x[i] - s.top);
-    return s;
-  }
-  static FN State merge(State a, State b) {
-    const T scale = exp_term(-fabs(a.top - b.top));
-    return {fmax(a.top, b.top), a.top < b.top ? a.sum * scale + b.sum : b.sum * scale + a.sum};
-  }
-  // As in two passes, an infinite maximum gives NaN.
-  static FN T result(State s, T largest, Index count) {
-    return count == 0 ? 0 : s.sum + (largest - largest);
-  }
-};)"},
-      {{"Moments"}, R"(
-// The sums of deviations and of their squares: two passes over each chunk, about its rounded mean.
-template <class T> struct Moments {
-  struct State { T count, mean, deviations, squares; };
-  static FN State identity() { return {0, 0, 0, 0}; }
-  template <int N> static FN State of(const T (&x)[N], unsigned live) {
-    State s = {T(__popc(live)), 0, 0, 0};
-    EACH(i, N) if (live >> i & 1) s.mean += x[i];
-    s.mean /= fmax(s.count, T(1));
-    EACH(i, N) if (live >> i & 1) {
-      s.deviations += x[i] - s.mean;
-      s.squares += (x[i] - s.mean) * (x[i] - s.mean);
-    }
-    return s;
-  }
-  static FN State about(State s, T mean) {
-    const T shift = s.mean - mean, deviations = s.deviations + s.count * shift;
-    return {s.count, mean, deviations, s.squares + shift * (s.deviations + deviations)};
-  }
-  // Symmetric to the bit, so that every thread of a team gets the same result.
-  static FN State merge(State a, State b) {
-    if (a.count == 0 || b.count == 0) return a.count == 0 ? b : a;
-    const T count = a.count + b.count, upper = a.mean < b.mean ? b.count : a.count;
-    const T mean = fmin(a.mean, b.mean) + fabs(a.mean - b.mean) * (upper / count);
-    a = about(a, mean);
-    b = about(b, mean);
-    return {count, mean, a.deviations + b.deviations, a.squares + b.squares};
-  }
-  static FN State result(State s, T sum, Index count) {
-    return count == 0 ? s : about(s, sum / T(count));
-  }
-};)"},
       {{"Fault", "check"}, R"(
 // In host memory. The first thread to fail claims it.
 struct Fault { int claimed, ready; i64 kernel, number, value, size, fatal; };

@@ -19,21 +19,6 @@ void collect_words(std::string_view code, std::unordered_set<std::string_view>& 
   }
 }
 
-}  // namespace
-
-std::string with_definitions(std::span<const Definition> definitions, std::string code) {
-  std::unordered_set<std::string_view> words;
-  collect_words(code, words);
-  std::string needed;
-  for (const Definition& definition : std::views::reverse(definitions)) {
-    const auto is_used = [&](const std::string& name) { return words.contains(name); };
-    if (std::ranges::none_of(definition.names, is_used)) continue;
-    collect_words(definition.text, words);
-    needed.insert(0, definition.text + "\n");
-  }
-  return needed + "\n" + std::move(code);
-}
-
 std::span<const Definition> basic_definitions() {
   static const std::vector<Definition> definitions = {
       {{"i8"}, "typedef signed char i8;"},
@@ -47,6 +32,26 @@ std::span<const Definition> basic_definitions() {
       {{"NOT_A_NUMBER"}, "#define NOT_A_NUMBER __int_as_float(0x7fc00000)"},
   };
   return definitions;
+}
+
+}  // namespace
+
+std::string with_prelude(const std::string& code, std::span<const Definition> settings,
+                         std::span<const Definition> own) {
+  std::unordered_set<std::string_view> words;
+  collect_words(code, words);
+  const auto is_used = [&](const std::string& name) { return words.contains(name); };
+  std::string needed;
+  // From the last to the first, so that each is met after all that may mention it.
+  for (const auto list : {own, team_definitions(), memory_definitions(), arithmetic_definitions(),
+                          settings, basic_definitions()}) {
+    for (const Definition& definition : std::views::reverse(list)) {
+      if (std::ranges::none_of(definition.names, is_used)) continue;
+      collect_words(definition.text, words);
+      needed.insert(0, definition.text + "\n");
+    }
+  }
+  return needed + "\n" + code;
 }
 
 }  // namespace frit::cuda

@@ -14,8 +14,6 @@ struct Definition {
   std::string text;
 };
 
-/// Types and macros that need nothing.
-std::span<const Definition> basic_definitions();
 /// These need the type `Index`.
 std::span<const Definition> arithmetic_definitions();
 /// These need `LANE` too.
@@ -23,7 +21,9 @@ std::span<const Definition> memory_definitions();
 /// These need `ACROSS`, `THREAD` and `WARP` too, and the shared array `scratch`.
 std::span<const Definition> team_definitions();
 
-/// `code`, after those of `definitions` that it needs.
-std::string with_definitions(std::span<const Definition> definitions, std::string code);
+/// `code`, after the definitions that it needs. `settings` define the names that the lists above
+/// leave open, and `own` come last.
+std::string with_prelude(const std::string& code, std::span<const Definition> settings,
+                         std::span<const Definition> own);
 
 }  // namespace frit::cuda

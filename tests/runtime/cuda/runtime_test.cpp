@@ -184,9 +184,9 @@ TEST(Indices, AreNarrowOnlyWhileTheyFit) {
                .operands = {builder.constant(1.0, f32)},
                .size = i,
                .buffer = 0});
-  const cuda::Variants variants(std::make_shared<Kernel>(builder.kernel()));
+  const auto table = cuda::variants_of(std::make_shared<Kernel>(builder.kernel()));
   const auto chosen = [&](int64_t size) {
-    return variants.choose_dense(std::array{size}, std::array<uintptr_t, 1>{256})->name();
+    return table.rows()[table.find({std::array{size}, std::array{BufferArgument{}}, true})].name;
   };
   EXPECT_EQ(chosen(2'100'000'000), "pointwise4_aligned");
   EXPECT_EQ(chosen(int64_t{1} << 31), "general");
