@@ -1,6 +1,6 @@
 find_package(CLI11 REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(frit_cli ${sources})
 target_link_libraries(frit_cli PRIVATE frit_internals CLI11::CLI11)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS FRIT_VERSION="${PROJECT_VERSION}")

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "cli/commands.h"
-#include "cli/random_inputs.h"
 #include "runtime/cpu/threads.h"
+#include "runtime/reference/sample.h"
 #include "support/fail.h"
 
 namespace frit::cli {

@@ -7,11 +7,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cli/random_inputs.h"
-#include "cli/save.h"
+#include "cli/files/save.h"
 #include "frontend/control/host_ops.h"
 #include "runtime/exec/outputs.h"
 #include "runtime/reference/first_mismatch.h"
+#include "runtime/reference/sample.h"
 
 namespace frit::cli {
 namespace {

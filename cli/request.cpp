@@ -6,8 +6,8 @@
 #include <charconv>
 #include <sstream>
 
-#include "cli/choose_sizes.h"
-#include "cli/npy.h"
+#include "cli/files/npy.h"
+#include "runtime/reference/choose_sizes.h"
 
 namespace frit::cli {
 namespace {

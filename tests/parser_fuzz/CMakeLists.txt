@@ -19,4 +19,4 @@ link_libraries(${FRIT_LIBRARY} fmt::fmt)
 
 file(GLOB text_sources CONFIGURE_DEPENDS ${root}/frontend/text/*.cpp)
 add_executable(text_fuzzer text.cpp ${text_sources})
-add_executable(npy_fuzzer npy.cpp ${root}/cli/npy.cpp)
+add_executable(npy_fuzzer npy.cpp ${root}/cli/files/npy.cpp)

@@ -1,7 +1,7 @@
 // Any file is refused, or gives a tensor that is the same once written and read again. Whatever
 // else is thrown ends the process, which libFuzzer reports.
 
-#include "cli/npy.h"
+#include "cli/files/npy.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

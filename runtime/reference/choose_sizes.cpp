@@ -1,4 +1,4 @@
-#include "cli/choose_sizes.h"
+#include "runtime/reference/choose_sizes.h"
 
 #include <algorithm>
 #include <set>

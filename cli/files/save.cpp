@@ -1,9 +1,9 @@
-#include "cli/save.h"
+#include "cli/files/save.h"
 
 #include <cstdlib>
 #include <fstream>
 
-#include "cli/npy.h"
+#include "cli/files/npy.h"
 #include "support/fail.h"
 
 namespace frit::cli {

@@ -1,4 +1,4 @@
-#include "cli/npy.h"
+#include "cli/files/npy.h"
 
 #include <fmt/ranges.h>
 

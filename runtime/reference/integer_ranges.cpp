@@ -1,4 +1,4 @@
-#include "cli/integer_ranges.h"
+#include "runtime/reference/integer_ranges.h"
 
 #include <algorithm>
 

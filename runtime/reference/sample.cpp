@@ -1,10 +1,10 @@
-#include "cli/random_inputs.h"
+#include "runtime/reference/sample.h"
 
 #include <algorithm>
 #include <random>
 
-#include "cli/choose_sizes.h"
-#include "cli/integer_ranges.h"
+#include "runtime/reference/choose_sizes.h"
+#include "runtime/reference/integer_ranges.h"
 #include "runtime/reference/reference.h"
 
 namespace frit::cli {
