@@ -12,29 +12,44 @@ if(FRIT_PYTHON)
 endif()
 include(cmake/dependencies.cmake)
 
-# The library with all its names, for frit's own programs. Users get cmake/package.cmake's.
+# The library's code. Only what include/frit marks as visible can be seen from outside.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS
      support/*.cpp frontend/*.cpp fusion/*.cpp codegen/*.cpp runtime/*.cpp)
-add_library(frit SHARED ${sources})
-set_target_properties(frit PROPERTIES OUTPUT_NAME frit_internal)
-target_compile_features(frit PUBLIC cxx_std_20)
-target_include_directories(frit PUBLIC include PRIVATE .)
-target_link_libraries(frit PRIVATE frit_dependencies)
+add_library(frit_objects OBJECT ${sources})
+set_target_properties(frit_objects PROPERTIES POSITION_INDEPENDENT_CODE ON
+                      CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+target_link_libraries(frit_objects PRIVATE frit_headers frit_dependencies)
 set_source_files_properties(runtime/cuda/library.cpp runtime/cuda/nvrtc.cpp PROPERTIES
   COMPILE_DEFINITIONS FRIT_NVRTC_LIBRARY="${FRIT_NVRTC_LIBRARY}")
 set_source_files_properties(runtime/cpu/small_product.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+
+# What frit's own sources compile with. A program then links `frit` or `frit_internals`, never both.
+add_library(frit_headers INTERFACE)
+target_include_directories(frit_headers INTERFACE include .)
+target_link_libraries(frit_headers INTERFACE fmt::fmt)
+
+add_library(frit SHARED)
+add_library(frit::frit ALIAS frit)
+target_compile_features(frit PUBLIC cxx_std_20)
+target_include_directories(frit INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(frit PRIVATE frit_objects frit_headers frit_dependencies)
+set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+target_link_options(frit PRIVATE LINKER:--version-script=${exports})
+set_target_properties(frit PROPERTIES LINK_DEPENDS ${exports})
+
+# For the tests that reach past the public headers. Each such link copies LLVM, and takes seconds.
+add_library(frit_internals INTERFACE)
+target_link_libraries(frit_internals INTERFACE $<TARGET_OBJECTS:frit_objects> frit_objects
+                                               frit_headers frit_dependencies)
+
 if(FRIT_SANITIZE)
   # For all that links the library. The stand-in for CUDA does not, and stays fast.
-  target_compile_options(frit PUBLIC -fsanitize=${FRIT_SANITIZE} -fno-sanitize-recover=all -O1 -g1
-                                     -D_GLIBCXX_ASSERTIONS)
-  target_link_options(frit PUBLIC -fsanitize=${FRIT_SANITIZE})
+  foreach(target frit frit_headers)
+    target_compile_options(${target} INTERFACE -fsanitize=${FRIT_SANITIZE} -fno-sanitize-recover=all
+                                               -O1 -g1 -D_GLIBCXX_ASSERTIONS)
+    target_link_options(${target} INTERFACE -fsanitize=${FRIT_SANITIZE})
+  endforeach()
 endif()
-
-# For programs that reach past the public headers.
-add_library(frit_internals INTERFACE)
-target_include_directories(frit_internals INTERFACE .)
-target_include_directories(frit_internals SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
-target_link_libraries(frit_internals INTERFACE frit fmt::fmt)
 
 add_subdirectory(cli)
 include(cmake/package.cmake)

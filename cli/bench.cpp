@@ -1,12 +1,13 @@
+#include <fmt/core.h>
+#include <omp.h>
+
 #include <algorithm>
 #include <chrono>
 #include <map>
 #include <set>
 
 #include "cli/commands.h"
-#include "runtime/cpu/threads.h"
-#include "runtime/reference/sample.h"
-#include "support/fail.h"
+#include "frit/reference.h"
 
 namespace frit::cli {
 namespace {
@@ -56,12 +57,18 @@ class CopyTimer {
     const Tensor to = Tensor::empty(f32, from.shape());
     const std::span<float> source = from.elements<float>();
     const std::span<float> target = to.elements<float>();
-    const auto copy = [&](int64_t begin, int64_t end) {
-      std::copy(source.begin() + begin, source.begin() + end, target.begin() + begin);
+    const auto copy_on_all_threads = [&] {
+      const int64_t pieces = omp_get_max_threads();
+#pragma omp parallel for
+      for (int64_t piece = 0; piece < pieces; ++piece) {
+        const int64_t begin = std::ssize(source) * piece / pieces;
+        const int64_t end = std::ssize(source) * (piece + 1) / pieces;
+        std::copy(source.begin() + begin, source.begin() + end, target.begin() + begin);
+      }
     };
     return std::min(
-        median(sample(seconds_ / 2, [&] { copy(0, std::ssize(source)); })),
-        median(sample(seconds_ / 2, [&] { cpu::parallel_for(std::ssize(source), copy); })));
+        median(sample(seconds_ / 2, [&] { std::ranges::copy(source, target.begin()); })),
+        median(sample(seconds_ / 2, copy_on_all_threads)));
   }
 
   double by_kernel(const Tensor& from) {
@@ -138,17 +145,18 @@ void print_row(const StepTime& step, double copy_seconds) {
 
 void bench(const Request& request) {
   const Graph graph = load(request.program);
-  const std::vector<reference::SizeValues> grid = request.size_grid(graph);
+  const std::vector<SizeValues> grid = request.size_grid(graph);
   const std::vector<Tensor> given = request.read_files(graph);
   const CompileOptions options = request.compile_options();
   const Program program = request.compile(graph);
   const int64_t limit = request.iteration_limit();
-  for (const reference::SizeValues& fixed : grid) {
-    const RandomInputs made =
-        std::ranges::all_of(given, &Tensor::defined)
-            ? RandomInputs{given, {graph, given}}
-            : random_inputs(graph, given, fixed, request.seed_value(), default_elements, limit);
-    const std::vector<Tensor> inputs = on_device(made.tensors, options.device);
+  for (const SizeValues& fixed : grid) {
+    const reference::Sample made = reference::sample_inputs(graph, {.given = given,
+                                                                    .sizes = fixed,
+                                                                    .seed = request.seed_value(),
+                                                                    .elements = default_elements,
+                                                                    .max_iterations = limit});
+    const std::vector<Tensor> inputs = on_device(made.inputs, options.device);
     // Later calls repeat this one, so they need no limit.
     const int64_t written = bytes_of(program.run(inputs, {.max_iterations = limit}));
     StepTime call{.name = "whole call", .bytes = bytes_of(inputs) + written};

@@ -7,44 +7,40 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cli/fail.h"
 #include "cli/files/save.h"
-#include "frontend/control/host_ops.h"
-#include "runtime/exec/outputs.h"
-#include "runtime/reference/first_mismatch.h"
-#include "runtime/reference/sample.h"
+#include "frit/reference.h"
 
 namespace frit::cli {
 namespace {
 
-// Of the largest random input. A size is often a loop's trip count, which multiplies both the time
-// and the rounding errors.
-int64_t default_elements(const Graph& graph) {
-  const Module& module = Module::of(graph);
-  for (int id = 0; id < module.size(); ++id) {
-    if (as<Loop>(module.node(id)) != nullptr) return 1 << 12;
-  }
-  return 1 << 14;
-}
-
 std::vector<Tensor> gather_inputs(const Request& request, const Graph& graph) {
-  const std::vector<reference::SizeValues> grid = request.size_grid(graph);
+  const std::vector<SizeValues> grid = request.size_grid(graph);
   if (grid.size() > 1) fail("frit run takes one value for each size; lists are for frit bench");
   const uint64_t seed = request.seed_value();
   std::vector<Tensor> given = request.read_files(graph);
   if (std::ranges::all_of(given, &Tensor::defined)) return given;
-  RandomInputs random = random_inputs(graph, given, grid[0], seed, default_elements(graph),
-                                      request.iteration_limit());
+  reference::Sample random =
+      reference::sample_inputs(graph, {.given = given,
+                                       .sizes = grid[0],
+                                       .seed = seed,
+                                       .max_iterations = request.iteration_limit()});
   fmt::print("random inputs, seed {}: {}\n", seed, describe_sizes(graph, random.sizes));
-  return std::move(random.tensors);
+  return std::move(random.inputs);
 }
 
 // In the declared dtypes, as a device would give them.
 Outputs interpret(const Graph& graph, const std::vector<Tensor>& inputs, int64_t max_iterations) {
   const Outputs wide = reference::run(graph, inputs, {.max_iterations = max_iterations});
+  auto names = std::make_shared<std::vector<std::string>>();
   std::vector<Tensor> tensors;
-  for (const auto& [name, type] : graph.outputs())
-    tensors.push_back(reference::Array(wide[name]).tensor(type.dtype));
-  return NamedTensors{output_names_of(graph), std::move(tensors)};
+  for (const auto& [name, type] : graph.outputs()) {
+    const Tensor& y = wide[name];
+    names->push_back(name);
+    tensors.push_back(y.dtype() == type.dtype ? y
+                                              : Tensor::from(y.values(), type.dtype, y.shape()));
+  }
+  return {names, std::move(tensors)};
 }
 
 Outputs execute(const Request& request, const Program& program, const std::vector<Tensor>& inputs) {
@@ -58,17 +54,18 @@ Outputs execute(const Request& request, const Program& program, const std::vecto
 std::string first_elements(const Tensor& tensor) {
   constexpr int64_t most = 4;
   const Tensor host = tensor.to(Device::cpu()).contiguous();
+  const Tensor first = Tensor::borrow(host.data(), host.dtype(), {std::min(host.numel(), most)});
   std::vector<std::string> items;
-  for (int64_t at = 0; at < std::min(host.numel(), most); ++at) {
-    const Number x = read_number(static_cast<const char*>(host.data()) + at * size_of(host.dtype()),
-                                 host.dtype());
-    if (std::isnan(to_double(x))) {
-      items.emplace_back("nan");
+  for (const double x : first.values()) {
+    if (host.dtype() == i64) {
+      // A double cannot hold every one.
+      items.push_back(std::to_string(first.elements<int64_t>()[items.size()]));
     } else if (host.dtype() == boolean) {
-      items.emplace_back(to_double(x) != 0 ? "true" : "false");
+      items.emplace_back(x != 0 ? "true" : "false");
+    } else if (is_floating(host.dtype())) {
+      items.push_back(std::isnan(x) ? "nan" : fmt::format("{:.7g}", x));
     } else {
-      items.push_back(is_floating(host.dtype()) ? fmt::format("{:.7g}", to_double(x))
-                                                : to_string(x));
+      items.push_back(std::to_string(static_cast<int64_t>(x)));
     }
   }
   if (host.numel() > most) items.emplace_back("...");
@@ -79,10 +76,8 @@ std::string first_elements(const Tensor& tensor) {
 std::string first_mismatch(const Request& request, const Graph& graph, const Program& program,
                            const std::vector<Tensor>& inputs) {
   const std::vector<Tensor> placed = on_device(inputs, request.compile_options().device);
-  MismatchFinder finder(graph, program, placed, request.iteration_limit());
-  const Observer observer = std::bind_front(&MismatchFinder::observe, &finder);
-  Executable::of(program).forward(placed, {.max_iterations = request.iteration_limit()}, &observer);
-  const std::string verdict = finder.verdict();
+  const std::string verdict =
+      reference::first_mismatch(graph, program, placed, request.iteration_limit());
   return !verdict.empty() ? verdict
                           : "each step agrees with the simplified graph, so suspect a rewrite";
 }

@@ -6,8 +6,8 @@
 #include <charconv>
 #include <sstream>
 
+#include "cli/fail.h"
 #include "cli/files/npy.h"
-#include "runtime/reference/choose_sizes.h"
 
 namespace frit::cli {
 namespace {
@@ -54,6 +54,12 @@ Assignment assignment(const std::string& text, const std::vector<std::string>& n
          names.empty() ? "none" : fmt::format("{}", fmt::join(names, ", ")));
   }
   return {static_cast<size_t>(found - names.begin()), text.substr(sign + 1)};
+}
+
+std::vector<std::string> input_symbols(const Graph& graph) {
+  std::vector<std::string> names;
+  for (const Dim symbol : graph.input_symbols()) names.push_back(symbol.str());
+  return names;
 }
 
 Tensor read_input(const Port& port, const std::string& path) {
@@ -105,7 +111,7 @@ std::vector<SizeValues> Request::size_grid(const Graph& graph) const {
   for (const std::string& text : sizes) {
     const auto [position, list] = assignment(text, symbols, "size", "--size NAME=NUMBER");
     const std::string& symbol = symbols[position];
-    if (grid[0].values().contains(symbol)) malformed("the size {} is given twice", symbol);
+    if (grid[0].contains(symbol)) malformed("the size {} is given twice", symbol);
     std::vector<SizeValues> finer;
     for (SizeValues point : grid) {
       for (size_t start = 0; start <= list.size();) {
@@ -114,7 +120,7 @@ std::vector<SizeValues> Request::size_grid(const Graph& graph) const {
         if (!value)
           malformed("the size {} must be a whole number from 0 to 2^63 - 1, got '{}'", symbol,
                     item);
-        point.set(symbol, *value);
+        point[symbol] = *value;
         finer.push_back(point);
         start += item.size() + 1;
       }
@@ -157,7 +163,7 @@ std::vector<std::string> Request::paths_read() const {
 
 std::string describe_sizes(const Graph& graph, const SizeValues& sizes) {
   std::vector<std::string> items = input_symbols(graph);
-  for (std::string& item : items) item += fmt::format("={}", sizes.values().at(item));
+  for (std::string& item : items) item += fmt::format("={}", sizes.at(item));
   return items.empty() ? "no symbolic sizes" : fmt::format("{}", fmt::join(items, " "));
 }
 

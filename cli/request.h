@@ -2,13 +2,13 @@
 
 // What the command line asks for, and its meaning for a given program.
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "frit/error.h"
 #include "frit/program.h"
-#include "runtime/reference/sizes.h"
 
 namespace frit::cli {
 
@@ -16,6 +16,9 @@ namespace frit::cli {
 struct UsageError : Error {
   using Error::Error;
 };
+
+/// By symbol.
+using SizeValues = std::map<std::string, int64_t>;
 
 struct Request {
   std::string program;
@@ -41,7 +44,7 @@ struct Request {
   int64_t iteration_limit() const;
   uint64_t seed_value() const;
   /// Every combination of the values in `sizes`.
-  std::vector<reference::SizeValues> size_grid(const Graph& graph) const;
+  std::vector<SizeValues> size_grid(const Graph& graph) const;
   /// One tensor for each input. It is undefined where the input is to be random.
   std::vector<Tensor> read_files(const Graph& graph) const;
   /// The program's and the inputs'.
@@ -49,7 +52,7 @@ struct Request {
 };
 
 /// "rows=4096 cols=1000".
-std::string describe_sizes(const Graph& graph, const reference::SizeValues& sizes);
+std::string describe_sizes(const Graph& graph, const SizeValues& sizes);
 
 std::vector<Tensor> on_device(std::vector<Tensor> tensors, Device device);
 

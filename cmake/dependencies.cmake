@@ -12,7 +12,7 @@ find_library(FRIT_ISL_LIBRARY isl REQUIRED)
 
 # Only the OpenMP build of OpenBLAS takes many callers, and can be held to one thread for each.
 find_path(FRIT_CBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas-openmp openblas REQUIRED)
-find_library(FRIT_CBLAS_LIBRARY NAMES openblas cblas blas PATH_SUFFIXES openblas-openmp REQUIRED)
+find_library(FRIT_CBLAS_LIBRARY openblas PATH_SUFFIXES openblas-openmp REQUIRED)
 
 include(${CMAKE_CURRENT_LIST_DIR}/cuda.cmake)
 

@@ -8,7 +8,7 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/frit)
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(_core PRIVATE frit_internals)
+target_link_libraries(_core PRIVATE frit frit_headers)
 set_source_files_properties(bindings/module.cpp PROPERTIES
                             COMPILE_DEFINITIONS FRIT_VERSION="${PROJECT_VERSION}")
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN)

@@ -1,7 +1,7 @@
-#include "runtime/foreign_memory.h"
-
 #include <algorithm>
 #include <utility>
+
+#include "frit/embedding.h"
 
 namespace frit {
 namespace {

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
+#include "frit/embedding.h"
 #include "runtime/backend.h"
 #include "runtime/copy.h"
-#include "runtime/foreign_memory.h"
 #include "support/fail.h"
 
 namespace frit {
@@ -149,8 +149,11 @@ std::vector<double> Tensor::values() const {
 }
 
 Tensor Tensor::contiguous(Stream stream) const {
+  return defined_ && is_contiguous() ? *this : clone(stream);
+}
+
+Tensor Tensor::clone(Stream stream) const {
   check_defined(*this);
-  if (is_contiguous()) return *this;
   Tensor result = empty(dtype_, shape_, device_, stream);
   copy_strided(result, *this, stream);
   return result;

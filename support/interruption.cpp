@@ -5,6 +5,8 @@
 #include <future>
 #include <utility>
 
+#include "frit/embedding.h"
+
 namespace frit {
 namespace {
 

@@ -16,7 +16,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-MOST_BYTES = 50 << 20
+MOST_BYTES = 60 << 20
 
 DATA = [
     "bench/**/*.py",
@@ -42,10 +42,10 @@ def output_of(*command: str | Path) -> str:
 
 
 def test_commands(build: Path) -> dict[str, list[str]]:
-    """CTest's commands, relative to the bundle."""
+    """CTest's commands, relative to the bundle. Entries that share a suite become one."""
     tests = json.loads(output_of("ctest", "--test-dir", build, "--show-only=json-v1"))["tests"]
     return {
-        test["name"]: [
+        test["name"].partition(".")[0]: [
             word.replace(str(build), "build").replace(str(ROOT), ".") for word in test["command"]
         ]
         for test in tests
@@ -114,7 +114,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         top = Path(folder, "frit-gpu")
         fill(top, build)
-        with tarfile.open(archive, "w:gz", compresslevel=6) as packed:
+        # Each program that reaches inside the library has a copy of it. The largest window finds
+        # much of one in the one before.
+        with tarfile.open(archive, "w:xz", preset=9) as packed:
             packed.add(top, top.name)
     size = archive.stat().st_size
     print(f"{archive} ({size / 2**20:.1f} MiB)")

@@ -17,7 +17,7 @@ from bench.bundle.turns import LAST_END
 TOP = Path(__file__).resolve().parents[2]
 TOOLKIT = Path(os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda")
 
-# The tests of cuda_test that launch each schedule.
+# The tests of the suite `cuda` that launch each schedule.
 SCHEDULES = {
     "pointwise": "Pointwise.*",
     "resident, streamed, split": "Rows.Take*",
@@ -30,10 +30,11 @@ SCHEDULES = {
     "gathers, scatters": "Gathers.*:Scatters.*",
     "general": "General.*",
 }
+CUDA_TESTS = ("build/tests/frit_test", "cuda")
 SANITIZERS = ("memcheck", "racecheck", "synccheck")
 BACKEND_TESTS = ("gpu", "models", "backend", "heads", "fallback", "lowerings")
 MODELS = ("gpt2", "gpt2_loss", "bert", "llama", "vit")
-ON_THE_GPU = ("cuda", "fuzz_cuda", "runtime", "codegen", "fusion", "ops")
+ON_THE_GPU = ("cuda", "fuzz_cuda", "codegen", "runtime", "fusion", "ops")
 # It runs LLVM's own driver, which the bundle lacks.
 LEFT_OUT = "Variants.GenerateCodeForNeon"
 
@@ -125,7 +126,7 @@ def smoke(session: Session) -> Iterator[str]:
     chosen = ["tests/python/torch/test_backend.py", "-k", "entry_point or broadcast_axes"]
     jobs = [session.pytest("PyTorch", *chosen), session.native("predictor", *check)]
     jobs += [
-        session.native(name, "build/tests/cuda_test", f"--gtest_filter={tests}")
+        session.native(name, *CUDA_TESTS, f"--gtest_filter={tests}")
         for name, tests in SCHEDULES.items()
     ]
     outcomes = session.run(jobs)
@@ -161,7 +162,7 @@ def sweep(session: Session) -> Iterator[str]:
 def tests(session: Session) -> Iterator[str]:
     """The slowest start first. The tests that launch nothing on a GPU come last."""
     commands: dict[str, list[str]] = json.loads((TOP / "tests.json").read_text())
-    subset = ["build/tests/cuda_test", f"--gtest_filter={':'.join(SCHEDULES.values())}"]
+    subset = [*CUDA_TESTS, f"--gtest_filter={':'.join(SCHEDULES.values())}"]
     sanitizer = shutil.which("compute-sanitizer") or str(TOOLKIT / "bin/compute-sanitizer")
     jobs = []
     for tool in () if session.rehearse else SANITIZERS:

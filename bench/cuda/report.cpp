@@ -182,17 +182,14 @@ bool report_passes(const Case& measured, decltype(&report_traffic) report) {
   if (!compilation.backward) return met;
 
   const std::vector cotangents{zeros(forward.tensors[0].dtype(), forward.tensors[0].shape())};
+  std::vector<Tensor> saved;
+  for (const auto [is_input, port] : compilation.saved)
+    saved.push_back(is_input ? inputs[port] : forward.tensors[port]);
   std::vector<Tensor> read = cotangents;
-  std::vector<DatumPtr> saved;
-  for (const auto [is_input, port] : compilation.saved) {
-    read.push_back(is_input ? inputs[port] : forward.tensors[port]);
-    saved.push_back(std::make_shared<Datum>(read.back()));
-  }
+  read.insert(read.end(), saved.begin(), saved.end());
   return report(measured, "backward", compilation.backward->plan, read,
                 [&](const RunOptions& options) {
-                  const Outputs gradients = executable.backward(specialization, forward.symbols,
-                                                                saved, cotangents, options);
-                  return std::vector(gradients.begin(), gradients.end());
+                  return executable.backward(forward, saved, cotangents, options).tensors();
                 }) &&
          met;
 }

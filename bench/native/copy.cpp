@@ -10,8 +10,8 @@
 #include <cstring>
 #include <vector>
 
+#include "bench/native/gpu.h"
 #include "bench/native/stopwatch.h"
-#include "runtime/cuda/gpu.h"
 
 namespace frit::bench {
 namespace {
@@ -71,34 +71,27 @@ double on_cpu(int64_t bytes) {
 }
 
 int64_t l2_bytes(Device device) {
-  const cuda::Driver& api = cuda::driver();
-  CUdevice handle = 0;
+  const Gpu gpu(device);
   int bytes = 0;
-  cuda::check(api.cuDeviceGet(&handle, device.index), "find the device");
-  cuda::check(api.cuDeviceGetAttribute(&bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, handle),
-              "read the size of L2");
+  gpu.check(gpu.cuDeviceGetAttribute(&bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, gpu.handle),
+            "read the size of L2");
   return bytes;
 }
 
-struct CopyCall {
-  cuda::Library library;
-
-  FRIT_IMPORT(cuMemcpyDtoDAsync);
-};
+CUdeviceptr address_of(const Tensor& tensor) {
+  return reinterpret_cast<CUdeviceptr>(tensor.data());
+}
 
 double on_cuda(Device device, int64_t bytes) {
-  const cuda::Gpu::Current context(cuda::Gpu::at(device.index));
-  const CopyCall api{cuda::driver().library};
+  const Gpu gpu(device);
   const Tensor from = Tensor::empty(u8, {bytes}, device);
   const Tensor to = Tensor::empty(u8, {bytes}, device);
-  cuda::check(cuda::driver().cuMemsetD8Async(cuda::address_of(from.data()), 1, bytes, nullptr),
-              "fill a buffer");
+  gpu.check(gpu.cuMemsetD8Async(address_of(from), 1, bytes, nullptr), "fill a buffer");
   const auto stopwatch = Stopwatch::on(device);
   stopwatch->mark();
   for (int round = 0; round < rounds; ++round) {
-    cuda::check(api.cuMemcpyDtoDAsync(cuda::address_of(to.data()), cuda::address_of(from.data()),
-                                      bytes, nullptr),
-                "copy a buffer");
+    gpu.check(gpu.cuMemcpyDtoDAsync(address_of(to), address_of(from), bytes, nullptr),
+              "copy a buffer");
     stopwatch->mark();
   }
   return 2.0 * bytes / median(stopwatch->laps());

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "runtime/cuda/gpu.h"
+#include "bench/native/gpu.h"
 
 namespace frit::bench {
 namespace {
@@ -23,30 +23,21 @@ class WallClock final : public Stopwatch {
   std::vector<double> marks_;
 };
 
-struct EventCalls {
-  cuda::Library library;
-
-  FRIT_IMPORT(cuEventCreate);
-  FRIT_IMPORT(cuEventDestroy);
-  FRIT_IMPORT(cuEventRecord);
-  FRIT_IMPORT(cuEventElapsedTime);
-};
-
 class EventClock final : public Stopwatch {
  public:
-  explicit EventClock(Device device) : device_(device), context_(cuda::Gpu::at(device.index)) {}
+  explicit EventClock(Device device) : device_(device), gpu_(device) {}
   EventClock(const EventClock&) = delete;
   ~EventClock() override {
-    for (CUevent event : events_) api_.cuEventDestroy(event);
+    for (CUevent event : events_) gpu_.cuEventDestroy(event);
   }
 
   void mark() override {
     if (marks_ == events_.size()) {
       CUevent event = nullptr;
-      cuda::check(api_.cuEventCreate(&event, CU_EVENT_DEFAULT), "create an event");
+      gpu_.check(gpu_.cuEventCreate(&event, CU_EVENT_DEFAULT), "create an event");
       events_.push_back(event);
     }
-    cuda::check(api_.cuEventRecord(events_[marks_++], nullptr), "record an event");
+    gpu_.check(gpu_.cuEventRecord(events_[marks_++], nullptr), "record an event");
   }
 
   std::vector<double> laps() override {
@@ -54,8 +45,8 @@ class EventClock final : public Stopwatch {
     std::vector<double> seconds;
     for (size_t i = 1; i < marks_; ++i) {
       float milliseconds = 0;
-      cuda::check(api_.cuEventElapsedTime(&milliseconds, events_[i - 1], events_[i]),
-                  "read an event's time");
+      gpu_.check(gpu_.cuEventElapsedTime(&milliseconds, events_[i - 1], events_[i]),
+                 "read an event's time");
       seconds.push_back(milliseconds / 1e3);
     }
     marks_ = 0;
@@ -64,8 +55,7 @@ class EventClock final : public Stopwatch {
 
  private:
   Device device_;
-  cuda::Gpu::Current context_;
-  EventCalls api_{cuda::driver().library};
+  Gpu gpu_;
   std::vector<CUevent> events_;
   size_t marks_ = 0;
 };

@@ -7,12 +7,11 @@
 #include <bit>
 #include <charconv>
 #include <fstream>
+#include <functional>
 #include <optional>
+#include <utility>
 
-#include "frontend/ir/dtype.h"
-#include "frontend/sizes/polynomial.h"
-#include "runtime/cache/store.h"
-#include "support/fail.h"
+#include "cli/fail.h"
 
 namespace frit::cli {
 namespace {
@@ -105,7 +104,6 @@ class HeaderReader {
     const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), value);
     if (error != std::errc() || value < 0) damaged("a size from 0 to 2^63 - 1");
     rest_.remove_prefix(end - rest_.data());
-    accept("L");  // As Python 2 wrote it.
     return value;
   }
 
@@ -123,7 +121,7 @@ Header read_header(std::istream& file) {
   if (start.starts_with("PK"))
     fail("it is a zip archive, such as .npz or .pt; save each array with numpy.save");
   if (start.starts_with("\x1f\x8b")) fail("it is compressed; unpack it with gunzip");
-  if (start.starts_with('\x80') || start.starts_with("cnumpy"))
+  if (start.starts_with('\x80'))
     fail("it is a pickle, which frit never loads; save the array with numpy.save");
   if (!magic.starts_with(start)) fail("it is not a .npy file; make one with numpy.save");
 
@@ -167,12 +165,16 @@ Tensor read_elements(std::istream& file, DType dtype, const Tensor::Sizes& shape
                      std::optional<int64_t> file_size) {
   auto bytes = static_cast<int64_t>(size_of(dtype));
   // As in NumPy, an empty array's other sizes must not overflow either, since strides come of them.
-  for (const int64_t size : shape) bytes = checked_mul(bytes, std::max<int64_t>(size, 1));
+  for (const int64_t size : shape) {
+    if (size > INT64_MAX / bytes) fail("size overflow: {} * {} exceeds 64 bits", bytes, size);
+    bytes *= std::max<int64_t>(size, 1);
+  }
   if (std::ranges::count(shape, 0) > 0) bytes = 0;
   const auto check_length = [&](int64_t present) {
     if (present == bytes) return;
     fail("the file is {}: {} takes {} bytes, but {} follow the header",
-         present < bytes ? "truncated" : "too long", to_string(dtype, shape), bytes, present);
+         present < bytes ? "truncated" : "too long",
+         Type{dtype, {shape.begin(), shape.end()}}.str(), bytes, present);
   };
   if (file_size) check_length(*file_size - file.tellg());
   Tensor tensor = Tensor::empty(dtype, shape);
@@ -215,8 +217,9 @@ std::string header_for(const Tensor& host) {
                                    size_of(host.dtype()) == 1 ? '|' : '<',
                                    type_codes.at(static_cast<size_t>(host.dtype())),
                                    fmt::join(host.shape(), ", "), host.rank() == 1 ? "," : "");
-  const std::string hash = cache::digest(std::array{std::string_view(header), bytes_of(host)});
-  for (const char digit : hash.substr(0, 32)) header += digit < '8' ? ' ' : '\t';
+  constexpr std::hash<std::string_view> hash;
+  const size_t seal = hash(header) ^ hash(bytes_of(host));
+  for (int bit = 0; bit < 32; ++bit) header += (seal >> bit & 1) == 0 ? ' ' : '\t';
   constexpr size_t alignment = 64;
   const size_t preamble = magic.size() + 4;
   header.append(alignment - 1 - (preamble + header.size()) % alignment, ' ') += '\n';

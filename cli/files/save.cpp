@@ -3,8 +3,8 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "cli/fail.h"
 #include "cli/files/npy.h"
-#include "support/fail.h"
 
 namespace frit::cli {
 namespace {

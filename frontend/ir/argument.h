@@ -1,7 +1,7 @@
 #pragma once
 
-// An op's arguments in one uniform shape, which the parser, the printer and the graph all use, and
-// the conversions between that and the fields of an op's struct.
+// The conversions between the fields of an op's struct and Argument, the one uniform shape that the
+// parser, the printer and the graph all use.
 
 #include <concepts>
 #include <functional>
@@ -20,28 +20,9 @@ namespace frit {
 /// A field that takes a tensor, an array or a control op, where a Value takes a tensor alone.
 struct AnyValue : Value {};
 
-struct Argument {
-  using None = std::monostate;
-  using List = std::vector<Argument>;
-  /// A Dim is never a constant: that is an int64_t. A Graph is a region.
-  std::variant<None, bool, int64_t, double, Dim, DType, std::string, Value, Graph, List> held;
-
-  template <class T>
-  const T* get() const {
-    return std::get_if<T>(&held);
-  }
-  template <class T>
-  bool is() const {
-    return std::holds_alternative<T>(held);
-  }
-
-  /// Floats compare by their bits, and tensors by identity.
-  friend bool operator==(const Argument& a, const Argument& b);
-};
-
+/// Floats compare by their bits, and tensors by identity.
+bool operator==(const Argument& a, const Argument& b);
 size_t hash_of(const Argument& argument);
-/// What it is, for an error: "a list", "the number 2.5".
-std::string describe(const Argument& argument);
 /// Calls `visit` on everything in `argument` that is not itself a list.
 void for_each_leaf(Argument& argument, const std::function<void(Argument&)>& visit);
 

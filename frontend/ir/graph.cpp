@@ -40,4 +40,22 @@ void Graph::require_at_least(Dim a, Dim b) {
 std::vector<Port> Graph::inputs() const { return ports(module_->inputs()); }
 std::vector<Port> Graph::outputs() const { return ports(module_->outputs()); }
 
+Shape Graph::input_symbols() const {
+  Shape symbols;
+  for (const auto& [name, value] : module_->inputs()) {
+    for (const Dim size : value.shape()) note_symbols(size, symbols);
+  }
+  return symbols;
+}
+
+void Graph::set_location(std::string location) { module_->set_location(std::move(location)); }
+
+Argument apply_op(Graph& graph, std::string_view name, std::vector<Argument> positional,
+                  const std::vector<Keyword>& keywords) {
+  const auto found = all_ops().find(name);
+  if (found == all_ops().end()) fail("there is no op named {}", name);
+  const OpDef& op = found->second;
+  return Module::of(graph).apply(op, bind_arguments(op, std::move(positional), keywords));
+}
+
 }  // namespace frit

@@ -59,7 +59,8 @@ std::vector<OpInfo> list_ops() {
   static constexpr std::array kinds = {"primitive", "composite", "shorthand"};
   std::vector<OpInfo> list;
   for (const auto& [name, op] : all_ops()) {
-    list.push_back({name, op.signature, op.summary, kinds.at(static_cast<size_t>(op.kind))});
+    list.push_back(
+        {name, op.signature, op.summary, kinds.at(static_cast<size_t>(op.kind)), op.parameters});
   }
   return list;
 }

@@ -52,10 +52,7 @@ struct OpDef {
     composite,  ///< A node with its own gradient, decomposed after differentiation.
     shorthand,  ///< No node: it expands at once into other ops.
   };
-  struct Parameter {
-    std::string name;
-    std::optional<Argument> fallback;
-  };
+  using Parameter = OpInfo::Parameter;
   /// The op's struct.
   using Instance = const void*;
 
@@ -80,11 +77,6 @@ struct OpDef {
 
 const OpDef& register_op(OpDef op);
 const std::map<std::string, OpDef, std::less<>>& all_ops();
-
-struct Keyword {
-  std::string name;
-  Argument value;
-};
 
 /// Matches a call's arguments to parameters and fills in the defaults, as Python does.
 std::vector<Argument> bind_arguments(const OpDef& op, std::vector<Argument> positional,

@@ -5,7 +5,11 @@
 
 namespace frit {
 
+#pragma GCC visibility push(default)
+
 /// Deletes the cached kernels, and nothing else in their folder. Running programs are not affected.
 void clear_cache();
+
+#pragma GCC visibility pop
 
 }  // namespace frit

@@ -16,6 +16,8 @@ namespace frit {
 using Values = std::vector<Value>;
 using Body = std::function<Values(const Values&)>;
 
+#pragma GCC visibility push(default)
+
 /// Runs one of the two on `operands`, as the one bool in `predicate` says. They must agree in the
 /// number, dtypes and ranks of their results, but not in sizes.
 Values cond(Value predicate, const Body& then, const Body& otherwise, const Values& operands = {});
@@ -72,5 +74,7 @@ class TensorArray {
  private:
   Value array_;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace frit

@@ -11,6 +11,8 @@ namespace frit {
 
 struct Terms;
 
+#pragma GCC visibility push(default)
+
 /// A size: a polynomial over named symbols, kept in one normal form, so that `(8 * n) / 8 == n`.
 /// A static size is a constant Dim. Symbols stand for integers from 0 up.
 class Dim {
@@ -51,5 +53,7 @@ Dim max(Dim a, Dim b);
 Dim broadcast(Dim a, Dim b);
 
 using Shape = std::vector<Dim>;
+
+#pragma GCC visibility pop
 
 }  // namespace frit

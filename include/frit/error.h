@@ -4,6 +4,8 @@
 
 namespace frit {
 
+#pragma GCC visibility push(default)
+
 /// A mistake in a program or in its inputs, or a failure of the machine. The message names the
 /// cause. The object that threw stays usable.
 class Error : public std::runtime_error {
@@ -16,5 +18,7 @@ class InternalError : public std::logic_error {
  public:
   using std::logic_error::logic_error;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace frit

@@ -3,6 +3,7 @@
 #include <concepts>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -14,6 +15,8 @@
 namespace frit {
 
 class Module;
+
+#pragma GCC visibility push(default)
 
 /// A tensor in a graph: a cheap handle that keeps its graph alive.
 class Value {
@@ -74,6 +77,11 @@ class Graph {
 
   std::vector<Port> inputs() const;
   std::vector<Port> outputs() const;
+  /// The symbols of the inputs' shapes, in order of appearance.
+  Shape input_symbols() const;
+
+  /// Where the ops added from now on were written, as "file:line:column". Errors begin with it.
+  void set_location(std::string location);
 
   /// The text form, which `parse` reads back.
   std::string str() const;
@@ -96,15 +104,52 @@ std::vector<Value> gradients(Value loss, const std::vector<Value>& sources);
 std::vector<Value> gradients(const std::vector<Value>& results, const std::vector<Value>& sources,
                              const std::vector<Value>& cotangents);
 
+/// An argument or a result of any op.
+struct Argument {
+  using None = std::monostate;
+  using List = std::vector<Argument>;
+  /// A Dim is never a constant: that is an int64_t. A Graph is the region of a control op.
+  std::variant<None, bool, int64_t, double, Dim, DType, std::string, Value, Graph, List> held;
+
+  template <class T>
+  const T* get() const {
+    return std::get_if<T>(&held);
+  }
+  template <class T>
+  bool is() const {
+    return std::holds_alternative<T>(held);
+  }
+};
+
+/// What it is, for an error: "a list", "the number 2.5".
+std::string describe(const Argument& argument);
+
+struct Keyword {
+  std::string name;
+  Argument value;
+};
+
+/// Adds the op of that name. Arguments meet its parameters and defaults as they do in Python.
+Argument apply_op(Graph& graph, std::string_view name, std::vector<Argument> positional,
+                  const std::vector<Keyword>& keywords = {});
+
 /// One entry of the op list.
 struct OpInfo {
+  struct Parameter {
+    std::string name;
+    std::optional<Argument> fallback;  ///< Its default.
+  };
+
   std::string name;
   std::string signature;  ///< As in the text form: "softmax(x, axis=-1)".
   std::string summary;
   std::string kind;  ///< "primitive", "composite" or "shorthand".
+  std::vector<Parameter> parameters;
 };
 
 /// Every op, sorted by name.
 std::vector<OpInfo> list_ops();
+
+#pragma GCC visibility pop
 
 }  // namespace frit

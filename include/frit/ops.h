@@ -25,6 +25,8 @@ struct Axes {
 
 inline constexpr bool keepdims = true;
 
+#pragma GCC visibility push(default)
+
 // Elementwise
 
 Value neg(Value x);
@@ -244,6 +246,8 @@ Value kl_div(Value x, Value target, const std::string& reduction = "mean", bool 
 Value from_size(Graph& graph, Dim size);
 /// A new symbol whose value is the one integer in `x`.
 Dim to_size(Value x);
+
+#pragma GCC visibility pop
 
 // Operators
 

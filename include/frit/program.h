@@ -4,15 +4,21 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "frit/graph.h"
 #include "frit/tensor.h"
 
 namespace frit {
+
+class Executable;
+
+#pragma GCC visibility push(default)
 
 struct RewriteLimits {
   int sweeps = 10;
@@ -31,6 +37,11 @@ struct CompileOptions {
   /// Ops, by name, whose forward and backward work stays out of their neighbours' kernels.
   std::vector<std::string> unfused_ops{};
   RewriteLimits rewrite_limits{};
+  /// The programs that have this share the machine code of kernels that differ only in names.
+  bool share_kernels = false;
+  /// For `compile_vjp`: after the cotangents, `backward` takes a bool[] for each, to say whether it
+  /// counts. One that does not adds nothing, whereas zeros turn an infinite slope into NaN.
+  bool optional_cotangents = false;
 };
 
 /// One step of a profiled call.
@@ -67,16 +78,24 @@ struct RunOptions {
 /// The results of a call, by position or by name.
 class Outputs {
  public:
+  /// One for each tensor. They are shared, so that a call copies no string.
+  using Names = std::shared_ptr<const std::vector<std::string>>;
+
+  Outputs() = default;
+  Outputs(Names names, std::vector<Tensor> tensors)
+      : names_(std::move(names)), tensors_(std::move(tensors)) {}
+
   const Tensor& operator[](size_t position) const;
   const Tensor& operator[](std::string_view name) const;
   const std::string& name(size_t position) const;
   size_t size() const { return tensors_.size(); }
   auto begin() const { return tensors_.begin(); }
   auto end() const { return tensors_.end(); }
+  /// Gives the tensors away, which spares copying their shapes.
+  std::vector<Tensor> tensors() && { return std::move(tensors_); }
 
  private:
-  friend struct NamedTensors;
-  std::shared_ptr<const std::vector<std::string>> names_;
+  Names names_;
   std::vector<Tensor> tensors_;
 };
 
@@ -92,26 +111,41 @@ struct Stats {
   int64_t peak_bytes = 0;
 };
 
-class Executable;
-
-/// A compiled graph. It runs at every size, from any number of threads at once.
-class Program {
+/// What a Program and a Vjp have in common. Each runs at every size, from any number of threads at
+/// once. Copies refer to the same code.
+class CompiledGraph {
  public:
-  /// Takes the inputs in the order of their declaration. After a failed call the outputs hold no
-  /// defined values, and the program is still usable.
-  Outputs run(const std::vector<Tensor>& inputs, const RunOptions& options = {}) const;
-
-  /// Writes every stage, group and kernel variant under `folder`.
+  /// Writes every stage, group and kernel variant under `folder`; for a Vjp, in `folder/forward`
+  /// and `folder/backward`.
   void dump(const std::filesystem::path& folder) const;
   Stats stats() const;
   /// What compiling found that may not be meant, one line each: a gradient that is always zero, or
   /// a rewrite limit that was reached.
   std::string report() const;
 
- private:
+ protected:
+  explicit CompiledGraph(const char* kind) : kind_(kind) {}
+
   friend class Executable;
-  friend Program compile(const Graph& graph, const CompileOptions& options);
+  const char* kind_;
   std::shared_ptr<Executable> executable_;
+};
+
+/// Dumps each program to its subfolder of `folder`. The other files of earlier dumps there are
+/// deleted, unless `adds`.
+void dump_all(const std::filesystem::path& folder,
+              const std::map<std::string, CompiledGraph>& by_subfolder, bool adds = false);
+
+class Program : public CompiledGraph {
+ public:
+  Program() : CompiledGraph("Program") {}
+
+  /// Takes the inputs in the order of their declaration. After a failed call the outputs hold no
+  /// defined values, and the program is still usable.
+  Outputs run(const std::vector<Tensor>& inputs, const RunOptions& options = {}) const;
+
+ private:
+  friend Program compile(const Graph& graph, const CompileOptions& options);
 };
 
 /// Later changes to `graph` do not affect the program.
@@ -121,6 +155,18 @@ Program compile(const Graph& graph, const CompileOptions& options = {});
 /// and outputs, which must not change or be freed while it is in use.
 class Saved {
  public:
+  /// The position of the call's input or output that a tensor is. Both are -1 for any other.
+  struct Source {
+    int input = -1, output = -1;
+  };
+
+  /// A framework that watches, moves or recomputes saved tensors may take these away, and put equal
+  /// ones back before `backward`, which checks their types.
+  std::vector<Tensor> tensors;
+  std::vector<Source> sources;  ///< One for each tensor.
+
+  /// Whether it also keeps arrays of tensors, which may refer to any input or output of the call.
+  bool has_arrays() const;
   /// The memory that it holds beyond those inputs and outputs.
   int64_t bytes() const;
 
@@ -131,29 +177,23 @@ class Saved {
 };
 
 /// A forward and a backward program.
-class Vjp {
+class Vjp : public CompiledGraph {
  public:
   struct Forward {
     Outputs outputs;
     Saved saved;
   };
 
+  Vjp() : CompiledGraph("Vjp") {}
+
   Forward forward(const std::vector<Tensor>& inputs, const RunOptions& options = {}) const;
   /// Takes one cotangent for each floating output. Gives the gradients, named as their inputs.
   Outputs backward(const Saved& saved, const std::vector<Tensor>& cotangents,
                    const RunOptions& options = {}) const;
 
-  /// Writes `folder/forward` and `folder/backward`.
-  void dump(const std::filesystem::path& folder) const;
-  Stats stats() const;
-  /// What compiling found that may not be meant, one line each: a gradient that is always zero, or
-  /// a rewrite limit that was reached.
-  std::string report() const;
-
  private:
   friend Vjp compile_vjp(const Graph& graph, const std::vector<std::string>& sources,
                          const CompileOptions& options);
-  std::shared_ptr<Executable> executable_;
 };
 
 /// Differentiates all floating outputs with respect to the inputs named in `sources`.
@@ -166,5 +206,7 @@ using ParallelFor =
 
 /// Replaces what runs CPU kernels in parallel. An empty function restores OpenMP.
 void set_parallel_for(ParallelFor parallel_for);
+
+#pragma GCC visibility pop
 
 }  // namespace frit

@@ -10,22 +10,6 @@
 
 namespace frit {
 
-struct Device {
-  enum class Kind : uint8_t { cpu, cuda };
-  Kind kind = Kind::cpu;
-  int index = 0;
-
-  static constexpr Device cpu() { return {}; }
-  static constexpr Device cuda(int index = 0) { return {Kind::cuda, index}; }
-
-  /// "cpu" or "cuda:0".
-  std::string str() const;
-  friend bool operator==(const Device&, const Device&) = default;
-};
-
-/// A CUstream. Null is the default stream. The CPU ignores it.
-using Stream = void*;
-
 template <class T>
 constexpr DType dtype_of() {
   if constexpr (std::same_as<T, bool>)
@@ -45,6 +29,24 @@ constexpr DType dtype_of() {
   else
     static_assert(sizeof(T) == 0, "no dtype has this C++ type");
 }
+
+#pragma GCC visibility push(default)
+
+struct Device {
+  enum class Kind : uint8_t { cpu, cuda };
+  Kind kind = Kind::cpu;
+  int index = 0;
+
+  static constexpr Device cpu() { return {}; }
+  static constexpr Device cuda(int index = 0) { return {Kind::cuda, index}; }
+
+  /// "cpu" or "cuda:0".
+  std::string str() const;
+  friend bool operator==(const Device&, const Device&) = default;
+};
+
+/// A CUstream. Null is the default stream. The CPU ignores it.
+using Stream = void*;
 
 /// Strided memory on a device. Copies share the memory.
 class Tensor {
@@ -86,6 +88,8 @@ class Tensor {
   /// A row-major copy of the elements, from any device, dtype and strides.
   std::vector<double> values() const;
 
+  /// A contiguous copy, on the same device.
+  Tensor clone(Stream stream = nullptr) const;
   /// This tensor if it is contiguous, and otherwise a contiguous copy.
   Tensor contiguous(Stream stream = nullptr) const;
   /// This tensor if it is on `device`, and otherwise a contiguous copy there.
@@ -111,5 +115,7 @@ void synchronize(Device device, Stream stream = nullptr);
 
 /// Gives the memory that the device's pool holds for reuse back to the system.
 void empty_pool(Device device = {});
+
+#pragma GCC visibility pop
 
 }  // namespace frit

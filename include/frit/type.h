@@ -13,13 +13,16 @@ namespace frit {
 enum class DType : uint8_t { boolean, u8, i8, i32, i64, f16, bf16, f32, f64 };
 using enum DType;
 
+constexpr bool is_floating(DType dtype) {
+  return dtype == f16 || dtype == bf16 || dtype == f32 || dtype == f64;
+}
+
+#pragma GCC visibility push(default)
+
 /// The text form's spelling: "f32", "bool".
 std::string_view name_of(DType dtype);
 std::optional<DType> dtype_named(std::string_view name);
 size_t size_of(DType dtype);
-constexpr bool is_floating(DType dtype) {
-  return dtype == f16 || dtype == bf16 || dtype == f32 || dtype == f64;
-}
 
 struct Type {
   DType dtype = f32;
@@ -31,5 +34,7 @@ struct Type {
   std::string str() const;
   friend bool operator==(const Type&, const Type&) = default;
 };
+
+#pragma GCC visibility pop
 
 }  // namespace frit

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <unordered_map>
 
+#include "python/bindings/fail.h"
 #include "python/bindings/pytorch.h"
-#include "support/fail.h"
 
 namespace frit::python {
 namespace {
@@ -28,8 +28,6 @@ constexpr auto elements = std::to_array<dlpack::Element>({
 
 // Known once a tensor of PyTorch's has been seen.
 const dlpack::Exchange* pytorch_exchange = nullptr;
-// PyTorch needs a real GPU, so tests send its CPU tensors the way of its CUDA tensors.
-bool cpu_is_like_gpu = false;
 
 int32_t kind_of(Device device) {
   return device.kind == Device::Kind::cpu ? dlpack::cpu : dlpack::cuda;
@@ -265,9 +263,7 @@ Tensor borrow_array(nb::handle array, const dlpack::Exchange* exchange) {
 
 nb::object share_tensor(Tensor tensor, const dlpack::Exchange* exchange, nb::handle from_dlpack) {
   if (exchange == nullptr) return from_dlpack(Result{std::move(tensor)});
-  if (tensor.device() != Device::cpu() || cpu_is_like_gpu) {
-    if (nb::object own = pytorch::own_tensor(tensor); own.is_valid()) return own;
-  }
+  if (nb::object own = pytorch::own_tensor(tensor); own.is_valid()) return own;
   PyObject* array = nullptr;
   if (exchange->adopt(manage<dlpack::Versioned>(std::move(tensor)), &array) != 0)
     throw nb::python_error();
@@ -275,9 +271,9 @@ nb::object share_tensor(Tensor tensor, const dlpack::Exchange* exchange, nb::han
 }
 
 Guest::Guest(Device device, const dlpack::Exchange* exchange) {
-  const bool on_gpu = device.kind == Device::Kind::cuda;
-  if ((!on_gpu && !cpu_is_like_gpu) || exchange == nullptr) return;
-  if (on_gpu && exchange->current_stream(dlpack::cuda, device.index, &options.stream) != 0)
+  if (exchange == nullptr) return;
+  if (device.kind == Device::Kind::cuda &&
+      exchange->current_stream(dlpack::cuda, device.index, &options.stream) != 0)
     throw nb::python_error();
   if (exchange == pytorch_exchange) {
     pytorch::read_switches(options);
@@ -290,12 +286,6 @@ Guest::Guest(Device device, const dlpack::Exchange* exchange) {
 }
 
 void bind_arrays(nb::module_& module) {
-  module.def("treat_cpu_like_gpu", [](bool on) { cpu_is_like_gpu = on; });
-  module.def("switches_for", [](nb::handle array) {
-    const dlpack::Exchange* exchange = ArrayType::of(array.type()).exchange;
-    const RunOptions options = Guest(borrow_array(array, exchange).device(), exchange).options;
-    return nb::make_tuple(options.deterministic, options.allow_tf32, options.fatal_faults);
-  });
   module.def("empty_matrix", [](nb::handle like, int64_t rows, int64_t columns) {
     const dlpack::Exchange* exchange = ArrayType::of(like.type()).exchange;
     const DType dtype = borrow_array(like, exchange).dtype();

@@ -6,9 +6,9 @@
 
 #include <optional>
 
+#include "frit/embedding.h"
 #include "frit/program.h"
 #include "python/bindings/dlpack.h"
-#include "runtime/foreign_memory.h"
 
 namespace frit::python {
 
@@ -34,7 +34,7 @@ Tensor borrow_array(nb::handle array, const dlpack::Exchange* exchange);
 /// one, and otherwise by that library's `from_dlpack`.
 nb::object share_tensor(Tensor tensor, const dlpack::Exchange* exchange, nb::handle from_dlpack);
 
-/// While one lives, calls on a GPU use the memory of the library that owns `exchange`.
+/// While one lives, calls on `device` use the memory of the library that owns `exchange`, if any.
 struct Guest {
   Guest(Device device, const dlpack::Exchange* exchange);
 

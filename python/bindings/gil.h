@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "support/interruption.h"
+#include "frit/embedding.h"
 
 namespace frit::python {
 

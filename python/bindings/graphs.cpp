@@ -7,18 +7,21 @@
 #include <nanobind/stl/vector.h>
 
 #include "frit/control.h"
-#include "frontend/ir/module.h"
 #include "python/bindings/arrays.h"
-#include "support/overloaded.h"
+#include "python/bindings/fail.h"
 
 namespace frit::python {
 namespace {
+
+Argument to_argument(Dim size) {
+  return size.constant() ? Argument{*size.constant()} : Argument{size};
+}
 
 Argument to_argument(nb::handle object) {
   if (object.is_none()) return {};
   if (PyBool_Check(object.ptr())) return {nb::cast<bool>(object)};
   if (nb::isinstance<Value>(object)) return {nb::cast<Value>(object)};
-  if (nb::isinstance<Dim>(object)) return pack(nb::cast<Dim>(object));
+  if (nb::isinstance<Dim>(object)) return to_argument(nb::cast<Dim>(object));
   if (PyLong_Check(object.ptr())) {
     int64_t integer = 0;
     if (!nb::try_cast(object, integer)) fail("{} does not fit in i64", nb::repr(object).c_str());
@@ -36,48 +39,64 @@ Argument to_argument(nb::handle object) {
 }
 
 nb::object to_object(const Argument& argument) {
-  return std::visit(Overloaded{[](Argument::None) -> nb::object { return nb::none(); },
-                               [](const Argument::List& list) -> nb::object {
-                                 nb::list items;
-                                 for (const Argument& item : list) items.append(to_object(item));
-                                 return items;
-                               },
-                               [](auto held) { return nb::cast(std::move(held)); }},
-                    argument.held);
+  return std::visit(
+      []<class Held>(const Held& held) -> nb::object {
+        if constexpr (std::same_as<Held, Argument::None>) {
+          return nb::none();
+        } else if constexpr (std::same_as<Held, Argument::List>) {
+          nb::list items;
+          for (const Argument& item : held) items.append(to_object(item));
+          return items;
+        } else {
+          return nb::cast(held, nb::rv_policy::copy);
+        }
+      },
+      argument.held);
 }
 
-template <class T>
-T read(nb::handle object) {
-  T result;
-  unpack(to_argument(object), result);
-  return result;
+Dim to_dim(const Argument& argument) {
+  if (const auto* integer = argument.get<int64_t>()) return *integer;
+  if (const auto* size = argument.get<Dim>()) return *size;
+  fail("expected a size, got {}", describe(argument));
 }
 
-nb::object apply(const Graph& graph, std::string_view name, nb::handle positional) {
-  const auto found = all_ops().find(name);
-  if (found == all_ops().end()) fail("there is no op named {}", name);
-  const OpDef& op = found->second;
-  return to_object(
-      Module::of(graph).apply(op, bind_arguments(op, unpack_list(to_argument(positional)))));
+Dim read_size(nb::handle object) { return to_dim(to_argument(object)); }
+
+Argument::List read_list(nb::handle object) {
+  Argument argument = to_argument(object);
+  if (auto* list = std::get_if<Argument::List>(&argument.held)) return std::move(*list);
+  fail("expected a list, got {}", describe(argument));
+}
+
+Shape read_shape(nb::handle object) {
+  Shape shape;
+  for (const Argument& size : read_list(object)) shape.push_back(to_dim(size));
+  return shape;
+}
+
+nb::list shape_of(const Value& value) {
+  nb::list sizes;
+  for (const Dim size : value.shape()) sizes.append(to_object(to_argument(size)));
+  return sizes;
 }
 
 nb::list describe_ops() {
   nb::list ops;
-  for (const auto& [name, op] : all_ops()) {
+  for (const OpInfo& op : list_ops()) {
     nb::list names;
     const nb::dict defaults;
-    for (const OpDef::Parameter& parameter : op.parameters) {
+    for (const OpInfo::Parameter& parameter : op.parameters) {
       names.append(parameter.name);
       if (parameter.fallback) defaults[parameter.name.c_str()] = to_object(*parameter.fallback);
     }
-    ops.append(nb::make_tuple(name, names, defaults, op.summary));
+    ops.append(nb::make_tuple(op.name, names, defaults, op.summary));
   }
   return ops;
 }
 
 nb::object size_arithmetic(std::string_view sign, nb::handle left, nb::handle right) {
-  const Dim a = read<Dim>(left);
-  const Dim b = read<Dim>(right);
+  const Dim a = read_size(left);
+  const Dim b = read_size(right);
   const auto result = [&] {
     if (sign == "+") return a + b;
     if (sign == "-") return a - b;
@@ -87,7 +106,7 @@ nb::object size_arithmetic(std::string_view sign, nb::handle left, nb::handle ri
     if (b == 0) fail("the size {} is divided by zero", a.str());
     return sign == "//" ? a / b : a % b;
   };
-  return to_object(pack(result()));
+  return to_object(to_argument(result()));
 }
 
 }  // namespace
@@ -106,21 +125,21 @@ void bind_graphs(nb::module_& module) {
   nb::class_<Value>(module, "Value")
       .def_prop_ro("dtype", &Value::dtype)
       .def_prop_ro("is_array", [](const Value& value) { return value.type().nesting > 0; })
-      .def_prop_ro("shape", [](const Value& value) { return to_object(pack(value.shape())); })
+      .def_prop_ro("shape", shape_of)
       .def("__str__", [](const Value& value) { return value.type().str(); });
 
   nb::class_<Graph>(module, "Graph")
       .def(nb::init<>())
       .def("input", [](Graph& graph, const std::string& name, DType dtype,
-                       nb::handle shape) { return graph.input(name, dtype, read<Shape>(shape)); })
+                       nb::handle shape) { return graph.input(name, dtype, read_shape(shape)); })
       .def("output", &Graph::output)
       .def("require_equal", [](Graph& graph, nb::handle a,
-                               nb::handle b) { graph.require_equal(read<Dim>(a), read<Dim>(b)); })
-      .def("locate",
-           [](const Graph& graph, std::string place) {
-             Module::of(graph).innermost().set_location(std::move(place));
+                               nb::handle b) { graph.require_equal(read_size(a), read_size(b)); })
+      .def("locate", &Graph::set_location)
+      .def("apply",
+           [](Graph& graph, std::string_view name, nb::handle positional) {
+             return to_object(apply_op(graph, name, read_list(positional)));
            })
-      .def("apply", apply)
       .def("__str__", &Graph::str);
 
   module.def("gradients",

@@ -3,10 +3,10 @@
 #include <nanobind/stl/vector.h>
 
 #include "frit/cache.h"
+#include "frit/embedding.h"
 #include "frit/error.h"
 #include "python/bindings/arrays.h"
 #include "python/bindings/gil.h"
-#include "runtime/cuda/library.h"
 
 NB_MODULE(_core, module) {
   using namespace frit::python;

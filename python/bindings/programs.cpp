@@ -6,12 +6,13 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <iterator>
 #include <unordered_set>
+#include <variant>
 
 #include "python/bindings/arrays.h"
+#include "python/bindings/fail.h"
 #include "python/bindings/gil.h"
-#include "runtime/copy.h"
-#include "runtime/exec/executable.h"
 
 namespace frit::python {
 namespace {
@@ -95,113 +96,120 @@ struct Inputs {
     }
   }
 
-  nb::list share(std::span<const Tensor> results, nb::handle from_dlpack) const {
+  nb::list share(std::vector<Tensor> results, nb::handle from_dlpack) const {
     nb::list arrays;
-    for (const Tensor& tensor : results) arrays.append(share_tensor(tensor, exchange, from_dlpack));
+    for (Tensor& tensor : results)
+      arrays.append(share_tensor(std::move(tensor), exchange, from_dlpack));
     return arrays;
   }
 };
 
 // Identical gradients share their memory, but callers scale and accumulate each one in place.
-std::vector<Tensor> unshared(const Outputs& gradients, Stream stream) {
-  std::vector<Tensor> tensors(gradients.begin(), gradients.end());
+std::vector<Tensor> unshared(std::vector<Tensor> gradients, Stream stream) {
   std::unordered_set<const void*> seen;
-  for (Tensor& tensor : tensors) {
-    if (tensor.numel() == 0 || seen.insert(tensor.data()).second) continue;
-    Tensor copy = Tensor::empty(tensor.dtype(), tensor.shape(), tensor.device(), stream);
-    copy_strided(copy, tensor, stream);
-    tensor = std::move(copy);
+  for (Tensor& tensor : gradients) {
+    if (tensor.numel() > 0 && !seen.insert(tensor.data()).second) tensor = tensor.clone(stream);
   }
-  return tensors;
+  return gradients;
 }
 
 // What a backward call needs from its forward call, besides the saved tensors.
 struct Pass {
-  SpecializationPtr specialization;
-  std::vector<int64_t> symbols;
-  /// One for each saved value; null for a tensor.
-  std::vector<DatumPtr> arrays;
+  Saved saved;
   /// The inputs, if there are arrays, whose elements may borrow their memory.
   nb::object lenders;
 };
 
 struct Compiled {
-  std::shared_ptr<Executable> executable;
+  std::variant<Program, Vjp> program;
   Device device;
+  /// Whether its calls use the memory, the stream and the switches of the arrays' library.
+  bool is_guest;
 
-  Compiled(const Graph& graph, std::optional<std::vector<std::string>> sources, int cuda_index,
-           bool fuse, bool optional_cotangents)
-      : device(cuda_index < 0 ? Device::cpu() : Device::cuda(cuda_index)) {
-    static const auto table = std::make_shared<KernelTable>();
+  Compiled(const Graph& graph, const std::optional<std::vector<std::string>>& sources,
+           int cuda_index, bool is_guest, bool fuse, bool optional_cotangents)
+      : device(cuda_index < 0 ? Device::cpu() : Device::cuda(cuda_index)), is_guest(is_guest) {
+    const CompileOptions options{.device = device,
+                                 .fuse = fuse,
+                                 .share_kernels = true,
+                                 .optional_cotangents = optional_cotangents};
     const ReleasedGil released;
     Watcher::ask_during([&] {
-      const DelayFork compiling;
-      executable = std::make_shared<Executable>(graph, std::move(sources),
-                                                CompileOptions{.device = device, .fuse = fuse},
-                                                table, optional_cotangents);
+      if (sources) {
+        program = compile_vjp(graph, *sources, options);
+      } else {
+        program = compile(graph, options);
+      }
     });
+  }
+
+  CompiledGraph either() const {
+    return std::visit([](const CompiledGraph& held) { return held; }, program);
+  }
+
+  Guest guest_of(const dlpack::Exchange* exchange) const {
+    adopt_torch_threads();
+    return {device, is_guest ? exchange : nullptr};
   }
 
   template <class Work>
   auto call(Inputs& inputs, const Work& work) const {
-    adopt_torch_threads();
-    const Guest guest(device, inputs.exchange);
+    const Guest guest = guest_of(inputs.exchange);
     inputs.gather(guest.options.stream);
     const ReleasedGil released;
     return work(guest.options);
   }
 
-  Executable::Forward launch(Inputs& inputs) const {
-    return call(inputs, [&](const RunOptions& options) {
-      return executable->forward(inputs.tensors, options);
-    });
-  }
-
   nb::list run(Inputs& inputs, nb::handle from_dlpack) const {
-    return inputs.share(launch(inputs).tensors, from_dlpack);
+    Outputs outputs = call(inputs, [&](const RunOptions& options) {
+      return std::get<Program>(program).run(inputs.tensors, options);
+    });
+    return inputs.share(std::move(outputs).tensors(), from_dlpack);
   }
 
   // Saved tensors go to Python, where PyTorch can watch, move or drop them.
   nb::tuple forward(Inputs& inputs, nb::handle from_dlpack) const {
-    auto [specialization, symbols, tensors, arrays] = launch(inputs);
-    const size_t count = executable->output_names()->size();
-    const nb::list outputs = inputs.share(std::span(tensors).first(count), from_dlpack);
-    Pass pass{specialization, std::move(symbols), {}, {}};
+    Vjp::Forward done = call(inputs, [&](const RunOptions& options) {
+      return std::get<Vjp>(program).forward(inputs.tensors, options);
+    });
+    const nb::list outputs = inputs.share(std::move(done.outputs).tensors(), from_dlpack);
+    std::vector<Tensor> tensors = std::exchange(done.saved.tensors, {});
     nb::list saved;
-    for (const auto [is_input, port] : specialization->compilation.saved) {
-      const bool is_array = !is_input && !tensors[port].defined();
-      pass.arrays.push_back(is_array ? arrays[port] : nullptr);
-      if (is_array) {
-        pass.lenders = inputs.leaves;
-      } else if (is_input || port < count) {
-        saved.append(is_input ? inputs.leaves[port] : outputs[port]);
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      const auto [input, output] = done.saved.sources[i];
+      if (input >= 0 || output >= 0) {
+        saved.append(input >= 0 ? inputs.leaves[input] : outputs[output]);
       } else {
-        saved.append(share_tensor(tensors[port], inputs.exchange, from_dlpack));
+        saved.append(share_tensor(std::move(tensors[i]), inputs.exchange, from_dlpack));
       }
     }
+    Pass pass{std::move(done.saved), {}};
     // An array may hold any of these, so none of them may change either.
-    if (pass.lenders.is_valid()) {
+    if (pass.saved.has_arrays()) {
+      pass.lenders = inputs.leaves;
       saved.extend(inputs.leaves);
       saved.extend(outputs);
     }
     return nb::make_tuple(outputs, saved, std::move(pass));
   }
 
-  // `inputs` are what `forward` saved, followed by this many cotangents.
+  // `inputs` are what `forward` saved, followed by this many cotangents. It uses them up.
   nb::list backward(const Pass& pass, Inputs& inputs, size_t cotangents,
                     nb::handle from_dlpack) const {
-    const auto gradients = call(inputs, [&](const RunOptions& options) {
-      std::vector<DatumPtr> saved = pass.arrays;
-      size_t next = 0;
-      for (DatumPtr& value : saved) {
-        if (value == nullptr) value = std::make_shared<Datum>(inputs.tensors.at(next++));
-      }
-      const Outputs found =
-          executable->backward(*pass.specialization, pass.symbols, saved,
-                               std::span(inputs.tensors).last(cotangents), options);
-      return unshared(found, options.stream);
+    Saved saved = pass.saved;
+    if (inputs.tensors.size() < saved.sources.size() + cotangents)
+      throw InternalError("internal error: a backward call lacks some of its tensors");
+    // They are dropped once the GIL is back, since their owners may need it.
+    std::vector<Tensor> given;
+    std::vector<Tensor> gradients = call(inputs, [&](const RunOptions& options) {
+      const auto end = std::make_move_iterator(inputs.tensors.end());
+      given.assign(end - cotangents, end);
+      const auto begin = std::make_move_iterator(inputs.tensors.begin());
+      saved.tensors.assign(begin, begin + saved.sources.size());
+      return unshared(std::get<Vjp>(program).backward(saved, given, options).tensors(),
+                      options.stream);
     });
-    return inputs.share(gradients, from_dlpack);
+    return inputs.share(std::move(gradients), from_dlpack);
   }
 };
 
@@ -226,8 +234,7 @@ struct Step {
   std::vector<std::vector<int>> input_axes, output_axes;
 
   nb::list operator()(const nb::args& arguments) const {
-    adopt_torch_threads();
-    const Guest guest(compiled.device, exchange);
+    const Guest guest = compiled.guest_of(exchange);
     std::vector<Tensor> inputs;
     inputs.reserve(arguments.size());
     for (const nb::handle argument : arguments) {
@@ -245,7 +252,7 @@ struct Step {
     }
     std::vector<Tensor> tensors = [&] {
       const ReleasedGil released;
-      return compiled.executable->forward(inputs, guest.options).tensors;
+      return std::get<Program>(compiled.program).run(inputs, guest.options).tensors();
     }();
     nb::list results;
     for (size_t i = 0; i < tensors.size(); ++i)
@@ -298,30 +305,27 @@ void bind_programs(nb::module_& module) {
   const nb::class_<Pass> pass(module, "Pass");
 
   nb::class_<Compiled>(module, "Program")
-      .def(nb::init<const Graph&, std::optional<std::vector<std::string>>, int, bool, bool>(),
-           nb::arg("graph"), nb::arg("sources").none(), nb::arg("cuda_index"), nb::arg("fuse"),
-           nb::arg("optional_cotangents"))
+      .def(nb::init<const Graph&, const std::optional<std::vector<std::string>>&, int, bool, bool,
+                    bool>(),
+           nb::arg("graph"), nb::arg("sources").none(), nb::arg("cuda_index"), nb::arg("is_guest"),
+           nb::arg("fuse"), nb::arg("optional_cotangents"))
       .def("run", &Compiled::run)
       .def("forward", &Compiled::forward)
       .def("backward", &Compiled::backward)
-      .def("report", [](const Compiled& self) { return self.executable->report(); })
+      .def("report", [](const Compiled& self) { return self.either().report(); })
       .def("stats", [](const Compiled& self) {
-        const Stats stats = self.executable->stats();
+        const Stats stats = self.either().stats();
         return nb::make_tuple(stats.graph_compiles, stats.specializations, stats.kernel_compiles,
                               stats.kernels, stats.peak_bytes);
       });
 
   module.def("dump", [](const std::filesystem::path& folder,
-                        const std::map<std::string, const Compiled*>& by_prefix, bool adds) {
+                        const std::map<std::string, const Compiled*>& by_subfolder, bool adds) {
+    std::map<std::string, CompiledGraph> programs;
+    for (const auto& [subfolder, compiled] : by_subfolder)
+      programs.emplace(subfolder, compiled->either());
     const ReleasedGil released;
-    Dump all;
-    for (const auto& [prefix, program] : by_prefix) {
-      Dump one;
-      Watcher::ask_during([&] { one = program->executable->dump(); });
-      for (auto& [name, text] : one.files) all.files[prefix + name] = std::move(text);
-      all.sources.merge(one.sources);
-    }
-    write_dump(folder, all, adds ? StaleFiles::kept : StaleFiles::removed);
+    dump_all(folder, programs, adds);
   });
 
   using Axes = std::vector<std::vector<int>>;

@@ -5,8 +5,7 @@
 #include <array>
 #include <string>
 
-#include "frontend/ir/dtype.h"
-#include "support/fail.h"
+#include "python/bindings/fail.h"
 
 namespace frit::python::pytorch {
 namespace {
@@ -67,8 +66,8 @@ struct Torch {
   nb::object on_storage_of(Handle block, const Tensor::Sizes& shape, const Tensor::Sizes& strides,
                            int64_t offset) const {
     Handle made = nullptr;
-    ensure(reinterpret(block, std::ssize(shape), shape.data(), strides.data(), offset, &made) == 0,
-           "PyTorch can lay a tensor over its own storage");
+    if (reinterpret(block, std::ssize(shape), shape.data(), strides.data(), offset, &made) != 0)
+      throw InternalError("internal error: PyTorch cannot lay a tensor over its own storage");
     return steal_tensors(nb::make_tuple(nb::capsule(made)))[0];
   }
 };
@@ -107,8 +106,7 @@ ForeignMemory::Allocate allocator(Device device) {
       api->module.attr("empty")(count, "dtype"_a = api->dtype_named(dtype),
                                 "device"_a = device.str().c_str());
       if (!attempt())
-        fail("PyTorch cannot allocate {} on {}", to_string(dtype, Tensor::Sizes{count}),
-             device.str());
+        fail("PyTorch cannot allocate {} on {}", Type{dtype, {count}}.str(), device.str());
     }
     void* data = nullptr;
     api->data_of(block.tensor, &data);

@@ -5,8 +5,8 @@
 
 #include <nanobind/nanobind.h>
 
+#include "frit/embedding.h"
 #include "frit/program.h"
-#include "runtime/foreign_memory.h"
 
 namespace frit::python::pytorch {
 

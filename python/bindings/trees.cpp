@@ -7,7 +7,7 @@
 #include <nanobind/stl/optional.h>
 
 #include "python/bindings/arrays.h"
-#include "support/fail.h"
+#include "python/bindings/fail.h"
 
 namespace frit::python {
 namespace {

@@ -5,7 +5,7 @@
 #include <map>
 #include <utility>
 
-#include "runtime/foreign_memory.h"
+#include "frit/embedding.h"
 #include "support/fail.h"
 
 namespace frit::cuda {

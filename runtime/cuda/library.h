@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "frit/embedding.h"
+
 namespace frit::cuda {
 
 class Library {
@@ -28,9 +30,6 @@ class Library {
 
 /// The major versions of the CUDA toolkit that frit works with, best first.
 inline constexpr std::array known_toolkit_versions = {13, 12};
-
-/// Those of them that the driver can run; all, if there is no driver. It starts no GPU.
-std::vector<int> toolkit_versions();
 
 /// The names to try for a library of the CUDA toolkit, such as "nvrtc": for each version, wherever
 /// the system looks, and then the toolkit that frit was built with.

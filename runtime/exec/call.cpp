@@ -5,11 +5,10 @@
 #include <chrono>
 #include <cstring>
 
+#include "frit/embedding.h"
 #include "runtime/copy.h"
 #include "runtime/exec/overlap.h"
 #include "runtime/exec/signature.h"
-#include "runtime/foreign_memory.h"
-#include "support/interruption.h"
 
 namespace frit {
 

@@ -1,14 +1,16 @@
 #include "runtime/exec/executable.h"
 
+#include <llvm/ADT/SmallVector.h>
+
 #include <algorithm>
 #include <thread>
 
+#include "frit/embedding.h"
 #include "fusion/rewrite/rebuild.h"
 #include "runtime/copy.h"
 #include "runtime/exec/call.h"
 #include "runtime/exec/dump.h"
 #include "runtime/exec/overlap.h"
-#include "runtime/exec/small_buffer.h"
 #include "support/interruption.h"
 
 namespace frit {
@@ -38,9 +40,19 @@ void check_output_count(const RunOptions& options, size_t outputs) {
 
 }  // namespace
 
+Outputs::Names output_names_of(const Graph& graph) {
+  auto names = std::make_shared<std::vector<std::string>>();
+  for (const auto& [name, type] : graph.outputs()) {
+    if (type.nesting != 0)
+      fail("output {}: an output must be a tensor, not {}; use array_stack or array_concat", name,
+           type.str());
+    names->push_back(name);
+  }
+  return names;
+}
+
 Executable::Executable(const Graph& graph, std::optional<std::vector<std::string>> sources,
-                       const CompileOptions& options, std::shared_ptr<KernelTable> table,
-                       bool optional_cotangents)
+                       const CompileOptions& options, std::shared_ptr<KernelTable> table)
     : backend_(backend_for(options.device)),
       signature_(graph.inputs(), "input"),
       request_{{graph.inputs().size(), graph.outputs().size(),
@@ -49,16 +61,12 @@ Executable::Executable(const Graph& graph, std::optional<std::vector<std::string
                options,
                signature_.symbols(),
                [this](Dim rows, Dim columns) { return backend_.parts(rows, columns); }},
-      prepared_(sources ? differentiate(graph, *sources, optional_cotangents) : rebuild(graph)),
+      prepared_(sources ? differentiate(graph, *sources, options.optional_cotangents)
+                        : rebuild(graph)),
       table_(std::move(table)) {
   check_options(options);
   backend_.check_target(options.arch);
   if (graph.outputs().empty()) fail("the program has no outputs");
-  for (const auto& [name, type] : graph.outputs()) {
-    if (type.nesting != 0)
-      fail("output {}: an output must be a tensor, not {}; use array_stack or array_concat", name,
-           type.str());
-  }
   output_names_ = output_names_of(graph);
   if (sources)
     gradient_names_ = std::make_shared<const std::vector<std::string>>(std::move(*sources));
@@ -66,10 +74,10 @@ Executable::Executable(const Graph& graph, std::optional<std::vector<std::string
   usual_ = specialize("");
 }
 
-Executable& Executable::of(const Program& program) {
-  if (program.executable_ == nullptr)
-    fail("a Program is used before anything was compiled into it");
-  return *program.executable_;
+Executable& Executable::of(const CompiledGraph& compiled) {
+  if (compiled.executable_ == nullptr)
+    fail("a {} is used before anything was compiled into it", compiled.kind_);
+  return *compiled.executable_;
 }
 
 Runnable Executable::make_runnable(const Plan& plan, Specialization& owner) {
@@ -101,28 +109,31 @@ SpecializationPtr Executable::specialize(const std::string& pattern) {
     const std::vector<Port> inputs = prepared_.inputs();
     const auto flags = std::span(inputs).subspan(request_.original.inputs + ports.size());
     ports.insert(ports.end(), flags.begin(), flags.end());
-    made->cotangents.emplace(std::move(ports), "cotangent", made->compilation.forward.plan.symbols);
+    made->cotangents.emplace(std::move(ports), "cotangent", made->forward.plan->symbols);
+    ports = backward->groups.roots.graph.inputs();
+    ports.resize(made->compilation.saved.size());
+    std::erase_if(ports, [](const Port& port) { return port.type.nesting != 0; });
+    made->saved.emplace(std::move(ports), "saved tensor", made->forward.plan->symbols);
   }
   return made;
 }
 
 SpecializationPtr Executable::recall(const std::string& pattern) {
   const std::scoped_lock lock(mutex_);
-  const auto found = recent_.find(pattern);
+  const auto found = std::ranges::find(recent_, pattern, &Recent::first);
   if (found == recent_.end()) return nullptr;
-  found->second.last_use = ++uses_;
-  return found->second.specialization;
+  recent_.splice(recent_.begin(), recent_, found);
+  return found->second;
 }
 
 SpecializationPtr Executable::remember(const std::string& pattern,
                                        SpecializationPtr specialization) {
   const std::scoped_lock lock(mutex_);
-  recent_[pattern] = {std::move(specialization), ++uses_};
+  recent_.emplace_front(pattern, std::move(specialization));
   ++specialized_;
   if (recent_.size() <= most_specializations) return nullptr;
-  const auto last_use = [](const auto& entry) { return entry.second.last_use; };
-  SpecializationPtr dropped =
-      recent_.extract(std::ranges::min_element(recent_, {}, last_use)).mapped().specialization;
+  SpecializationPtr dropped = std::move(recent_.back().second);
+  recent_.pop_back();
   const std::set<const SharedKernel*> kept = kernels();
   for (const auto& kernel : dropped->kernels)
     past_compiles_ += kept.contains(kernel.get()) ? 0 : kernel->compiles();
@@ -130,9 +141,8 @@ SpecializationPtr Executable::remember(const std::string& pattern,
 }
 
 std::map<std::string, SpecializationPtr> Executable::specializations() const {
-  std::map<std::string, SpecializationPtr> all;
+  std::map<std::string, SpecializationPtr> all(recent_.begin(), recent_.end());
   if (usual_ != nullptr) all[""] = usual_;
-  for (const auto& [pattern, recent] : recent_) all[pattern] = recent.specialization;
   return all;
 }
 
@@ -180,7 +190,7 @@ void Executable::note_peak(int64_t bytes) {
 Executable::Forward Executable::forward(std::span<const Tensor> inputs, const RunOptions& options,
                                         const Observer* observer) {
   check_output_count(options, request_.original.outputs);
-  SmallBuffer<int64_t> registers(signature_.registers());
+  llvm::SmallVector<int64_t, 64> registers(signature_.registers());
   SpecializationPtr chosen = specialization_for(inputs, registers.data());
   backend_.raise_known_fault(options.stream);
   CallContext context(options);
@@ -196,13 +206,17 @@ Executable::Forward Executable::forward(std::span<const Tensor> inputs, const Ru
           std::move(call.returned)};
 }
 
-Outputs Executable::backward(const Specialization& specialization, std::span<const int64_t> symbols,
-                             std::span<const DatumPtr> saved, std::span<const Tensor> cotangents,
-                             const RunOptions& options) {
+Outputs Executable::backward(const Forward& forward, std::span<const Tensor> saved,
+                             std::span<const Tensor> cotangents, const RunOptions& options) {
   check_output_count(options, gradient_names_->size());
-  SmallBuffer<int64_t> registers(specialization.cotangents->registers());
-  std::ranges::copy(symbols, registers.data());
-  specialization.cotangents->bind(cotangents, request_.options.device, registers.data());
+  const Specialization& specialization = *forward.specialization;
+  const auto check = [&](const Signature& signature, std::span<const Tensor> tensors) {
+    llvm::SmallVector<int64_t, 64> registers(signature.registers());
+    std::ranges::copy(forward.symbols, registers.data());
+    signature.bind(tensors, request_.options.device, registers.data());
+  };
+  check(*specialization.cotangents, cotangents);
+  check(*specialization.saved, saved);
   backend_.raise_known_fault(options.stream);
   // The caller's buffer for the first of some identical gradients is written, and the others
   // copied.
@@ -214,14 +228,17 @@ Outputs Executable::backward(const Specialization& specialization, std::span<con
   }
   CallContext context(distinct);
   Call call(specialization.backward, context);
-  std::ranges::copy(symbols, call.registers());
+  std::ranges::copy(forward.symbols, call.registers());
   int input = 0;
-  for (const DatumPtr& datum : saved) call.give(input++, datum);
+  auto tensor = saved.begin();
+  for (const auto [is_input, port] : specialization.compilation.saved) {
+    const bool is_array = !is_input && !forward.arrays.empty() && forward.arrays[port] != nullptr;
+    is_array ? call.give(input++, forward.arrays[port]) : call.lend(input++, *tensor++);
+  }
   for (const Tensor& cotangent : cotangents) call.lend(input++, cotangent);
   call.run();
   note_peak(context.peak_bytes());
-  if (call.outputs.size() == places.size())
-    return NamedTensors{gradient_names_, std::move(call.outputs)};
+  if (call.outputs.size() == places.size()) return {gradient_names_, std::move(call.outputs)};
   std::vector<Tensor> gradients;
   for (size_t i = 0; i < places.size(); ++i) {
     const Tensor& computed = call.outputs[places[i]];
@@ -240,7 +257,7 @@ Outputs Executable::backward(const Specialization& specialization, std::span<con
     }
     copy_strided(gradient, computed, options.stream);
   }
-  return NamedTensors{gradient_names_, std::move(gradients)};
+  return {gradient_names_, std::move(gradients)};
 }
 
 Stats Executable::stats() {
@@ -267,25 +284,22 @@ std::string Executable::report() {
   return text;
 }
 
-Dump Executable::dump() {
-  Files files = {{"report.txt", report()}};
+void Executable::dump(const std::filesystem::path& folder, Dump& dump) {
+  dump.files[folder / "report.txt"] = report();
   std::unique_lock listing(mutex_);
   const std::map<std::string, SpecializationPtr> all = specializations();
   listing.unlock();
   const SizeArena::Use arena(*arena_);
-  if (usual_ == nullptr) {
-    const std::scoped_lock lock(graph_mutex_);
-    files["0-source.frit"] = prepared_.str();
-  }
   int number = 0;
   for (const auto& [pattern, specialization] : all) {
-    const std::string prefix = pattern.empty() ? "" : fmt::format("specialization{}/", ++number);
+    const std::string prefix = pattern.empty() ? "" : fmt::format("specialization{}", ++number);
     const std::scoped_lock lock(graph_mutex_);
     for (auto& [name, text] : dump_files(*specialization, signature_.conditions(pattern)))
-      files[prefix + name] = std::move(text);
+      dump.files[folder / prefix / name] = std::move(text);
   }
   const std::scoped_lock lock(graph_mutex_);
-  return {std::move(files), source_files(prepared_)};
+  if (usual_ == nullptr) dump.files[folder / "0-source.frit"] = prepared_.str();
+  dump.sources.merge(source_files(prepared_));
 }
 
 }  // namespace frit

@@ -3,12 +3,12 @@
 // What a Program or a Vjp holds: the stored graph, and a compilation for each pattern of
 // broadcasts that a recent call has had.
 
+#include <list>
 #include <set>
 
 #include "fusion/pipeline.h"
 #include "runtime/exec/dump_folder.h"
 #include "runtime/exec/kernel_table.h"
-#include "runtime/exec/outputs.h"
 #include "runtime/exec/runnable.h"
 #include "runtime/exec/signature.h"
 
@@ -17,12 +17,15 @@ namespace frit {
 struct Specialization {
   Compilation compilation;
   Runnable forward, backward;
-  /// Checks the cotangents against the sizes of a forward call.
-  std::optional<Signature> cotangents;
+  /// These check what `backward` is given against the sizes of a forward call.
+  std::optional<Signature> saved, cotangents;
   std::set<std::shared_ptr<SharedKernel>> kernels;
 };
 /// Valid only while its Executable lives.
 using SpecializationPtr = std::shared_ptr<const Specialization>;
+
+/// Fails if an output is no tensor.
+Outputs::Names output_names_of(const Graph& graph);
 
 class Executable {
  public:
@@ -30,12 +33,11 @@ class Executable {
   static constexpr size_t most_specializations = 64;
 
   /// Executables that are given one `table` share their kernels' code. The caller holds a
-  /// DelayFork. With `optional_cotangents`, `backward` takes the flags that `differentiate` adds.
+  /// DelayFork.
   Executable(const Graph& graph, std::optional<std::vector<std::string>> sources,
              const CompileOptions& options,
-             std::shared_ptr<KernelTable> table = std::make_shared<KernelTable>(),
-             bool optional_cotangents = false);
-  static Executable& of(const Program& program);
+             std::shared_ptr<KernelTable> table = std::make_shared<KernelTable>());
+  static Executable& of(const CompiledGraph& compiled);
 
   /// A forward call, with what a backward call needs to know of it.
   struct Forward {
@@ -43,28 +45,26 @@ class Executable {
     std::vector<int64_t> symbols;
     /// The program's outputs, and then any values that were saved.
     std::vector<Tensor> tensors;
-    /// In place of those that are arrays.
+    /// In place of those that are arrays; empty if none is.
     std::vector<DatumPtr> arrays;
   };
   Forward forward(std::span<const Tensor> inputs, const RunOptions& options,
                   const Observer* observer = nullptr);
-  /// `saved` are the values that the compilation's `saved` names.
-  Outputs backward(const Specialization& specialization, std::span<const int64_t> symbols,
-                   std::span<const DatumPtr> saved, std::span<const Tensor> cotangents,
-                   const RunOptions& options);
+  /// `saved` are the tensors among the values that the compilation's `saved` names.
+  Outputs backward(const Forward& forward, std::span<const Tensor> saved,
+                   std::span<const Tensor> cotangents, const RunOptions& options);
 
   /// The compilation that a call with these inputs uses.
   SpecializationPtr specialization_for(std::span<const Tensor> inputs);
-  const OutputNames& output_names() const { return output_names_; }
+  const Outputs::Names& output_names() const { return output_names_; }
   Stats stats();
   std::string report();
-  Dump dump();
+  /// Adds its files to `dump`, under `folder`.
+  void dump(const std::filesystem::path& folder, Dump& dump);
 
  private:
-  struct Recent {
-    SpecializationPtr specialization;
-    uint64_t last_use;
-  };
+  /// A pattern, and its compilation.
+  using Recent = std::pair<std::string, SpecializationPtr>;
 
   SpecializationPtr specialization_for(std::span<const Tensor> inputs, int64_t* registers);
   /// Null if no call can have the pattern.
@@ -83,7 +83,7 @@ class Executable {
   Signature signature_;
   CompileRequest request_;
   Graph prepared_;
-  OutputNames output_names_, gradient_names_;
+  Outputs::Names output_names_, gradient_names_;
   std::shared_ptr<KernelTable> table_;
   std::atomic<int64_t> peak_bytes_ = 0;
   /// For the usual pattern, in which no unknown size is broadcast. Read without the lock.
@@ -93,8 +93,7 @@ class Executable {
   Mutex graph_mutex_;
   /// For the members below, and never held for long.
   Mutex mutex_;
-  std::map<std::string, Recent> recent_;
-  uint64_t uses_ = 0;
+  std::list<Recent> recent_;  ///< The one used last comes first.
   int64_t specialized_ = 0;
   /// Those of the kernels that were dropped.
   int64_t past_compiles_ = 0;

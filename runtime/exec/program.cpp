@@ -1,91 +1,123 @@
-// The public handles on an Executable.
+// The public handles on an Executable, and on the results of its calls.
 
 #include "frit/program.h"
 
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "frit/embedding.h"
 #include "runtime/exec/executable.h"
 
 namespace frit {
 namespace {
 
-Executable& compiled(const std::shared_ptr<Executable>& executable) {
-  if (executable == nullptr) fail("a Vjp is used before anything was compiled into it");
-  return *executable;
+std::shared_ptr<Executable> make_executable(const Graph& graph,
+                                            std::optional<std::vector<std::string>> sources,
+                                            const CompileOptions& options) {
+  const DelayFork compiling;
+  static const auto shared = std::make_shared<KernelTable>();
+  return std::make_shared<Executable>(
+      graph, std::move(sources), options,
+      options.share_kernels ? shared : std::make_shared<KernelTable>());
 }
 
 }  // namespace
 
+const Tensor& Outputs::operator[](size_t position) const {
+  if (position >= size()) fail("there is no output {}: there are {}", position, size());
+  return tensors_[position];
+}
+
+const Tensor& Outputs::operator[](std::string_view name) const {
+  if (size() == 0) fail("there is no output named {}: there are none", name);
+  const auto found = std::ranges::find(*names_, name);
+  if (found == names_->end())
+    fail("there is no output named {}: there are {}", name, fmt::join(*names_, ", "));
+  return (*this)[found - names_->begin()];
+}
+
+const std::string& Outputs::name(size_t position) const {
+  return (*names_)[&(*this)[position] - tensors_.data()];
+}
+
+Stats CompiledGraph::stats() const { return Executable::of(*this).stats(); }
+std::string CompiledGraph::report() const { return Executable::of(*this).report(); }
+void CompiledGraph::dump(const std::filesystem::path& folder) const {
+  dump_all(folder, {{"", *this}});
+}
+
+void dump_all(const std::filesystem::path& folder,
+              const std::map<std::string, CompiledGraph>& by_subfolder, bool adds) {
+  Dump all;
+  for (const auto& entry : by_subfolder) {
+    const std::filesystem::path subfolder = std::filesystem::path(entry.first).lexically_normal();
+    if (subfolder.is_absolute() || std::ranges::count(subfolder, "..") > 0)
+      fail("cannot dump to {}: {} is not a subfolder of it", folder.string(), entry.first);
+    Watcher::ask_during([&] { Executable::of(entry.second).dump(subfolder, all); });
+  }
+  write_dump(folder, all, adds ? StaleFiles::kept : StaleFiles::removed);
+}
+
 Program compile(const Graph& graph, const CompileOptions& options) {
-  const DelayFork compiling;
   Program program;
-  program.executable_ = std::make_shared<Executable>(graph, std::nullopt, options);
+  program.executable_ = make_executable(graph, std::nullopt, options);
   return program;
 }
 
 Outputs Program::run(const std::vector<Tensor>& inputs, const RunOptions& options) const {
   Executable& executable = Executable::of(*this);
-  return NamedTensors{executable.output_names(), executable.forward(inputs, options).tensors};
+  return {executable.output_names(), executable.forward(inputs, options).tensors};
 }
-
-void Program::dump(const std::filesystem::path& folder) const {
-  write_dump(folder, Executable::of(*this).dump());
-}
-Stats Program::stats() const { return Executable::of(*this).stats(); }
-std::string Program::report() const { return Executable::of(*this).report(); }
 
 struct Saved::State {
   std::shared_ptr<Executable> executable;
-  SpecializationPtr specialization;
-  std::vector<int64_t> symbols;
-  std::vector<DatumPtr> values;
+  /// Without its tensors.
+  Executable::Forward call;
 };
+
+bool Saved::has_arrays() const { return state_ != nullptr && !state_->call.arrays.empty(); }
 
 int64_t Saved::bytes() const {
   int64_t bytes = 0;
-  for (size_t i = 0; state_ != nullptr && i < state_->values.size(); ++i) {
-    const auto [is_input, port] = state_->specialization->compilation.saved[i];
-    if (!is_input && port >= state_->executable->output_names()->size())
-      bytes += bytes_of(*state_->values[i]);
+  for (size_t i = 0; i < std::min(tensors.size(), sources.size()); ++i) {
+    if (tensors[i].defined() && sources[i].input < 0 && sources[i].output < 0)
+      bytes += bytes_of(tensors[i]);
   }
+  if (!has_arrays()) return bytes;
+  for (const DatumPtr& array : state_->call.arrays)
+    bytes += array != nullptr ? bytes_of(*array) : 0;
   return bytes;
 }
 
 Vjp compile_vjp(const Graph& graph, const std::vector<std::string>& sources,
                 const CompileOptions& options) {
-  const DelayFork compiling;
   Vjp vjp;
-  vjp.executable_ = std::make_shared<Executable>(graph, sources, options);
+  vjp.executable_ = make_executable(graph, sources, options);
   return vjp;
 }
 
 Vjp::Forward Vjp::forward(const std::vector<Tensor>& inputs, const RunOptions& options) const {
-  auto [specialization, symbols, tensors, arrays] = compiled(executable_).forward(inputs, options);
+  Executable::Forward call = Executable::of(*this).forward(inputs, options);
+  std::vector<Tensor> tensors = std::move(call.tensors);
   const size_t outputs = executable_->output_names()->size();
-  Saved::State state{executable_, specialization, std::move(symbols), {}};
-  for (const auto [is_input, port] : specialization->compilation.saved) {
-    const bool is_array = !is_input && !tensors[port].defined();
-    state.values.push_back(
-        is_array ? arrays[port] : std::make_shared<Datum>(is_input ? inputs[port] : tensors[port]));
+  Saved saved;
+  for (const auto [is_input, port] : call.specialization->compilation.saved) {
+    if (!is_input && !tensors[port].defined()) continue;
+    saved.tensors.push_back(is_input ? inputs[port] : tensors[port]);
+    saved.sources.push_back({is_input ? port : -1, !is_input && port < outputs ? port : -1});
   }
+  saved.state_ = std::make_shared<Saved::State>(Saved::State{executable_, std::move(call)});
   tensors.resize(outputs);
-  Forward result{NamedTensors{executable_->output_names(), std::move(tensors)}, {}};
-  result.saved.state_ = std::make_shared<const Saved::State>(std::move(state));
-  return result;
+  return {{executable_->output_names(), std::move(tensors)}, std::move(saved)};
 }
 
 Outputs Vjp::backward(const Saved& saved, const std::vector<Tensor>& cotangents,
                       const RunOptions& options) const {
-  Executable& executable = compiled(executable_);
+  Executable& executable = Executable::of(*this);
   if (saved.state_ == nullptr || saved.state_->executable != executable_)
     fail("backward needs the Saved from this program's own forward");
-  const Saved::State& state = *saved.state_;
-  return executable.backward(*state.specialization, state.symbols, state.values, cotangents,
-                             options);
+  return executable.backward(saved.state_->call, saved.tensors, cotangents, options);
 }
-
-void Vjp::dump(const std::filesystem::path& folder) const {
-  write_dump(folder, compiled(executable_).dump());
-}
-Stats Vjp::stats() const { return compiled(executable_).stats(); }
-std::string Vjp::report() const { return compiled(executable_).report(); }
 
 }  // namespace frit

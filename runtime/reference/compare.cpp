@@ -79,15 +79,14 @@ Comparison compare(const Tensor& got, const Estimate& wanted) {
 }
 
 std::vector<Comparison> check(const Graph& graph, const std::vector<Tensor>& inputs,
-                              const Outputs& outputs, int64_t max_iterations) {
-  const std::vector<Estimate> wanted = estimate(graph, inputs, max_iterations);
-  ensure(outputs.size() == wanted.size(), "a program gives every output of its graph");
+                              std::span<const Tensor> outputs, int64_t max_iterations) {
   const std::vector<Port> ports = graph.outputs();
+  if (outputs.size() != ports.size())
+    fail("the program has {} outputs, but got {} to check", ports.size(), outputs.size());
   std::vector<Comparison> results;
-  for (const Tensor& output : outputs) {
+  for (const Estimate& wanted : estimate(graph, inputs, max_iterations)) {
     const size_t at = results.size();
-    results.push_back(compare(output, wanted[at]));
-    results.back().summary.insert(0, ports[at].name + ": ");
+    results.emplace_back(compare(outputs[at], wanted)).summary.insert(0, ports[at].name + ": ");
   }
   return results;
 }

@@ -4,39 +4,45 @@
 
 #include <algorithm>
 
-namespace frit {
+#include "runtime/exec/executable.h"
+#include "runtime/reference/compare.h"
 
-MismatchFinder::MismatchFinder(const Graph& graph, const Program& program,
-                               const std::vector<Tensor>& inputs, int64_t max_iterations) {
+namespace frit::reference {
+
+std::string first_mismatch(const Graph& graph, const Program& program,
+                           const std::vector<Tensor>& inputs, int64_t max_iterations,
+                           const std::function<void(const Observer&)>& call) {
   const SpecializationPtr specialization = Executable::of(program).specialization_for(inputs);
-  const Planned& planned = specialization->compilation.forward;
-  reference::SizeValues sizes(graph, inputs);
-  nodes_ = reference::estimate_nodes(planned.groups.roots.graph, inputs, sizes, max_iterations);
-}
-
-void MismatchFinder::observe(const std::string& step, const Buffer& buffer, const Tensor& tensor) {
-  // Partial sums are no node's value.
-  if (!buffer.value.defined()) return;
-  const reference::Estimate& wanted = nodes_[id_of(buffer.value)];
-  Tensor got = tensor.to(Device::cpu()).contiguous();
-  if (got.numel() == wanted.value.count())
-    got = Tensor::borrow(got.data(), got.dtype(), wanted.value.shape(), {}, {}, got.owner());
-  Written& entry = written_[&buffer];
-  if (std::ranges::count(entry.steps, step) == 0) entry.steps.push_back(step);
-  entry.time = clock_++;
-  entry.node = buffer.value;
-  entry.comparison = reference::compare(got, wanted);
-}
-
-std::string MismatchFinder::verdict() const {
-  const Written* first = nullptr;
-  for (const auto& [buffer, entry] : written_) {
-    if (!entry.comparison.agrees && (first == nullptr || entry.time < first->time)) first = &entry;
-  }
-  if (first == nullptr) return "";
+  SizeValues sizes(graph, inputs);
+  const std::vector<Estimate> nodes = estimate_nodes(
+      specialization->compilation.forward.groups.roots.graph, inputs, sizes, max_iterations);
+  // A concat or a scatter fills its buffer in several steps, so only the last state counts.
+  std::map<const Buffer*, std::vector<std::string>> writers;
+  std::vector<std::pair<const Buffer*, std::string>> wrong;
+  call([&](const std::string& step, const Buffer& buffer, const Tensor& tensor) {
+    // Partial sums are no node's value.
+    if (!buffer.value.defined()) return;
+    const Estimate& wanted = nodes[id_of(buffer.value)];
+    Tensor got = tensor.to(Device::cpu()).contiguous();
+    if (got.numel() == wanted.value.count())
+      got = Tensor::borrow(got.data(), got.dtype(), wanted.value.shape(), {}, {}, got.owner());
+    if (std::ranges::count(writers[&buffer], step) == 0) writers[&buffer].push_back(step);
+    std::erase_if(wrong, [&](const auto& entry) { return entry.first == &buffer; });
+    const Comparison comparison = compare(got, wanted);
+    if (!comparison.agrees) wrong.emplace_back(&buffer, comparison.summary);
+  });
+  if (wrong.empty()) return "";
+  const auto& [buffer, summary] = wrong.front();
   return fmt::format("the first value to depart is v{}, written by {}, from {}{}",
-                     id_of(first->node), fmt::join(first->steps, " and "),
-                     node_of(first->node).origin->prefix(), first->comparison.summary);
+                     id_of(buffer->value), fmt::join(writers[buffer], " and "),
+                     node_of(buffer->value).origin->prefix(), summary);
 }
 
-}  // namespace frit
+std::string first_mismatch(const Graph& graph, const Program& program,
+                           const std::vector<Tensor>& inputs, int64_t max_iterations) {
+  return first_mismatch(graph, program, inputs, max_iterations, [&](const Observer& observer) {
+    Executable::of(program).forward(inputs, {.max_iterations = max_iterations}, &observer);
+  });
+}
+
+}  // namespace frit::reference

@@ -1,20 +1,18 @@
 #pragma once
 
-#include <vector>
-
+#include "frontend/ir/module.h"
 #include "runtime/reference/sizes.h"
 
-namespace frit::cli {
+namespace frit::reference {
 
-/// Both ends are included.
+/// Both ends are included. A missing one sets no limit.
 struct IntegerRange {
-  int64_t low = 0;
-  int64_t high = 7;
+  std::optional<int64_t> low, high;
 };
 
-/// For each input of a lowered graph, values that keep the indices made from it in range, and the
-/// divisors from 0. It sees through data movement, casts, selects, and adding or multiplying by a
-/// constant.
-std::vector<IntegerRange> integer_ranges(const Graph& lowered, const reference::SizeValues& sizes);
+/// For each node of a lowered graph, by id, values that keep the indices made from it in range, and
+/// the divisors from 0. It sees through data movement, casts, selects, and adding or multiplying by
+/// a constant.
+std::vector<IntegerRange> integer_ranges(const Module& module, const SizeValues& sizes);
 
-}  // namespace frit::cli
+}  // namespace frit::reference

@@ -2,27 +2,10 @@
 
 #include "fusion/rewrite/rebuild.h"
 #include "fusion/rewrite/simplify.h"
-#include "runtime/exec/outputs.h"
-#include "runtime/exec/signature.h"
+#include "runtime/exec/executable.h"
 #include "runtime/reference/spread.h"
 
 namespace frit::reference {
-namespace {
-
-// Of a lowered graph, in order.
-std::vector<int> output_ids(const Module& module) {
-  std::vector<int> ids;
-  for (const auto& [name, value] : module.outputs()) {
-    if (value.type().nesting != 0) {
-      fail("output {}: an output must be a tensor, not {}; use array_stack or array_concat", name,
-           value.type().str());
-    }
-    ids.push_back(id_of(value));
-  }
-  return ids;
-}
-
-}  // namespace
 
 Graph lower_for(const Graph& graph, const SizeValues& sizes) {
   const Module& module = Module::of(graph);
@@ -51,22 +34,17 @@ Graph lower_for(const Graph& graph, const SizeValues& sizes) {
 
 Outputs run(const Graph& graph, const std::vector<Tensor>& inputs, const Options& options) {
   SizeValues sizes(graph, inputs);
+  const Outputs::Names names = output_names_of(graph);
   const Graph lowered = lower_for(graph, sizes);
   const Mode mode{{.rounds = options.round_each_op}, options.max_iterations};
   const std::vector<DatumRef> known = interpret(Module::of(lowered), inputs, sizes, mode);
   std::vector<Tensor> tensors;
-  for (const int id : output_ids(Module::of(lowered))) {
-    const Array& value = known[id]->tensor.value;
+  for (const NamedValue& output : Module::of(lowered).outputs()) {
+    const Array& value = known[id_of(output.value)]->tensor.value;
     const DType dtype = value.dtype();
     tensors.push_back(value.tensor(is_floating(dtype) && !options.round_each_op ? f64 : dtype));
   }
-  return NamedTensors{output_names_of(graph), std::move(tensors)};
-}
-
-void compute_sizes(const Graph& graph, const std::vector<Tensor>& inputs, SizeValues& sizes,
-                   int64_t max_iterations) {
-  interpret(Module::of(lower_for(graph, sizes)), inputs, sizes,
-            {.max_iterations = max_iterations, .wants_outputs = false});
+  return {names, std::move(tensors)};
 }
 
 std::vector<Estimate> estimate(const Graph& graph, const std::vector<Tensor>& inputs,
@@ -76,7 +54,9 @@ std::vector<Estimate> estimate(const Graph& graph, const std::vector<Tensor>& in
   const std::vector<Estimate> nodes =
       estimate_with_spread(Module::of(lowered), inputs, sizes, {.max_iterations = max_iterations});
   std::vector<Estimate> outputs;
-  for (const int id : output_ids(Module::of(lowered))) outputs.push_back(nodes[id]);
+  outputs.reserve(output_names_of(graph)->size());
+  for (const auto& [name, value] : Module::of(lowered).outputs())
+    outputs.push_back(nodes[id_of(value)]);
   return outputs;
 }
 

@@ -7,26 +7,18 @@
 #include "support/fail.h"
 
 namespace frit::reference {
-namespace {
 
-void check_dtypes_and_ranks(const std::vector<Port>& ports, const std::vector<Tensor>& inputs) {
-  if (ports.size() != inputs.size()) {
-    fail("the program takes {} inputs, got {}", ports.size(), inputs.size());
-  }
-  for (size_t i = 0; i < ports.size(); ++i) {
-    const auto& [name, type] = ports[i];
-    if (!inputs[i].defined() || type.nesting != 0 || inputs[i].dtype() != type.dtype ||
-        inputs[i].rank() != type.shape.size()) {
-      fail("input {}: expected {}, got {}", name, type.str(), inputs[i].str());
-    }
-  }
+void check_type(const Port& port, const Tensor& input) {
+  if (!input.defined() || port.type.nesting != 0 || input.dtype() != port.type.dtype ||
+      input.rank() != port.type.shape.size())
+    fail("input {}: expected {}, got {}", port.name, port.type.str(), input.str());
 }
-
-}  // namespace
 
 SizeValues::SizeValues(const Graph& graph, const std::vector<Tensor>& inputs) {
   const std::vector<Port> ports = graph.inputs();
-  check_dtypes_and_ranks(ports, inputs);
+  if (ports.size() != inputs.size())
+    fail("the program takes {} inputs, got {}", ports.size(), inputs.size());
+  for (size_t i = 0; i < ports.size(); ++i) check_type(ports[i], inputs[i]);
   const auto solve_all = [&](bool only_lone_symbols) {
     bool progress = false;
     for (size_t i = 0; i < ports.size(); ++i) {

@@ -3,19 +3,24 @@
 // The values of a graph's sizes in one call.
 
 #include <map>
-#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "frit/graph.h"
 #include "frit/tensor.h"
 #include "frontend/sizes/condition.h"
 #include "frontend/sizes/message.h"
 
 namespace frit::reference {
 
+/// Fails unless `input` has the dtype and rank that `port` declares.
+void check_type(const Port& port, const Tensor& input);
+
 class SizeValues {
  public:
   SizeValues() = default;
+  explicit SizeValues(std::map<std::string, int64_t> values) : values_(std::move(values)) {}
   /// Binds the symbols of the graph's inputs. Fails unless `inputs` are what it declares.
   SizeValues(const Graph& graph, const std::vector<Tensor>& inputs);
 

@@ -61,9 +61,11 @@ def test_the_library_exports_the_public_headers_and_nothing_else(installed, tmp_
     exported = symbols("--dynamic", library)
     assert demangled(name for name, kind in exported.items() if kind == "T") == declared
 
-    # The rest is what any user of a class emits too: its inline members and its type information.
+    # The rest is what any user of a class emits too: its inline functions and type information.
     classes = "|".join(re.findall(r"^(?:class|struct) (\w+) [:{]", text, re.MULTILINE))
-    of_a_class = re.compile(rf"(typeinfo (name )?for )?frit::({classes})(::|$)")
+    a_class = rf"frit::(reference::)?({classes})"
+    comparison = rf"frit::operator==\({a_class} "
+    of_a_class = re.compile(rf"(typeinfo (name )?for )?{a_class}(::|$)|{comparison}")
     rest = demangled(name for name, kind in exported.items() if kind != "T")
     assert {name for name in rest if not of_a_class.match(name)} == set()
     assert {"typeinfo for frit::Error", "typeinfo for frit::InternalError"} <= rest

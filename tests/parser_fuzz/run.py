@@ -17,7 +17,7 @@ FOLDER = ROOT / "build/parser_fuzz"
 TEXT_WORDS = """input output require return size shape gradients cond while_loop fn( region( step as
     array( broadcast( broadcastable( true false none inf nan bool u8 i8 i32 i64 f16 bf16 f32 f64
     -1 0 9223372036854775807 2147483648 1e308 ** // << >> == <= >= != _k0 binds= axis= \\x5cx"""
-NPY_WORDS = "descr fortran_order shape True False <f4 >i8 |b1 V2 |O 0, 1L 4611686018427387904,"
+NPY_WORDS = "descr fortran_order shape True False <f4 >i8 |b1 V2 |O 0, 4611686018427387904,"
 
 
 def seed_text(seeds):

@@ -1,7 +1,5 @@
 // A watcher ends a call or a compile, and the program stays usable.
 
-#include "support/interruption.h"
-
 #include <gmock/gmock.h>
 
 #include "frit/frit.h"

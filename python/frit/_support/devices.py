@@ -42,6 +42,11 @@ def load_cuda_libraries() -> None:
             ctypes.CDLL(str(path))
 
 
+def is_guest(cuda_index: int) -> bool:
+    """Whether calls use the allocator of the arrays' library. The CPU has room for two pools."""
+    return cuda_index >= 0
+
+
 def compile_graph(
     graph: _core.Graph,
     sources: Sequence[str] | None,
@@ -52,7 +57,9 @@ def compile_graph(
     """A negative `cuda_index` means the CPU."""
     if cuda_index >= 0:
         load_cuda_libraries()
-    return _core.Program(graph, sources, cuda_index, fuse, optional_cotangents)
+    return _core.Program(
+        graph, sources, cuda_index, is_guest(cuda_index), fuse, optional_cotangents
+    )
 
 
 def from_dlpack_of(array: Any) -> Callable[[Any], Any]:

@@ -1,5 +1,8 @@
 """What calls on PyTorch's CUDA tensors do, tried on its CPU tensors."""
 
+import collections
+
+import guest_probe
 import pytest
 import torch
 import torch.nn.functional as F
@@ -7,15 +10,17 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.testing import assert_close
 
 import frit
-from frit import _core
+from frit._support import devices
+from frit._torch import backend
 
 
 @pytest.fixture(autouse=True)
-def cpu_like_gpu():
+def cpu_like_gpu(monkeypatch):
     torch._dynamo.reset()
-    _core.treat_cpu_like_gpu(True)
+    monkeypatch.setattr(devices, "is_guest", lambda cuda_index: True)
+    monkeypatch.setattr(backend, "programs", collections.OrderedDict())
     yield
-    _core.treat_cpu_like_gpu(False)
+    torch._dynamo.reset()
 
 
 def assert_own(*tensors):
@@ -79,20 +84,19 @@ def test_running_out_of_memory_raises_pytorchs_own_error():
 def test_the_switches_are_read_at_each_call():
     x, matmul = torch.ones(1), torch.backends.cuda.matmul
     before = matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision
-    assert _core.switches_for(x) == (False, False, True)
+    assert guest_probe.switches_for(x) == (False, False, True)
     try:
         torch.use_deterministic_algorithms(True)
-        assert _core.switches_for(x) == (True, False, True)
+        assert guest_probe.switches_for(x) == (True, False, True)
         for precision in ("high", "medium", "highest"):
             torch.set_float32_matmul_precision(precision)
-            assert _core.switches_for(x)[1] == (precision != "highest")
+            assert guest_probe.switches_for(x)[1] == (precision != "highest")
         matmul.allow_tf32 = True
-        assert _core.switches_for(x)[1]
+        assert guest_probe.switches_for(x)[1]
         matmul.allow_tf32 = False
         matmul.fp32_precision = "tf32"
-        assert _core.switches_for(x)[1]
-        _core.treat_cpu_like_gpu(False)
-        assert _core.switches_for(x) == (False, False, False)
+        assert guest_probe.switches_for(x)[1]
+        assert guest_probe.switches_for(x, is_guest=False) == (False, False, False)
     finally:
         torch.use_deterministic_algorithms(False)
         matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision = before

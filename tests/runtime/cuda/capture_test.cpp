@@ -2,9 +2,9 @@
 
 #include <cstring>
 
+#include "frit/embedding.h"
 #include "runtime/backend.h"
 #include "runtime/exec/datum.h"
-#include "runtime/foreign_memory.h"
 #include "tests/runtime/cuda/caller.h"
 
 namespace frit::test {

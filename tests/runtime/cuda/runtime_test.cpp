@@ -7,11 +7,11 @@
 #include <thread>
 
 #include "codegen/cuda/variants.h"
+#include "frit/embedding.h"
 #include "fusion/kernel/builder.h"
 #include "runtime/backend.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/nvrtc.h"
-#include "runtime/foreign_memory.h"
 #include "tests/runtime/cuda/caller.h"
 #include "tests/runtime/cuda/harness.h"
 

@@ -4,6 +4,8 @@
 
 #include <gmock/gmock.h>
 
+#include "runtime/exec/executable.h"
+
 namespace frit {
 namespace {
 
@@ -19,20 +21,21 @@ Sabotage run(const Graph& graph, const Program& program, int victim, int64_t row
   std::vector<double> values(rows * 8);
   for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<double>(i * 5 % 13) / 8 - 0.7;
   const std::vector inputs = {Tensor::from(values, f32, {rows, 8})};
-  MismatchFinder finder(graph, program, inputs);
   Sabotage result;
-  const Observer observer = [&](const std::string& step, const Buffer& buffer,
-                                const Tensor& tensor) {
-    if (tensor.dtype() == f32) {
-      if (std::ssize(result.steps) == victim) {
-        for (float& element : tensor.elements<float>()) element = 77;
+  const auto call = [&](const Observer& judge) {
+    const Observer observer = [&](const std::string& step, const Buffer& buffer,
+                                  const Tensor& tensor) {
+      if (tensor.dtype() == f32) {
+        if (std::ssize(result.steps) == victim) {
+          for (float& element : tensor.elements<float>()) element = 77;
+        }
+        result.steps.push_back(step);
       }
-      result.steps.push_back(step);
-    }
-    finder.observe(step, buffer, tensor);
+      judge(step, buffer, tensor);
+    };
+    Executable::of(program).forward(inputs, {}, &observer);
   };
-  Executable::of(program).forward(inputs, {}, &observer);
-  result.verdict = finder.verdict();
+  result.verdict = reference::first_mismatch(graph, program, inputs, INT64_MAX, call);
   return result;
 }
 
