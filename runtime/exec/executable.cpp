@@ -8,8 +8,8 @@
 #include "frit/embedding.h"
 #include "fusion/rewrite/rebuild.h"
 #include "runtime/copy.h"
+#include "runtime/dump/contents.h"
 #include "runtime/exec/call.h"
-#include "runtime/exec/dump.h"
 #include "runtime/exec/overlap.h"
 #include "support/interruption.h"
 

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "fusion/pipeline.h"
-#include "runtime/exec/dump_folder.h"
+#include "runtime/dump/folder.h"
 #include "runtime/exec/kernel_table.h"
 #include "runtime/exec/runnable.h"
 #include "runtime/exec/signature.h"

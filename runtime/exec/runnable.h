@@ -7,7 +7,7 @@
 #include "frit/program.h"
 #include "fusion/plan/plan.h"
 #include "runtime/backend.h"
-#include "runtime/exec/datum.h"
+#include "runtime/exec/host_value.h"
 
 namespace frit {
 

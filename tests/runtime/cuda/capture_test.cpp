@@ -4,7 +4,7 @@
 
 #include "frit/embedding.h"
 #include "runtime/backend.h"
-#include "runtime/exec/datum.h"
+#include "runtime/exec/host_value.h"
 #include "tests/runtime/cuda/caller.h"
 
 namespace frit::test {

@@ -1,4 +1,4 @@
-#include "runtime/exec/datum.h"
+#include "runtime/exec/host_value.h"
 
 #include <algorithm>
 #include <array>

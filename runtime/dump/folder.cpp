@@ -1,4 +1,4 @@
-#include "runtime/exec/dump_folder.h"
+#include "runtime/dump/folder.h"
 
 #include <fcntl.h>
 #include <llvm/ADT/ScopeExit.h>

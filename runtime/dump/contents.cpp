@@ -1,4 +1,4 @@
-#include "runtime/exec/dump.h"
+#include "runtime/dump/contents.h"
 
 #include <unordered_set>
 
