@@ -9,12 +9,17 @@ target_link_libraries(test_support PUBLIC frit_headers standin_client GTest::gmo
 target_include_directories(test_support SYSTEM PUBLIC ${LLVM_INCLUDE_DIRS})
 set_property(SOURCE helpers/files.cpp PROPERTY COMPILE_DEFINITIONS
                                                FRIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+# helpers/allocator.cpp comes between the library and frit::cpu::allocate(size_t).
+set(allocate _ZN4frit3cpu8allocateEm)
+set_property(SOURCE helpers/allocator.cpp PROPERTY COMPILE_DEFINITIONS
+                                                   FRIT_ALLOCATE_SYMBOL="${allocate}")
 
 add_library(test_environment OBJECT no_cache.cpp)
 
 function(add_test_program name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE test_environment test_support frit_internals)
+  target_link_options(${name} PRIVATE LINKER:--wrap=${allocate},--undefined=__wrap_${allocate})
 endfunction()
 
 # A suite is every source file in one of these folders that no earlier one took. `frit_test` has

@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <atomic>
 #include <bit>
 #include <new>
 
@@ -43,14 +42,9 @@ std::shared_ptr<void> allocate_small(size_t bytes) {
   return {std::move(block), data};
 }
 
-std::atomic<Allocator> other_allocator = nullptr;
-
 }  // namespace
 
-void replace_allocator(Allocator allocator) { other_allocator = allocator; }
-
 std::shared_ptr<void> allocate(size_t bytes) {
-  if (const Allocator other = other_allocator.load(std::memory_order_relaxed)) return other(bytes);
   try {
     if (bytes < smallest_pooled) return allocate_small(bytes);
     if (std::shared_ptr<void> block = Pool::shared().take(bytes)) return block;

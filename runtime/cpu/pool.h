@@ -16,10 +16,6 @@ namespace frit::cpu {
 /// 64-byte aligned. Running out is an Error.
 std::shared_ptr<void> allocate(size_t bytes);
 
-/// Makes `allocate` call something else, such as an allocator with guard pages. Null restores it.
-using Allocator = std::shared_ptr<void> (*)(size_t bytes);
-void replace_allocator(Allocator allocator);
-
 /// Keeps large blocks. Whenever it maps a new one, the idle ones are cut down to the most that has
 /// been in use at once, so it never holds more than twice that. It must outlive its blocks.
 class Pool {

@@ -8,8 +8,8 @@
 #include <cstring>
 #include <map>
 
-#include "runtime/cpu/pool.h"
 #include "runtime/reference/array.h"
+#include "tests/helpers/allocator.h"
 #include "tests/helpers/tensors.h"
 
 namespace frit::fuzz {
@@ -77,13 +77,13 @@ uint64_t pool_state = 0;
 
 GuardedPool::GuardedPool(uint64_t seed) {
   pool_state = seed;
-  cpu::replace_allocator([](size_t bytes) {
+  test::replace_allocator([](size_t bytes) {
     pool_state = pool_state * 6364136223846793005U + 1442695040888963407U;
     return allocate_guarded(bytes, 64, pool_state >> 62 != 0);
   });
 }
 
-GuardedPool::~GuardedPool() { cpu::replace_allocator(nullptr); }
+GuardedPool::~GuardedPool() { test::replace_allocator(nullptr); }
 
 Tensor guarded_copy(const Tensor& tensor, Device device, Dice& dice) {
   if (device != Device::cpu()) return test::placed_on(device, tensor);

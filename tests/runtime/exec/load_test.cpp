@@ -13,6 +13,7 @@
 
 #include "runtime/cpu/pool.h"
 #include "runtime/exec/executable.h"
+#include "tests/helpers/allocator.h"
 #include "tests/helpers/compiled.h"
 #include "tests/helpers/processes.h"
 
@@ -154,9 +155,9 @@ TEST(Memory, RunsOutAsAnErrorAtEachAllocationOfACall) {
   set_parallel_for(on_two_threads);
   for (bool failed = true; failed; failures += static_cast<int>(failed)) {
     allowed = failures;
-    cpu::replace_allocator(limited);
+    test::replace_allocator(limited);
     std::jthread([&] { failed = error_of(call) == "no more"; }).join();
-    cpu::replace_allocator(nullptr);
+    test::replace_allocator(nullptr);
     EXPECT_EQ(live, 0);
     call();
   }
@@ -184,9 +185,9 @@ TEST(Memory, ForScratchIsInProportionToTheRowsAndGoesBack) {
       x.elements<float>()[i] = static_cast<float>(i % rows + 1);
     const Tensor y = Tensor::empty(f32, {rows, length});
     largest = 0;
-    cpu::replace_allocator(counted);
+    test::replace_allocator(counted);
     sums.run({x}, {.outputs = {y}});
-    cpu::replace_allocator(nullptr);
+    test::replace_allocator(nullptr);
     EXPECT_LT(largest, (rows + 1) * length * sizeof(float));
     EXPECT_EQ(live, 0);
     for (int64_t row = 1; row <= rows; ++row)
