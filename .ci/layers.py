@@ -36,7 +36,7 @@ LAYERS = [
     ["codegen/cpu", "codegen/cuda"],
     ["runtime/*"],  # Before its subfolders: tensors, and the interface of a device.
     ["runtime/cache"],
-    ["runtime/cpu", "runtime/cuda"],
+    ["runtime/cpu", "runtime/cuda", "runtime/dump"],
     ["runtime/exec"],
     ["runtime/reference"],
     ["cli", "python/bindings", "examples"],

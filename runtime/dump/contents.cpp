@@ -10,20 +10,18 @@ namespace frit {
 namespace {
 
 void add_program(Files& files, const std::string& prefix, const Planned& planned,
-                 const Runnable& runnable) {
+                 const DumpVariants& variants) {
   files[prefix + "groups.txt"] = describe_groups(planned.groups, planned.plan);
   files[prefix + "groups.dot"] = draw_groups(planned.groups, planned.plan);
   files[prefix + "plan.txt"] = describe_plan(planned.plan);
   for (size_t i = 0; i < planned.plan.regions.size(); ++i) {
-    add_program(files, fmt::format("{}region{}/", prefix, i), *planned.plan.regions[i],
-                runnable.regions[i]);
+    add_program(files, fmt::format("{}region{}/", prefix, i), *planned.plan.regions[i], variants);
   }
-  for (size_t i = 0; i < planned.plan.kernels.size(); ++i) {
-    const Plan::KernelInfo& info = planned.plan.kernels[i];
+  for (const Plan::KernelInfo& info : planned.plan.kernels) {
     const std::string folder = prefix + "kernels/" + info.kernel->name + "/";
     files[folder + "form.txt"] =
         describe_kernel(info, Module::of(planned.groups.roots.graph).facts());
-    for (auto& [name, text] : runnable.kernels[i]->dump()) files[folder + name] = std::move(text);
+    for (auto& [name, text] : variants(info.kernel)) files[folder + name] = std::move(text);
   }
 }
 
@@ -49,8 +47,8 @@ Graph with_sizes_declared(const Planned& planned) {
 
 }  // namespace
 
-Files dump_files(const Specialization& specialization, std::span<const Condition> assumed) {
-  const Compilation& compilation = specialization.compilation;
+Files dump_files(const Compilation& compilation, std::span<const Condition> assumed,
+                 const DumpVariants& variants) {
   Files files;
   std::string& stages = files["stages.txt"];
   for (const Condition& condition : assumed)
@@ -63,10 +61,9 @@ Files dump_files(const Specialization& specialization, std::span<const Condition
   }
   files["rewrites.txt"] = compilation.rewrites.str();
   if (!compilation.streaming.empty()) files["streaming.txt"] = compilation.streaming;
-  add_program(files, compilation.backward ? "forward/" : "", compilation.forward,
-              specialization.forward);
+  add_program(files, compilation.backward ? "forward/" : "", compilation.forward, variants);
   if (!compilation.backward) return files;
-  add_program(files, "backward/", *compilation.backward, specialization.backward);
+  add_program(files, "backward/", *compilation.backward, variants);
   files["forward/graph.frit"] = print_with_node_ids(compilation.forward.groups.roots.graph);
   files["backward/graph.frit"] = print_with_node_ids(with_sizes_declared(*compilation.backward));
   return files;

@@ -34,18 +34,18 @@ void CallContext::count(int64_t bytes) {
                    held_ - (released_ != nullptr ? released_->load(std::memory_order_relaxed) : 0));
 }
 
-void CallContext::entrust(Datum& datum, int64_t bytes) {
+void CallContext::entrust(HostValue& value, int64_t bytes) {
   if (released_ == nullptr) released_ = std::make_shared<std::atomic<int64_t>>();
-  datum.counted_bytes = bytes;
-  datum.released = released_;
+  value.counted_bytes = bytes;
+  value.released = released_;
 }
 
-DatumPtr CallContext::allocate(DType dtype, Tensor::Sizes shape, Device device) {
-  auto datum =
-      std::make_shared<Datum>(Tensor::empty(dtype, std::move(shape), device, options.stream));
-  entrust(*datum, bytes_of(datum->tensor));
-  count(datum->counted_bytes);
-  return datum;
+HostValuePtr CallContext::allocate(DType dtype, Tensor::Sizes shape, Device device) {
+  auto value =
+      std::make_shared<HostValue>(Tensor::empty(dtype, std::move(shape), device, options.stream));
+  entrust(*value, bytes_of(value->tensor));
+  count(value->counted_bytes);
+  return value;
 }
 
 Call::Call(const Runnable& runnable, CallContext& context, const Observer* observer)
@@ -67,9 +67,9 @@ void Call::lend(int input, const Tensor& tensor) {
   slot.tensor = &tensor;
 }
 
-void Call::give(int input, DatumPtr datum) {
-  lend(input, datum->tensor);
-  slots_[input].datum = std::move(datum);
+void Call::give(int input, HostValuePtr value) {
+  lend(input, value->tensor);
+  slots_[input].value = std::move(value);
 }
 
 void Call::run() {
@@ -103,7 +103,7 @@ Tensor Call::tensor_of(int buffer) const {
 void Call::move_to_device(int buffer) {
   const Slot& slot = slots_[buffer];
   if (!slot.argument.on_host) return;
-  DatumPtr copy = context_.allocate(slot.tensor->dtype(), {}, runnable_.device);
+  HostValuePtr copy = context_.allocate(slot.tensor->dtype(), {}, runnable_.device);
   runnable_.backend->upload(copy->tensor.data(), slot.argument.data, slot.bytes, options_.stream);
   give(buffer, std::move(copy));
 }
@@ -149,16 +149,16 @@ void Call::perform(const step::Adopt& step) {
 bool Call::take_memory(int giver, int taker) {
   Slot& from = slots_[giver];
   const auto& [buffer, shape] = plan_.slots[taker];
-  const bool alone = from.datum != nullptr
-                         ? from.datum.use_count() == 1 && from.tensor->owner().use_count() == 1
+  const bool alone = from.value != nullptr
+                         ? from.value.use_count() == 1 && from.tensor->owner().use_count() == 1
                          : from.memory.use_count() == 1;
   if (!alone || !from.dense || from.argument.on_host ||
       reinterpret_cast<uintptr_t>(from.argument.data) % 64 != 0 || given_for(buffer) != nullptr)
     return false;
   std::shared_ptr<void> memory =
-      from.datum != nullptr ? from.tensor->owner() : std::exchange(from.memory, nullptr);
-  if (from.datum != nullptr)
-    context_.count(from.bytes - std::exchange(from.datum->counted_bytes, 0));
+      from.value != nullptr ? from.tensor->owner() : std::exchange(from.memory, nullptr);
+  if (from.value != nullptr)
+    context_.count(from.bytes - std::exchange(from.value->counted_bytes, 0));
   if (buffer.role == Buffer::Role::output) {
     outputs.resize(plan_.outputs);
     lend(taker,

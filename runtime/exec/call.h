@@ -22,10 +22,10 @@ class CallContext {
             std::string_view place) const;
   void count(int64_t bytes);
   int64_t peak_bytes() const { return peak_; }
-  /// Makes `datum` answer for bytes that have been counted.
-  void entrust(Datum& datum, int64_t bytes);
+  /// Makes `value` answer for bytes that have been counted.
+  void entrust(HostValue& value, int64_t bytes);
   /// A new tensor, which is counted.
-  DatumPtr allocate(DType dtype, Tensor::Sizes shape, Device device);
+  HostValuePtr allocate(DType dtype, Tensor::Sizes shape, Device device);
 
  private:
   int64_t held_ = 0;
@@ -42,12 +42,12 @@ class Call {
   int64_t* registers() { return registers_.data(); }
   /// The tensor outlives the call.
   void lend(int input, const Tensor& tensor);
-  void give(int input, DatumPtr datum);
+  void give(int input, HostValuePtr value);
   void run();
 
   /// By output; each is in one of the two.
   std::vector<Tensor> outputs;
-  std::vector<DatumPtr> returned;
+  std::vector<HostValuePtr> returned;
 
  private:
   // A temporary is only memory. Making a Tensor for it would cost a small call more than its
@@ -58,14 +58,14 @@ class Call {
     bool dense = true;
     const Tensor* tensor = nullptr;
     std::shared_ptr<void> memory;
-    DatumPtr datum;
+    HostValuePtr value;
   };
 
   Tensor::Sizes values_of(const std::vector<Register>& sizes) const;
   Tensor tensor_of(int buffer) const;
   /// Kernels, loops and branches can take a scalar from the host's memory. Other steps call this.
   void move_to_device(int buffer);
-  DatumPtr hand_over(const Handover& handover);
+  HostValuePtr hand_over(const Handover& handover);
   /// Gives one buffer the memory of another, if that is this call's alone. The giver stays
   /// readable.
   bool take_memory(int giver, int taker);

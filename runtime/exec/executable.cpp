@@ -290,11 +290,16 @@ void Executable::dump(const std::filesystem::path& folder, Dump& dump) {
   const std::map<std::string, SpecializationPtr> all = specializations();
   listing.unlock();
   const SizeArena::Use arena(*arena_);
+  // The table still has each kernel, since `all` holds them.
+  const auto variants = [&](const std::shared_ptr<const Kernel>& kernel) {
+    return table_->find_or_prepare(backend_, kernel, request_.options.arch, arena_)->dump();
+  };
   int number = 0;
   for (const auto& [pattern, specialization] : all) {
     const std::string prefix = pattern.empty() ? "" : fmt::format("specialization{}", ++number);
     const std::scoped_lock lock(graph_mutex_);
-    for (auto& [name, text] : dump_files(*specialization, signature_.conditions(pattern)))
+    for (auto& [name, text] :
+         dump_files(specialization->compilation, signature_.conditions(pattern), variants))
       dump.files[folder / prefix / name] = std::move(text);
   }
   const std::scoped_lock lock(graph_mutex_);

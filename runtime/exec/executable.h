@@ -46,7 +46,7 @@ class Executable {
     /// The program's outputs, and then any values that were saved.
     std::vector<Tensor> tensors;
     /// In place of those that are arrays; empty if none is.
-    std::vector<DatumPtr> arrays;
+    std::vector<HostValuePtr> arrays;
   };
   Forward forward(std::span<const Tensor> inputs, const RunOptions& options,
                   const Observer* observer = nullptr);

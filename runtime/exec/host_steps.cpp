@@ -9,10 +9,10 @@
 namespace frit {
 namespace {
 
-// An array that may be changed: the datum itself if no one else holds it.
-DatumPtr writable(DatumPtr datum) {
-  if (datum.use_count() > 1) datum = std::make_shared<Datum>(datum->array);
-  return datum;
+// An array that may be changed: the value itself if no one else holds it.
+HostValuePtr writable(HostValuePtr value) {
+  if (value.use_count() > 1) value = std::make_shared<HostValue>(value->array);
+  return value;
 }
 
 // Elements [start, start + length) of an axis. A piece of a stack has a length of 1, and no axis.
@@ -31,7 +31,7 @@ Tensor piece_of(const Tensor& whole, int axis, int64_t start, int64_t length, bo
 // Each kind of work gives the step's result. It may take its operands away.
 struct HostWork {
   const step::Host& step;
-  std::span<DatumPtr> operands;
+  std::span<HostValuePtr> operands;
   const int64_t* registers;
   const Runnable& runnable;
   CallContext& context;
@@ -42,7 +42,7 @@ struct HostWork {
     throw Error(step.error_prefix + fmt::format(format, std::forward<Args>(args)...));
   }
 
-  bool holds(const Datum& flag) const {
+  bool holds(const HostValue& flag) const {
     if (flag.tensor.device() == Device::cpu())
       return *static_cast<const uint8_t*>(flag.tensor.data()) != 0;
     uint8_t value = 0;
@@ -51,14 +51,14 @@ struct HostWork {
   }
 
   // Gives a region the sizes that it needs from outside, and finds its inputs among the operands.
-  std::span<DatumPtr> enter(Call& region, const host::Entry& entry) const {
+  std::span<HostValuePtr> enter(Call& region, const host::Entry& entry) const {
     std::ranges::transform(entry.symbols, region.registers(),
                            [&](Register size) { return registers[size]; });
     return operands.subspan(entry.first_operand, region.plan().inputs);
   }
 
   // An input that is not kept is given away, so that the region may reuse its memory.
-  static void run(Call& region, std::span<DatumPtr> inputs, const std::vector<bool>& kept) {
+  static void run(Call& region, std::span<HostValuePtr> inputs, const std::vector<bool>& kept) {
     for (const auto& [symbol, input, axis] : region.plan().on_entry)
       region.registers()[symbol] = inputs[input]->tensor.shape()[axis];
     for (int i = 0; i < inputs.size(); ++i)
@@ -66,13 +66,14 @@ struct HostWork {
     region.run();
   }
 
-  DatumPtr operator()(const host::Loop& loop) const {
+  HostValuePtr operator()(const host::Loop& loop) const {
     Call body(runnable.regions[loop.body.region], context);
-    const std::span<DatumPtr> state = enter(body, loop.body);
-    auto results = std::make_shared<Datum>();
+    const std::span<HostValuePtr> state = enter(body, loop.body);
+    auto results = std::make_shared<HostValue>();
     std::vector<bool> kept(state.size(), true);
     for (const int use : loop.uses) {
-      results->fields.push_back(use == host::Loop::collected ? std::make_shared<Datum>() : nullptr);
+      results->fields.push_back(use == host::Loop::collected ? std::make_shared<HostValue>()
+                                                             : nullptr);
       if (use >= 0) kept[use] = false;
     }
 
@@ -83,7 +84,7 @@ struct HostWork {
       if (loop.step) body.registers()[*loop.step] = trip;
       run(body, state, kept);
       for (size_t port = 0; port < loop.uses.size(); ++port) {
-        DatumPtr value = std::move(body.returned[port]);
+        HostValuePtr value = std::move(body.returned[port]);
         switch (const int use = loop.uses[port]) {
           case host::Loop::running: running = holds(*value); break;
           case host::Loop::collected: results->fields[port]->array.set(trip, value); break;
@@ -97,7 +98,7 @@ struct HostWork {
     return results;
   }
 
-  DatumPtr operator()(const host::Branch& branch) const {
+  HostValuePtr operator()(const host::Branch& branch) const {
     const bool first = holds(*operands[0]);
     const auto unused = first ? operands.subspan(branch.otherwise.first_operand)
                               : operands.first(branch.otherwise.first_operand);
@@ -106,30 +107,30 @@ struct HostWork {
     Call taken(runnable.regions[entry.region], context);
     run(taken, enter(taken, entry), {});
 
-    auto results = std::make_shared<Datum>();
+    auto results = std::make_shared<HostValue>();
     const size_t first_outputs = runnable.regions[branch.then.region].plan->outputs;
     results->fields.resize(first_outputs + runnable.regions[branch.otherwise.region].plan->outputs);
     std::ranges::move(taken.returned, &results->fields.data()[first ? 0 : first_outputs]);
     return results;
   }
 
-  DatumPtr operator()(const host::Field& field) const {
-    DatumPtr found;
+  HostValuePtr operator()(const host::Field& field) const {
+    HostValuePtr found;
     for (const int which : field.among) {
-      DatumPtr& value = operands[0]->fields[which];
+      HostValuePtr& value = operands[0]->fields[which];
       if (value != nullptr) found = field.sole ? std::move(value) : value;
     }
     if (!field.as_array) return found;
-    auto result = std::make_shared<Datum>();
+    auto result = std::make_shared<HostValue>();
     result->array.set(0, std::move(found));
     return result;
   }
 
   // The array that is the first operand.
-  const DatumArray& array() const { return operands[0]->array; }
+  const HostArray& array() const { return operands[0]->array; }
 
-  DatumPtr element_at(int64_t index) const {
-    if (DatumPtr element = array().get(index)) return element;
+  HostValuePtr element_at(int64_t index) const {
+    if (HostValuePtr element = array().get(index)) return element;
     refuse("element {} of an array of length {} was never written", index, array().length());
   }
 
@@ -149,70 +150,72 @@ struct HostWork {
   }
 
   // A tensor with no elements, which is there for its sizes.
-  DatumPtr carrier_of(Tensor::Sizes shape) const {
-    return std::make_shared<Datum>(
+  HostValuePtr carrier_of(Tensor::Sizes shape) const {
+    return std::make_shared<HostValue>(
         Tensor::borrow(nullptr, boolean, std::move(shape), {}, runnable.device));
   }
 
-  DatumPtr sum_of(DatumPtr a, DatumPtr b) const {
+  HostValuePtr sum_of(HostValuePtr a, HostValuePtr b) const {
     if (a->tensor.defined()) {
       if (a->tensor.shape() != b->tensor.shape())
         refuse("cannot add {} and {}", a->tensor.str(), b->tensor.str());
-      DatumPtr sum = context.allocate(a->tensor.dtype(), a->tensor.shape(), runnable.device);
+      HostValuePtr sum = context.allocate(a->tensor.dtype(), a->tensor.shape(), runnable.device);
       add_strided(sum->tensor, a->tensor, b->tensor, stream);
       return sum;
     }
     if (a->array.count() < b->array.count()) std::swap(a, b);
     a = writable(std::move(a));
-    b->array.for_each([&](int64_t index, const DatumPtr& term) {
-      DatumPtr before = a->array.get(index);
+    b->array.for_each([&](int64_t index, const HostValuePtr& term) {
+      HostValuePtr before = a->array.get(index);
       a->array.set(index, before != nullptr ? sum_of(std::move(before), term) : term);
     });
     return a;
   }
 
-  DatumPtr operator()(host::Pack /*pack*/) const { return carrier_of(expected_shape()); }
-  DatumPtr operator()(host::Measure /*measure*/) const { return carrier_of({0, array().length()}); }
-  DatumPtr operator()(host::Empty /*empty*/) const { return std::make_shared<Datum>(); }
-  DatumPtr operator()(host::Add /*add*/) const {
+  HostValuePtr operator()(host::Pack /*pack*/) const { return carrier_of(expected_shape()); }
+  HostValuePtr operator()(host::Measure /*measure*/) const {
+    return carrier_of({0, array().length()});
+  }
+  HostValuePtr operator()(host::Empty /*empty*/) const { return std::make_shared<HostValue>(); }
+  HostValuePtr operator()(host::Add /*add*/) const {
     return sum_of(std::move(operands[0]), std::move(operands[1]));
   }
 
-  DatumPtr operator()(host::Set set) const {
+  HostValuePtr operator()(host::Set set) const {
     const int64_t index = registers[set.index];
     if (index == INT64_MAX) refuse("the index {} is too large", index);
-    DatumPtr result = writable(std::move(operands[0]));
+    HostValuePtr result = writable(std::move(operands[0]));
     result->array.set(index, operands.size() > 1 ? std::move(operands[1]) : nullptr);
     return result;
   }
 
-  DatumPtr operator()(host::Get get) const {
+  HostValuePtr operator()(host::Get get) const {
     if (!get.or_zeros) return element_at(registers[get.index]);
-    if (DatumPtr element = array().get(registers[get.index])) return element;
-    if (step.type.nesting > 0) return std::make_shared<Datum>();
-    DatumPtr zeros = context.allocate(step.type.dtype, expected_shape(), runnable.device);
+    if (HostValuePtr element = array().get(registers[get.index])) return element;
+    if (step.type.nesting > 0) return std::make_shared<HostValue>();
+    HostValuePtr zeros = context.allocate(step.type.dtype, expected_shape(), runnable.device);
     runnable.backend->zero(zeros->tensor.data(), bytes_of(zeros->tensor), stream);
     return zeros;
   }
 
-  DatumPtr operator()(host::Has has) const {
+  HostValuePtr operator()(host::Has has) const {
     // On the host, where a branch can read it without a wait.
-    DatumPtr result = context.allocate(boolean, {}, Device::cpu());
+    HostValuePtr result = context.allocate(boolean, {}, Device::cpu());
     result->tensor.elements<bool>()[0] =
         has.index ? array().get(registers[*has.index]) != nullptr : array().count() > 0;
     return result;
   }
 
-  DatumPtr operator()(host::Sizes sizes) const {
+  HostValuePtr operator()(host::Sizes sizes) const {
     std::vector<int64_t> values;
     for (const Tensor* element : all_elements()) values.push_back(element->shape()[sizes.axis]);
-    DatumPtr result = context.allocate(i64, {std::ssize(values)}, runnable.device);
+    HostValuePtr result = context.allocate(i64, {std::ssize(values)}, runnable.device);
     const Tensor& to = result->tensor;
     if (!values.empty()) runnable.backend->upload(to.data(), values.data(), bytes_of(to), stream);
     return result;
   }
 
-  DatumPtr operator()(host::Join join) const {
+  HostValuePtr operator()(host::Join join) const {
     const auto [axis, stacks] = join;
     const std::vector<const Tensor*> elements = all_elements();
     Tensor::Sizes shape = elements.empty() ? expected_shape() : elements[0]->shape();
@@ -228,7 +231,7 @@ struct HostWork {
              stacks ? "" : fmt::format("; they may differ only in axis {}", axis));
     }
 
-    DatumPtr result = context.allocate(step.type.dtype, std::move(shape), runnable.device);
+    HostValuePtr result = context.allocate(step.type.dtype, std::move(shape), runnable.device);
     int64_t start = 0;
     for (const Tensor* element : elements) {
       const int64_t length = stacks ? 1 : element->shape()[axis];
@@ -238,7 +241,7 @@ struct HostWork {
     return result;
   }
 
-  DatumPtr operator()(host::Split split) const {
+  HostValuePtr operator()(host::Split split) const {
     const Tensor& whole = operands[0]->tensor;
     const int64_t extent = whole.shape()[split.axis];
     const bool unstacks = operands.size() == 1;
@@ -257,12 +260,12 @@ struct HostWork {
                extent);
       }
     }
-    auto result = std::make_shared<Datum>();
+    auto result = std::make_shared<HostValue>();
     for (int64_t i = 0, start = 0; i < (unstacks ? extent : std::ssize(lengths)); ++i) {
       context.check_cancelled();
       const int64_t length = unstacks ? 1 : lengths[i];
       result->array.set(
-          i, std::make_shared<Datum>(piece_of(whole, split.axis, start, length, unstacks)));
+          i, std::make_shared<HostValue>(piece_of(whole, split.axis, start, length, unstacks)));
       start += length;
     }
     return result;
@@ -271,31 +274,31 @@ struct HostWork {
 
 }  // namespace
 
-DatumPtr Call::hand_over(const Handover& handover) {
+HostValuePtr Call::hand_over(const Handover& handover) {
   Slot& slot = slots_[handover.buffer];
-  if (slot.datum == nullptr) {
-    slot.datum = std::make_shared<Datum>(tensor_of(handover.buffer));
-    if (std::exchange(slot.memory, nullptr) != nullptr) context_.entrust(*slot.datum, slot.bytes);
-    slot.tensor = &slot.datum->tensor;
+  if (slot.value == nullptr) {
+    slot.value = std::make_shared<HostValue>(tensor_of(handover.buffer));
+    if (std::exchange(slot.memory, nullptr) != nullptr) context_.entrust(*slot.value, slot.bytes);
+    slot.tensor = &slot.value->tensor;
   }
-  DatumPtr datum = handover.last ? std::exchange(slot, {}).datum : slot.datum;
-  if (!handover.shape) return datum;
-  auto reshaped = std::make_shared<Datum>(
-      view_of(datum->tensor.contiguous(options_.stream), values_of(*handover.shape)));
-  if (datum.use_count() == 1) context_.entrust(*reshaped, std::exchange(datum->counted_bytes, 0));
+  HostValuePtr value = handover.last ? std::exchange(slot, {}).value : slot.value;
+  if (!handover.shape) return value;
+  auto reshaped = std::make_shared<HostValue>(
+      view_of(value->tensor.contiguous(options_.stream), values_of(*handover.shape)));
+  if (value.use_count() == 1) context_.entrust(*reshaped, std::exchange(value->counted_bytes, 0));
   return reshaped;
 }
 
 void Call::perform(const step::Host& step) {
   const bool runs_regions = std::holds_alternative<host::Loop>(step.work) ||
                             std::holds_alternative<host::Branch>(step.work);
-  llvm::SmallVector<DatumPtr, 4> operands;
+  llvm::SmallVector<HostValuePtr, 4> operands;
   for (const Handover& operand : step.operands) {
     if (!runs_regions || operand.shape) move_to_device(operand.buffer);
     operands.push_back(hand_over(operand));
   }
   const HostWork work{step, operands, registers(), runnable_, context_};
-  DatumPtr result = std::visit(work, step.work);
+  HostValuePtr result = std::visit(work, step.work);
   for (size_t axis = 0; axis < step.shape.size(); ++axis) {
     const auto [size, binds] = step.shape[axis];
     if (binds) registers_[size] = result->tensor.shape()[axis];

@@ -33,23 +33,23 @@ Link replace(Link& link, int level, int64_t index, Link element) {
 }
 
 void walk(const Link& link, int level, int64_t prefix,
-          const std::function<void(int64_t, const DatumPtr&)>& visit) {
+          const std::function<void(int64_t, const HostValuePtr&)>& visit) {
   if (link == nullptr) return;
-  if (level == 0) return visit(prefix, std::static_pointer_cast<Datum>(link));
+  if (level == 0) return visit(prefix, std::static_pointer_cast<HostValue>(link));
   for (int i = 0; i < fanout; ++i) walk(node_at(link)[i], level - 1, prefix << bits | i, visit);
 }
 
 }  // namespace
 
-DatumPtr DatumArray::get(int64_t index) const {
+HostValuePtr HostArray::get(int64_t index) const {
   if (!fits(index, levels_)) return nullptr;
   const Link* link = &root_;
   for (int level = levels_; level > 0 && *link != nullptr; --level)
     link = &node_at(*link)[digit(index, level)];
-  return std::static_pointer_cast<Datum>(*link);
+  return std::static_pointer_cast<HostValue>(*link);
 }
 
-void DatumArray::set(int64_t index, DatumPtr element) {
+void HostArray::set(int64_t index, HostValuePtr element) {
   for (; !fits(index, levels_); ++levels_) {
     if (root_ != nullptr) root_ = std::make_shared<Node>(Node{std::move(root_)});
   }
@@ -57,7 +57,7 @@ void DatumArray::set(int64_t index, DatumPtr element) {
   count_ -= replace(root_, levels_, index, std::move(element)) != nullptr ? 1 : 0;
 }
 
-int64_t DatumArray::length() const {
+int64_t HostArray::length() const {
   if (root_ == nullptr) return 0;
   int64_t last = 0;
   const Link* link = &root_;
@@ -70,14 +70,14 @@ int64_t DatumArray::length() const {
   return last + 1;
 }
 
-void DatumArray::for_each(const std::function<void(int64_t, const DatumPtr&)>& visit) const {
+void HostArray::for_each(const std::function<void(int64_t, const HostValuePtr&)>& visit) const {
   walk(root_, levels_, 0, visit);
 }
 
-int64_t bytes_of(const Datum& datum) {
-  int64_t bytes = datum.tensor.defined() ? bytes_of(datum.tensor) : 0;
-  datum.array.for_each(
-      [&](int64_t /*index*/, const DatumPtr& element) { bytes += bytes_of(*element); });
+int64_t bytes_of(const HostValue& value) {
+  int64_t bytes = value.tensor.defined() ? bytes_of(value.tensor) : 0;
+  value.array.for_each(
+      [&](int64_t /*index*/, const HostValuePtr& element) { bytes += bytes_of(*element); });
   return bytes;
 }
 

@@ -11,23 +11,23 @@
 
 namespace frit {
 
-struct Datum;
-/// Only its sole holder may change a datum.
-using DatumPtr = std::shared_ptr<Datum>;
+struct HostValue;
+/// Only its sole holder may change a value.
+using HostValuePtr = std::shared_ptr<HostValue>;
 
 /// A sparse array, as a trie whose nodes its copies share. A copy takes constant time, and a change
 /// copies only the nodes on its path that are shared.
-class DatumArray {
+class HostArray {
  public:
   /// Null where nothing is.
-  DatumPtr get(int64_t index) const;
+  HostValuePtr get(int64_t index) const;
   /// A null element removes.
-  void set(int64_t index, DatumPtr element);
+  void set(int64_t index, HostValuePtr element);
   /// One more than the highest index in use.
   int64_t length() const;
   int64_t count() const { return count_; }
   /// In order of index.
-  void for_each(const std::function<void(int64_t, const DatumPtr&)>& visit) const;
+  void for_each(const std::function<void(int64_t, const HostValuePtr&)>& visit) const;
 
  private:
   std::shared_ptr<void> root_;
@@ -36,19 +36,19 @@ class DatumArray {
 };
 
 /// A tensor, an array, or the results of a control op.
-struct Datum {
-  Datum() = default;
-  explicit Datum(Tensor tensor) : tensor(std::move(tensor)) {}
-  explicit Datum(DatumArray array) : array(std::move(array)) {}
-  Datum(const Datum&) = delete;
-  Datum& operator=(const Datum&) = delete;
-  ~Datum() {
+struct HostValue {
+  HostValue() = default;
+  explicit HostValue(Tensor tensor) : tensor(std::move(tensor)) {}
+  explicit HostValue(HostArray array) : array(std::move(array)) {}
+  HostValue(const HostValue&) = delete;
+  HostValue& operator=(const HostValue&) = delete;
+  ~HostValue() {
     if (released != nullptr) released->fetch_add(counted_bytes, std::memory_order_relaxed);
   }
 
   Tensor tensor;
-  DatumArray array;
-  std::vector<DatumPtr> fields;
+  HostArray array;
+  std::vector<HostValuePtr> fields;
 
   /// The memory that a call counts as held until this is gone.
   int64_t counted_bytes = 0;
@@ -56,6 +56,6 @@ struct Datum {
 };
 
 /// The size of the tensors in it.
-int64_t bytes_of(const Datum& datum);
+int64_t bytes_of(const HostValue& value);
 
 }  // namespace frit

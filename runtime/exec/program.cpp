@@ -85,7 +85,7 @@ int64_t Saved::bytes() const {
       bytes += bytes_of(tensors[i]);
   }
   if (!has_arrays()) return bytes;
-  for (const DatumPtr& array : state_->call.arrays)
+  for (const HostValuePtr& array : state_->call.arrays)
     bytes += array != nullptr ? bytes_of(*array) : 0;
   return bytes;
 }

@@ -13,11 +13,11 @@ namespace {
 
 std::string describe(const Array& x) { return to_string(x.dtype(), x.shape()); }
 
-int64_t length_of(const Datum& array) {
+int64_t length_of(const NodeValue& array) {
   return array.elements.empty() ? 0 : array.elements.rbegin()->first + 1;
 }
 
-const DatumRef& element_at(const Datum& array, int64_t index) {
+const NodeValuePtr& element_at(const NodeValue& array, int64_t index) {
   const auto found = array.elements.find(index);
   if (found == array.elements.end())
     fail("element {} of an array of length {} was never written", index, length_of(array));
@@ -34,7 +34,7 @@ Cursor part_of(const Sizes& whole, int axis, int64_t start, int64_t length) {
 
 struct HostRules {
   const Node& node;
-  const std::vector<DatumRef>& in;
+  const std::vector<NodeValuePtr>& in;
   SizeValues& sizes;
   Precision precision;
 
@@ -48,23 +48,23 @@ struct HostRules {
   }
 
   // Gives the symbols that the op binds their values, and checks the other sizes.
-  DatumRef declared(DatumRef datum, const Shape& shape) const {
-    if (node.type.nesting != 0) return datum;
-    const Array& value = datum->tensor.value;
+  NodeValuePtr declared(NodeValuePtr result, const Shape& shape) const {
+    if (node.type.nesting != 0) return result;
+    const Array& value = result->tensor.value;
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (std::ranges::count(node.binds, shape[axis]) > 0)
         sizes.set(shape[axis].str(), value.shape()[axis]);
     }
     if (sizes(shape) != value.shape())
       fail("expected the shape [{}], got {}", fmt::join(sizes(shape), ", "), describe(value));
-    return datum;
+    return result;
   }
 
-  DatumRef sum(const Datum& a, const Datum& b, int nesting) const {
+  NodeValuePtr sum(const NodeValue& a, const NodeValue& b, int nesting) const {
     if (nesting > 0) {
-      Datum result = a;
+      NodeValue result = a;
       for (const auto& [index, term] : b.elements) {
-        DatumRef& total = result.elements[index];
+        NodeValuePtr& total = result.elements[index];
         total = total != nullptr ? sum(*total, *term, nesting - 1) : term;
       }
       return share(std::move(result));
@@ -81,37 +81,42 @@ struct HostRules {
     return share({std::move(result)});
   }
 
-  DatumRef operator()(const Loop& /*op*/) const { broken("the interpreter itself runs a loop"); }
-  DatumRef operator()(const Branch& /*op*/) const { broken("the interpreter runs a branch"); }
+  NodeValuePtr operator()(const Loop& /*op*/) const {
+    broken("the interpreter itself runs a loop");
+  }
+  NodeValuePtr operator()(const Branch& /*op*/) const { broken("the interpreter runs a branch"); }
 
-  DatumRef operator()(const Result& op) const {
+  NodeValuePtr operator()(const Result& op) const {
     return declared(in[0]->results.at(op.name), op.shape);
   }
 
-  DatumRef operator()(const Collected& op) const {
+  NodeValuePtr operator()(const Collected& op) const {
     const auto found = in[0]->collected.find({op.region, op.name});
-    return share(found != in[0]->collected.end() ? Datum{.elements = found->second} : Datum{});
+    return share(found != in[0]->collected.end() ? NodeValue{.elements = found->second}
+                                                 : NodeValue{});
   }
 
-  DatumRef operator()(const PackSizes& op) const { return share({zeros(sizes(op.type().shape))}); }
-  DatumRef operator()(const EmptyArray& /*op*/) const { return share({}); }
+  NodeValuePtr operator()(const PackSizes& op) const {
+    return share({zeros(sizes(op.type().shape))});
+  }
+  NodeValuePtr operator()(const EmptyArray& /*op*/) const { return share({}); }
 
-  DatumRef operator()(const SetElement& op) const {
+  NodeValuePtr operator()(const SetElement& op) const {
     const int64_t index = sizes(op.index);
     if (index == INT64_MAX) fail("the index {} is too large", index);
-    Datum result = *in[0];
+    NodeValue result = *in[0];
     result.elements.erase(index);
     if (op.element) result.elements[index] = in[1];
     return share(std::move(result));
   }
 
-  DatumRef operator()(const GetElement& op) const {
+  NodeValuePtr operator()(const GetElement& op) const {
     if (op.or_zeros && !in[0]->elements.contains(sizes(op.index)))
-      return share(node.type.nesting == 0 ? Datum{zeros(sizes(op.shape))} : Datum{});
+      return share(node.type.nesting == 0 ? NodeValue{zeros(sizes(op.shape))} : NodeValue{});
     return declared(element_at(*in[0], sizes(op.index)), op.shape);
   }
 
-  DatumRef operator()(const HasElement& op) const {
+  NodeValuePtr operator()(const HasElement& op) const {
     const auto& elements = in[0]->elements;
     Estimate result = zeros({});
     result.value.set(0,
@@ -119,18 +124,18 @@ struct HostRules {
     return share({std::move(result)});
   }
 
-  DatumRef operator()(const MeasureArray& op) const {
+  NodeValuePtr operator()(const MeasureArray& op) const {
     return declared(share({zeros({0, length_of(*in[0])})}), op.shape);
   }
 
-  DatumRef operator()(const ElementSizes& op) const {
+  NodeValuePtr operator()(const ElementSizes& op) const {
     Estimate result = zeros({std::ssize(in[0]->elements)});
     for (int64_t i = 0; i < length_of(*in[0]); ++i)
       result.value.set(i, element_at(*in[0], i)->tensor.value.shape()[op.axis]);
     return declared(share({std::move(result)}), {op.length});
   }
 
-  DatumRef operator()(const AddArrays& /*op*/) const {
+  NodeValuePtr operator()(const AddArrays& /*op*/) const {
     return sum(*in[0], *in[1], node.type.nesting);
   }
 
@@ -159,7 +164,7 @@ struct HostRules {
     return shape;
   }
 
-  DatumRef operator()(const JoinArray& op) const {
+  NodeValuePtr operator()(const JoinArray& op) const {
     Estimate result = zeros(joined_shape(op));
     int64_t start = 0;
     for (const auto& [index, element] : in[0]->elements) {
@@ -190,9 +195,9 @@ struct HostRules {
     return lengths;
   }
 
-  DatumRef operator()(const SplitTensor& op) const {
+  NodeValuePtr operator()(const SplitTensor& op) const {
     const Estimate& whole = in[0]->tensor;
-    Datum result;
+    NodeValue result;
     int64_t start = 0;
     for (const int64_t length : piece_lengths(op)) {
       Sizes shape = whole.value.shape();
@@ -221,8 +226,8 @@ void Precision::round(Array& value) const {
   for (int64_t at = 0; at < value.count(); ++at) value.set(at, convert(value[at], value.dtype()));
 }
 
-DatumRef compute_on_host(const Node& node, const std::vector<DatumRef>& operands, SizeValues& sizes,
-                         Precision precision) {
+NodeValuePtr compute_on_host(const Node& node, const std::vector<NodeValuePtr>& operands,
+                             SizeValues& sizes, Precision precision) {
   return visit_host_op(node, HostRules{node, operands, sizes, precision});
 }
 

@@ -9,19 +9,21 @@
 
 namespace frit::reference {
 
-struct Datum;
-using DatumRef = std::shared_ptr<const Datum>;
+struct NodeValue;
+using NodeValuePtr = std::shared_ptr<const NodeValue>;
 
 /// A tensor, an array or the outcome of a control op, as the node's type says.
-struct Datum {
+struct NodeValue {
   Estimate tensor;
-  std::map<int64_t, DatumRef> elements;
-  std::map<std::string, DatumRef> results;
+  std::map<int64_t, NodeValuePtr> elements;
+  std::map<std::string, NodeValuePtr> results;
   /// By region and output name.
-  std::map<std::pair<int, std::string>, std::map<int64_t, DatumRef>> collected;
+  std::map<std::pair<int, std::string>, std::map<int64_t, NodeValuePtr>> collected;
 };
 
-inline DatumRef share(Datum datum) { return std::make_shared<const Datum>(std::move(datum)); }
+inline NodeValuePtr share(NodeValue result) {
+  return std::make_shared<const NodeValue>(std::move(result));
+}
 
 struct Precision {
   /// Whether each value is rounded to its dtype.
@@ -37,7 +39,7 @@ struct Precision {
 };
 
 /// The value of a host primitive other than a loop or a branch. Sets the sizes that it binds.
-DatumRef compute_on_host(const Node& node, const std::vector<DatumRef>& operands, SizeValues& sizes,
-                         Precision precision);
+NodeValuePtr compute_on_host(const Node& node, const std::vector<NodeValuePtr>& operands,
+                             SizeValues& sizes, Precision precision);
 
 }  // namespace frit::reference

@@ -17,8 +17,8 @@ class Interpreter {
  public:
   explicit Interpreter(const Mode& mode) : mode_(mode) {}
 
-  std::vector<DatumRef> run(const Module& module, const std::vector<DatumRef>& inputs,
-                            SizeValues& sizes) {
+  std::vector<NodeValuePtr> run(const Module& module, const std::vector<NodeValuePtr>& inputs,
+                                SizeValues& sizes) {
     check_requirements(module, sizes);
     const std::vector<bool> live = needed_nodes(module, mode_.wants_outputs || module.is_region());
     std::vector<int> last_user(module.size());
@@ -29,12 +29,12 @@ class Interpreter {
     for (const NamedValue& output : module.outputs())
       last_user[id_of(output.value)] = module.size();
 
-    std::vector<DatumRef> known(module.size());
+    std::vector<NodeValuePtr> known(module.size());
     for (size_t i = 0; i < inputs.size(); ++i) known[id_of(module.inputs()[i].value)] = inputs[i];
     for (int id = 0; id < module.size(); ++id) {
       const Node& node = module.node(id);
       if (!live[id] || as<Input>(node) != nullptr) continue;
-      std::vector<DatumRef> operands;
+      std::vector<NodeValuePtr> operands;
       operands.reserve(node.operands.size());
       for (const Value& operand : node.operands) operands.push_back(known[id_of(operand)]);
       if (module.is_region() && as<ToSize>(node) != nullptr) note_decision(*operands[0]);
@@ -49,9 +49,9 @@ class Interpreter {
   }
 
  private:
-  using Named = std::map<std::string, DatumRef>;
+  using Named = std::map<std::string, NodeValuePtr>;
 
-  DatumRef evaluate(const Node& node, std::vector<DatumRef> operands, SizeValues& sizes) {
+  NodeValuePtr evaluate(const Node& node, std::vector<NodeValuePtr> operands, SizeValues& sizes) {
     // The ops in a region answer for their own errors.
     if (const auto* op = as<Loop>(node)) return repeat(node, *op, std::move(operands), sizes);
     if (const auto* op = as<Branch>(node)) return choose(*op, operands, sizes);
@@ -63,11 +63,11 @@ class Interpreter {
     }
   }
 
-  Estimate compute_tensor(const Node& node, const std::vector<DatumRef>& operands,
+  Estimate compute_tensor(const Node& node, const std::vector<NodeValuePtr>& operands,
                           SizeValues& sizes) const {
     Operands values;
     std::vector<const Estimate*> estimates;
-    for (const DatumRef& operand : operands)
+    for (const NodeValuePtr& operand : operands)
       values.push_back(&estimates.emplace_back(&operand->tensor)->value);
     Estimate result{compute(node, values, sizes), {}};
     Array& value = result.value;
@@ -83,7 +83,7 @@ class Interpreter {
   }
 
   // What the region computes stays in its own copy of the sizes.
-  Named enter(const Module& region, const std::vector<DatumRef>& inputs, SizeValues sizes) {
+  Named enter(const Module& region, const std::vector<NodeValuePtr>& inputs, SizeValues sizes) {
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Shape& declared = as<Input>(region.inputs()[i].value)->shape;
       for (size_t axis = 0; axis < declared.size(); ++axis) {
@@ -91,17 +91,18 @@ class Interpreter {
           sizes.set(declared[axis].str(), inputs[i]->tensor.value.shape()[axis]);
       }
     }
-    const std::vector<DatumRef> known = run(region, inputs, sizes);
+    const std::vector<NodeValuePtr> known = run(region, inputs, sizes);
     Named outputs;
     for (const auto& [name, value] : region.outputs()) outputs[name] = known[id_of(value)];
     return outputs;
   }
 
-  DatumRef repeat(const Node& node, const Loop& op, std::vector<DatumRef> state, SizeValues sizes) {
+  NodeValuePtr repeat(const Node& node, const Loop& op, std::vector<NodeValuePtr> state,
+                      SizeValues sizes) {
     const Module& body = Module::of(op.body);
-    DatumRef running = op.running ? state.back() : nullptr;
+    NodeValuePtr running = op.running ? state.back() : nullptr;
     state.resize(body.inputs().size());
-    Datum outcome = empty_outcome();
+    NodeValue outcome = empty_outcome();
     for (int64_t step = 0; op.count ? step < sizes(*op.count) : holds(*running); ++step) {
       if (!op.count && !note_trip(node, step + 1)) break;
       if (!op.count &&
@@ -136,11 +137,11 @@ class Interpreter {
     return trips <= grace + (usual != mode_.usual_trips->end() ? 2 * usual->second : 0);
   }
 
-  DatumRef choose(const Branch& op, const std::vector<DatumRef>& operands,
-                  const SizeValues& sizes) {
+  NodeValuePtr choose(const Branch& op, const std::vector<NodeValuePtr>& operands,
+                      const SizeValues& sizes) {
     const bool first = holds(*operands[0]);
     const auto middle = operands.begin() + 1 + std::ssize(op.then_operands);
-    Datum outcome = empty_outcome();
+    NodeValue outcome = empty_outcome();
     outcome.results = first ? enter(Module::of(op.then), {operands.begin() + 1, middle}, sizes)
                             : enter(Module::of(op.otherwise), {middle, operands.end()}, sizes);
     for (const auto& [name, value] : outcome.results)
@@ -148,22 +149,22 @@ class Interpreter {
     return share(std::move(outcome));
   }
 
-  Datum empty_outcome() const { return {mode_.precision.exact(Array(boolean, {}))}; }
+  NodeValue empty_outcome() const { return {mode_.precision.exact(Array(boolean, {}))}; }
 
-  bool holds(const Datum& flag) {
+  bool holds(const NodeValue& flag) {
     note_decision(flag);
     return flag.tensor.value.integer(0) != 0;
   }
 
-  void note_decision(const Datum& scalar) {
+  void note_decision(const NodeValue& scalar) {
     in_doubt_ |= mode_.precision.bounds_errors && scalar.tensor.error.real(0) > 0;
   }
 
-  static DatumRef unbounded(Datum datum) {
-    Array& error = datum.tensor.error;
+  static NodeValuePtr unbounded(NodeValue result) {
+    Array& error = result.tensor.error;
     for (int64_t at = 0; at < error.count(); ++at)
       error.set(at, std::numeric_limits<double>::infinity());
-    return share(std::move(datum));
+    return share(std::move(result));
   }
 
   Mode mode_;
@@ -182,15 +183,15 @@ void check_requirements(const Module& module, const SizeValues& sizes) {
   }
 }
 
-std::vector<DatumRef> interpret(const Module& module, const std::vector<Tensor>& inputs,
-                                SizeValues& sizes, const Mode& mode) {
+std::vector<NodeValuePtr> interpret(const Module& module, const std::vector<Tensor>& inputs,
+                                    SizeValues& sizes, const Mode& mode) {
   std::vector<bool> read(module.size());
   const std::vector<bool> needed = needed_nodes(module, mode.wants_outputs);
   for (int id = 0; id < module.size(); ++id) {
     for (const Value& operand : module.node(id).operands)
       read[id_of(operand)] = read[id_of(operand)] || needed[id];
   }
-  std::vector<DatumRef> given(inputs.size());
+  std::vector<NodeValuePtr> given(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (mode.wants_outputs || read[id_of(module.inputs()[i].value)])
       given[i] = share({mode.precision.exact(Array(inputs[i]))});

@@ -22,8 +22,8 @@ struct Mode {
 };
 
 /// The value of each node, by id. `sizes` gains the computed sizes.
-std::vector<DatumRef> interpret(const Module& module, const std::vector<Tensor>& inputs,
-                                SizeValues& sizes, const Mode& mode);
+std::vector<NodeValuePtr> interpret(const Module& module, const std::vector<Tensor>& inputs,
+                                    SizeValues& sizes, const Mode& mode);
 
 /// Fails on the first that is unmet. Those that mention a size not yet computed are passed over.
 void check_requirements(const Module& module, const SizeValues& sizes);

@@ -37,7 +37,7 @@ Outputs run(const Graph& graph, const std::vector<Tensor>& inputs, const Options
   const Outputs::Names names = output_names_of(graph);
   const Graph lowered = lower_for(graph, sizes);
   const Mode mode{{.rounds = options.round_each_op}, options.max_iterations};
-  const std::vector<DatumRef> known = interpret(Module::of(lowered), inputs, sizes, mode);
+  const std::vector<NodeValuePtr> known = interpret(Module::of(lowered), inputs, sizes, mode);
   std::vector<Tensor> tensors;
   for (const NamedValue& output : Module::of(lowered).outputs()) {
     const Array& value = known[id_of(output.value)]->tensor.value;

@@ -37,7 +37,7 @@ void narrow_by_spread(std::vector<Estimate>& nodes, const Module& module,
   for (uint64_t seed = 0; seed <= noisy_runs; ++seed) {
     mode.precision = {.rounds = true, .noise_seed = seed};
     SizeValues sizes = given;
-    std::vector<DatumRef> sample;
+    std::vector<NodeValuePtr> sample;
     try {
       sample = interpret(module, inputs, sizes, mode);
     } catch (const Error&) {
@@ -61,8 +61,8 @@ std::vector<Estimate> estimate_with_spread(const Module& module, const std::vect
                   .keeps_all = options.keeps_all,
                   .trips_taken = &trips};
   std::vector<Estimate> nodes;
-  for (DatumRef& datum : interpret(module, inputs, sizes, mode))
-    nodes.push_back(datum != nullptr ? std::exchange(datum, {})->tensor : Estimate{});
+  for (NodeValuePtr& result : interpret(module, inputs, sizes, mode))
+    nodes.push_back(result != nullptr ? std::exchange(result, {})->tensor : Estimate{});
   const auto loose = [&](const NamedValue& output) { return is_loose(nodes[id_of(output.value)]); };
   if (options.measures && std::ranges::any_of(module.outputs(), loose))
     narrow_by_spread(nodes, module, inputs, given,

@@ -5,7 +5,7 @@
 #include <regex>
 #include <set>
 
-#include "runtime/dump/contents.h"
+#include "runtime/exec/executable.h"
 #include "runtime/reference/compare.h"
 #include "tests/helpers/compiled.h"
 
@@ -35,7 +35,9 @@ const std::vector<Tensor>& inputs() {
 
 Files dump_of(const std::string& text) {
   const Program program = compile(parse(text));
-  return dump_files(*Executable::of(program).specialization_for(inputs()), {});
+  Dump dump;
+  Executable::of(program).dump("", dump);
+  return dump.files;
 }
 
 std::multiset<std::string> matches(const std::string& text, const std::string& pattern) {
