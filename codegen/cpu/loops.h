@@ -88,6 +88,7 @@ struct Loops {
   /// Whether threads can share a row that is tied together, by making each pass a phase.
   bool can_share_rows() const { return accumulates && !collides && !kernel.has(Opcode::scan); }
   bool has_phases() const { return !keeps_values() && can_share_rows(); }
+  /// Short rows have one segment, so only longer ones let threads share the columns of a scatter.
   bool has_segments() const { return has_phases() || (!accumulates && is_long()); }
   /// Whether a launch has at least `shortest_line` points in each line of each segment, with no
   /// order among them. A line's last vector can then overlap the one before it.

@@ -12,8 +12,10 @@ namespace frit::cpu {
 namespace {
 
 constexpr int lanes = 8;
+// Of the right operand: 16 kB, or half of a small L1 cache.
 constexpr int64_t most_elements = 4096;
 constexpr int64_t longest_sum = 256;
+// Of a long sum's result, so that each part's partial result stays in L1 too.
 constexpr int64_t most_sums = 1024;
 constexpr int64_t most_parts = 64;
 constexpr int64_t least_parallel_terms = 1 << 18;

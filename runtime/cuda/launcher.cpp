@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <map>
-#include <optional>
 
+#include "codegen/cuda/scatter_log.h"
 #include "codegen/cuda/variants.h"
 #include "runtime/cuda/function.h"
 #include "runtime/cuda/ordered_scatter.h"
@@ -24,7 +24,7 @@ class CudaLauncher final : public Launcher<Source, Function> {
         racing_(std::ranges::any_of(kernel->code, depends_on_order) ? kernel : nullptr) {}
 
   void launch(const Launch& launch) override {
-    if (launch.deterministic && racing_ != nullptr) return ordered().launch(launch);
+    if (launch.deterministic && racing_ != nullptr) return ordered()(launch);
     if (launch.variant != nullptr) *launch.variant = "empty";
     Launcher::launch(launch);
   }
@@ -69,9 +69,9 @@ class CudaLauncher final : public Launcher<Source, Function> {
     const std::scoped_lock lock(ordered_mutex_);
     if (!ordered_) {
       Gpu& gpu = Gpu::at(device_);
-      ordered_.emplace(gpu, *racing_, arch_, target_on(gpu), compiles_);
+      ordered_ = make_ordered_scatter(gpu, *racing_, arch_, target_on(gpu), compiles_);
     }
-    return *ordered_;
+    return ordered_;
   }
 
   // Kernels that share this code differ only in their messages.
@@ -89,7 +89,7 @@ class CudaLauncher final : public Launcher<Source, Function> {
   // The kernel, if its result depends on the order of its threads.
   std::shared_ptr<const Kernel> racing_;
   Mutex ordered_mutex_;
-  std::optional<OrderedScatter> ordered_;
+  OrderedScatter ordered_;
   Mutex mutex_;
   std::map<std::vector<std::string>, const Kernel*> reporters_;
 };

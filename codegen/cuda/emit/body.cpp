@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codegen/cuda/emit/accumulator.h"
 #include "codegen/cuda/emit/scalar.h"
 #include "codegen/cuda/emit/sweeps.h"
 #include "codegen/cuda/index_bounds.h"
@@ -155,7 +156,8 @@ std::string Body::expression(int at) {
 // Inside the loop over elements, or for a value that is the same in all of them.
 void Body::statement(int at, bool declared) {
   const Instruction& in = code_[at];
-  if (in.is_accumulator()) return accumulate_.emit(at);
+  if (in.opcode == Opcode::total) return Total(unit_, *this, at).add();
+  if (in.accumulates_in_row()) return Accumulator(unit_, *this, at).add();
   if (in.opcode == Opcode::store) return store_element(at);
   const std::string text = expression(at);
   if (in.opcode == Opcode::constant) {
@@ -196,21 +198,21 @@ void Body::flush(std::vector<int>& pending, const std::vector<int>& code, bool l
   pending.clear();
 }
 
-void Body::emit(const std::vector<int>& code, const Guards& guards, bool lasting,
-                const Accumulate& accumulate) {
+void Body::emit(const std::vector<int>& code, const Guards& guards, bool lasting, bool summing) {
   guards_ = guards;
-  accumulate_ = accumulate;
   std::vector<int> pending;
   std::vector<int> stores;
   for (const int at : code) {
     const Instruction& in = code_[at];
-    const bool whole = in.is_accumulator() ? !accumulate.is_elementwise(at) : moves_vector(at);
+    const bool whole = in.opcode == Opcode::total  ? !Total(unit_, *this, at).is_elementwise()
+                       : in.opcode == Opcode::scan ? !summing
+                                                   : moves_vector(at);
     if (whole && in.is_sink()) {
       stores.push_back(at);
     } else if (whole) {
       if (std::ranges::any_of(in.inputs, [&](int input) { return contains(pending, input); }))
         flush(pending, code, lasting);
-      in.is_accumulator() ? accumulate.emit(at) : load_vector(at);
+      in.opcode == Opcode::scan ? Accumulator(unit_, *this, at).scan() : load_vector(at);
     } else if (varies(at) || (nest_.width > 1 && in.is_accumulator())) {
       pending.push_back(at);
     } else {
@@ -221,7 +223,7 @@ void Body::emit(const std::vector<int>& code, const Guards& guards, bool lasting
   for (const int at : stores) {
     const Instruction& in = code_[at];
     if (in.is_accumulator()) {
-      accumulate.emit(at);
+      Total(unit_, *this, at).add();
     } else {
       store_vector(at, stored_by(in), wanted(at, guards, guards.stores, in.predicate));
     }

@@ -18,16 +18,9 @@ class Body {
  public:
   explicit Body(Unit& unit);
 
-  /// Emits a reduction, a scan or a total. It is called inside the loop over `e` if
-  /// `is_elementwise` says so, and otherwise once for the vector.
-  struct Accumulate {
-    std::function<bool(int at)> is_elementwise;
-    std::function<void(int at)> emit;
-  };
-
   /// Values of `code` can be read afterwards in this scope only if they are `lasting` or held.
-  void emit(const std::vector<int>& code, const Guards& guards, bool lasting,
-            const Accumulate& accumulate = {});
+  /// While `summing`, a scan only adds up its operand.
+  void emit(const std::vector<int>& code, const Guards& guards, bool lasting, bool summing = false);
 
   /// Declares room for the value of `at` in each step, to be filled by a later `emit`.
   void hold(int at);
@@ -82,7 +75,6 @@ class Body {
   std::vector<std::string> unrounded_;
   std::vector<bool> held_;
   Guards guards_;
-  Accumulate accumulate_;
   bool in_element_ = false;
 };
 

@@ -192,23 +192,11 @@ class TeamsEmitter {
     }
   }
 
-  // While `summing`, a scan only adds up its operand.
   void sweep(const Sweep& sweep, const std::string& first, bool summing) {
-    const auto scans = [&](int at) { return code_[at].opcode == Opcode::scan && !summing; };
-    const Body::Accumulate accumulate{
-        .is_elementwise =
-            [&](int at) {
-              return code_[at].is_sink() ? Total(unit_, body_, at).is_elementwise() : !scans(at);
-            },
-        .emit =
-            [&](int at) {
-              if (code_[at].is_sink()) return Total(unit_, body_, at).add();
-              for_each({at}, scans(at) ? &Accumulator::scan : &Accumulator::add);
-            }};
     for (const std::vector<int>* code : {&sweep.loads, &sweep.rest}) {
       if (code->empty()) continue;
       open_steps(first, "has_row");
-      body_.emit(*code, step_guards(), false, accumulate);
+      body_.emit(*code, step_guards(), false, summing);
       out_.close();
     }
   }
