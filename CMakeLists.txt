@@ -34,7 +34,7 @@ target_compile_features(frit PUBLIC cxx_std_20)
 target_include_directories(frit INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(frit PRIVATE frit_objects frit_headers frit_dependencies)
 set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
-target_link_options(frit PRIVATE LINKER:--version-script=${exports})
+target_link_options(frit PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic-functions)
 set_target_properties(frit PROPERTIES LINK_DEPENDS ${exports})
 
 # For the tests that reach past the public headers. Each such link copies LLVM, and takes seconds.

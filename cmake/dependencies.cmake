@@ -23,6 +23,4 @@ target_include_directories(frit_dependencies SYSTEM INTERFACE ${LLVM_INCLUDE_DIR
   ${FRIT_ISL_INCLUDE_DIR} ${FRIT_CBLAS_INCLUDE_DIR} ${FRIT_CUDA_INCLUDE_DIRS})
 target_link_libraries(frit_dependencies INTERFACE fmt::fmt OpenMP::OpenMP_CXX Threads::Threads
   ${CMAKE_DL_LIBS} ${FRIT_ISL_LIBRARY} ${FRIT_CBLAS_LIBRARY} ${llvm_libraries})
-# A process may also load Triton's or XLA's LLVM, so ours must export nothing.
-target_link_options(frit_dependencies INTERFACE LINKER:--exclude-libs,ALL LINKER:--gc-sections
-                                                LINKER:-Bsymbolic-functions)
+target_link_options(frit_dependencies INTERFACE LINKER:--gc-sections)

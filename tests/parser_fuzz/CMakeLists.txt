@@ -7,6 +7,10 @@ cmake_minimum_required(VERSION 3.25)
 project(parser_fuzz LANGUAGES C CXX)
 
 cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../..)
+# Those objects call GCC's OpenMP.
+set(OpenMP_CXX_FLAGS -fopenmp=libgomp)
+set(OpenMP_CXX_LIB_NAMES gomp)
+find_library(OpenMP_gomp_LIBRARY libgomp.so.1 REQUIRED)
 include(${root}/cmake/dependencies.cmake)
 find_library(FRIT_SHARED_LIBRARY frit PATHS ${FRIT_BUILD} NO_DEFAULT_PATH REQUIRED)
 
