@@ -3,24 +3,24 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
+#include <utility>
 
 #include "support/fail.h"
 
 namespace frit {
 namespace {
 
-template <class T>
-size_t position_in(std::vector<T>& list, const T& x) {
-  const size_t position = std::ranges::find(list, x) - list.begin();
-  if (position == list.size()) list.push_back(x);
-  return position;
-}
+constexpr size_t most_probes = 8;
 
 // An empty row matters only if something is stored for it.
 Dim work_of(const Kernel& kernel) {
   const Dim rows = kernel.extent(kernel.kept_axes());
   const bool stores_for_rows = std::ranges::any_of(kernel.code, &Instruction::per_row);
-  return stores_for_rows ? rows : min(rows, kernel.extent(kernel.reduced_axes()));
+  return stores_for_rows || kernel.reduced_axes() == 0
+             ? rows
+             : min(rows, kernel.extent(kernel.reduced_axes()));
 }
 
 }  // namespace
@@ -32,7 +32,9 @@ Precondition::Precondition(Dim slack, std::string text)
 
 Precondition operator&&(Precondition a, const Precondition& b) {
   if (a.is_false() || b.is_false()) return false;
-  for (const Precondition::Clause& clause : b.clauses_) position_in(a.clauses_, clause);
+  for (const Precondition::Clause& clause : b.clauses_) {
+    if (std::ranges::count(a.clauses_, clause) == 0) a.clauses_.push_back(clause);
+  }
   return a;
 }
 
@@ -58,9 +60,22 @@ std::string Precondition::str() const {
   return all.empty() ? "no other variant applies" : fmt::to_string(fmt::join(all, " and "));
 }
 
-Chooser::Chooser(const Kernel& kernel) : symbols_(kernel.sizes), sizes_{work_of(kernel)} {}
+Chooser::Chooser(const Kernel& kernel)
+    : symbols_(kernel.sizes), has_work_(compile(work_of(kernel) - 1)) {}
+
+Chooser::Test Chooser::compile(Dim slack) {
+  const int64_t sign = slack.constant() || terms_of(slack)[0].coefficient > 0 ? 1 : -1;
+  Test test{sign, (slack - offset_of(slack)) * sign, -offset_of(slack), SizeProgram(symbols_)};
+  test.result = test.program.add(test.size);
+  registers_ = std::max(registers_, test.program.registers());
+  for (size_t i = 0; i < probes_.size(); ++i) {
+    if (mentions(slack, symbols_[symbols_.size() - probes_.size() + i])) test.probes |= 1U << i;
+  }
+  return test;
+}
 
 Dim Chooser::measure(const std::string& name, Probe probe) {
+  ensure(probes_.size() < most_probes, "a table has few probes");
   probes_.push_back(std::move(probe));
   return symbols_.emplace_back(index_symbol(name));
 }
@@ -78,23 +93,43 @@ bool Chooser::add_row(const Precondition& precondition) {
   auto& row = tests_.emplace_back();
   for (const Precondition::Clause& clause : precondition.clauses()) {
     std::vector<Test>& tests = row.emplace_back();
-    for (const auto& [slack, text] : clause)
-      tests.push_back({position_in(sizes_, slack - offset_of(slack)), -offset_of(slack)});
+    for (const auto& [slack, text] : clause) tests.push_back(compile(slack));
   }
-  values_ = SizeList(symbols_, sizes_);
   return true;
 }
 
 int Chooser::find(const Arguments& arguments) const {
-  SizeList::Values given(arguments.sizes.begin(), arguments.sizes.end());
-  for (const Probe& probe : probes_) given.push_back(probe(arguments));
-  const SizeList::Values values = values_.evaluate({given});
-  if (values[0] == 0) return none;
-  const auto holds = [&](const std::vector<Test>& clause) {
-    return std::ranges::any_of(clause, [&](Test test) { return values[test.size] >= test.least; });
+  SizeList::Values values;
+  values.resize_for_overwrite(registers_);
+  int64_t* const registers = values.data();
+  int64_t* const probed = std::ranges::copy(arguments.sizes, registers).out;
+  std::array<int64_t, most_probes> found;
+  uint32_t called = 0;
+  const auto value_of = [&](const Test& test) {
+    for (uint32_t rest = test.probes; rest != 0; rest &= rest - 1) {
+      const int i = std::countr_zero(rest);
+      if ((called >> i & 1) == 0) found[i] = probes_[i](arguments);
+      probed[i] = found[i];  // The program of another test may have overwritten it.
+    }
+    called |= test.probes;
+    if (test.program.end() > 0) test.program.run(registers);
+    return registers[test.result];
   };
-  for (int row = 0; row < tests_.size(); ++row) {
-    if (std::ranges::all_of(tests_[row], holds)) return row;
+  // Neighbouring rows mostly compare the same size.
+  Dim size = 0;
+  int64_t value = 0;
+  const auto passes = [&](const Test& test) {
+    if (std::exchange(size, test.size) != test.size) value = value_of(test);
+    return test.sign * value >= test.least;
+  };
+  if (!passes(has_work_)) return none;
+  const auto holds = [&](const std::vector<Test>& clause) {
+    return std::ranges::any_of(clause, passes);
+  };
+  int row = 0;
+  for (const auto& clauses : tests_) {
+    if (std::ranges::all_of(clauses, holds)) return row;
+    ++row;
   }
   broken("some variant takes every launch");
 }

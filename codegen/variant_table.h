@@ -51,8 +51,8 @@ class Chooser {
  public:
   explicit Chooser(const Kernel& kernel);
 
-  /// What is no size of the kernel, such as whether addresses are aligned. Each launch finds it
-  /// once.
+  /// What is no size of the kernel, such as whether addresses are aligned. A launch calls it at
+  /// most once, when a comparison needs it.
   using Probe = std::function<int64_t(const Arguments&)>;
   /// A symbol with the probe's value, for use in preconditions.
   Dim measure(const std::string& name, Probe probe);
@@ -69,17 +69,23 @@ class Chooser {
   bool add_row(const Precondition& precondition);
 
  private:
-  /// That value number `size` is at least `least`.
+  /// A comparison, as `sign * size >= least`. A bare symbol takes no instruction.
   struct Test {
-    size_t size;
+    int64_t sign;
+    Dim size;
     int64_t least;
+    SizeProgram program;
+    int result = 0;
+    uint32_t probes = 0;  ///< A bit for each that it mentions.
   };
-  std::vector<Dim> symbols_;
+  Test compile(Dim slack);
+
+  std::vector<Dim> symbols_;  ///< The kernel's sizes, and then one for each probe.
   std::vector<Probe> probes_;
+  int registers_ = 0;
+  Test has_work_;
   std::vector<Precondition> preconditions_;
   std::vector<std::vector<std::vector<Test>>> tests_;  ///< By row and clause.
-  std::vector<Dim> sizes_;                             ///< The first is the amount of work.
-  SizeList values_;
 };
 
 template <class Code>

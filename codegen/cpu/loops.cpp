@@ -111,6 +111,7 @@ Loops::Loops(const Kernel& logical, Strategy strategy, Layout layout)
       accumulates(logical.reduced_axes() != 0),
       collides(std::ranges::any_of(kernel.code, &Instruction::collides)),
       serial(collides && !rows_are_apart(logical, kernel)),
+      can_share_rows(accumulates && !collides && !kernel.has(Opcode::scan)),
       strips(has_segments() && (kernel.has(Opcode::total) ||
                                 (serial && columns_are_apart(kernel, kernel.axes[last_reduced])))) {
   transposed = transposed_loads(*this);

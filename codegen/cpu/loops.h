@@ -49,6 +49,8 @@ struct Loops {
   bool collides;
   /// Whether those points may be in different rows, so that the tiles must run in order.
   bool serial;
+  /// Whether a row that is tied together can be reduced in parts.
+  bool can_share_rows;
   /// Whether tiles write to the same memory while segments do not. A range of items then steps
   /// through the tiles of one segment.
   bool strips;
@@ -86,8 +88,7 @@ struct Loops {
   /// Whether a tile is a rectangle that scratch can hold.
   bool holds_lines() const { return keeps_values() && first_reduced == last_reduced; }
   /// Whether threads can share a row that is tied together, by making each pass a phase.
-  bool can_share_rows() const { return accumulates && !collides && !kernel.has(Opcode::scan); }
-  bool has_phases() const { return !keeps_values() && can_share_rows(); }
+  bool has_phases() const { return !keeps_values() && can_share_rows; }
   /// Short rows have one segment, so only longer ones let threads share the columns of a scatter.
   bool has_segments() const { return has_phases() || (!accumulates && is_long()); }
   /// Whether a launch has at least `shortest_line` points in each line of each segment, with no

@@ -10,6 +10,7 @@
 namespace frit::cpu {
 namespace {
 
+using namespace comparisons;
 using Sizes = Extents<int64_t>;
 
 // Work is cut into this many items if that is free, so that a large machine's threads all have
@@ -104,7 +105,6 @@ int64_t along_rows(const Loops& loops, int64_t columns, int lanes) {
 // sizes, and a bool for one launch.
 template <class Size>
 auto is_worth_splitting(const Loops& loops, const Extents<Size>& extents, Size rows) {
-  using namespace comparisons;
   if (loops.kernel.parts != 0) {
     return extents.columns >= 2 * shortest_segment && extents.parts < few_parts &&
            extents.columns <= extents.length;
@@ -180,17 +180,16 @@ void choose_traffic(Tiling& tiling, const Loops& loops, const Sizes& extents, co
                     int lanes, bool streams) {
   // Only whole cache lines may be streamed, and only by the main loop.
   const int step = loops.is_narrow() ? narrow_width : loops.is_short() ? lanes : 32;
-  const bool ragged =
-      loops.across ? loops.is_tiny() || extents.band % 16 != 0 : extents.line % step != 0;
-  const bool staged = streams && ragged && !loops.staged.empty() &&
-                      extents.line < least_peeled_line && cuts.segments == 1 &&
-                      cuts.tile_rows * extents.columns <= most_staged;
+  const bool ragged = streams && (loops.across ? loops.is_tiny() || extents.band % 16 != 0
+                                               : extents.line % step != 0);
+  const bool staged = ragged && !loops.staged.empty() && extents.line < least_peeled_line &&
+                      cuts.segments == 1 && cuts.tile_rows * extents.columns <= most_staged;
   const bool peels = !loops.across && !loops.is_short() && !staged &&
                      extents.line >= least_peeled_line / (streams ? 2 : 1);
   tiling[Control::staged] = static_cast<int64_t>(staged);
   tiling[Control::peels] = static_cast<int64_t>(peels);
   tiling[Control::cached] = static_cast<int64_t>(!streams || staged || (ragged && !peels));
-  tiling[Control::lines_ahead] = divide_up(prefetch_reach, cuts.tile_rows);
+  tiling[Control::lines_ahead] = loops.across ? divide_up(prefetch_reach, cuts.tile_rows) : 0;
   tiling[Control::prefetch_shift] = static_cast<int64_t>(extents.line > prefetch_reach);
 }
 
@@ -215,7 +214,7 @@ Extents<Dim> extents_of(const Loops& loops) {
 }
 
 Precondition should_split(const Loops& resident, Chooser& chooser) {
-  if (!resident.can_share_rows()) return false;
+  if (!resident.can_share_rows) return false;
   const Extents<Dim> extents = extents_of(resident);
   if (!resident.across) return is_worth_splitting<Dim>(resident, extents, 1);
   const auto tile_rows =
@@ -223,7 +222,9 @@ Precondition should_split(const Loops& resident, Chooser& chooser) {
         const Sizes sizes = unlisted(list.evaluate(arguments));
         return std::min(across_rows(resident, sizes), sizes.band);
       };
-  return is_worth_splitting(resident, extents, chooser.measure("tile_rows", tile_rows));
+  // The first comparison follows from the others, and spares a small launch the probe.
+  return extents.band * extents.columns >= least_split_tile &&
+         is_worth_splitting(resident, extents, chooser.measure("tile_rows", tile_rows));
 }
 
 Tiler::Tiler(Loops loops, const Emitted& function, const Target& target)
@@ -255,7 +256,9 @@ Tiling Tiler::tile(const Arguments& arguments, int (*threads)()) const {
   tiling[Control::segments] = cuts.segments;
   tiling[Control::segment_length] = cuts.segment_length;
   tiling[Control::kept_offset] = footprint_.scratch_bytes;
-  tiling[Control::kept_count] = round_up(kept_row(loops_, extents, cuts) * cuts.tile_rows, 64);
+  tiling[Control::kept_count] = footprint_.kept_bytes > 0
+                                    ? round_up(kept_row(loops_, extents, cuts) * cuts.tile_rows, 64)
+                                    : 0;
   choose_traffic(tiling, loops_, extents, cuts, lanes_, overflows_cache(values[6], values[7]));
   for (const BufferArgument& buffer : arguments.buffers)
     tiling.arguments.push_back(reinterpret_cast<int64_t>(buffer.data));
