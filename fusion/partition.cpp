@@ -63,8 +63,7 @@ Partition partition(const Graph& joint, const Extent& original) {
   std::vector<Value> ahead(module.size());
   for (const auto& [name, value] : inputs)
     ahead[id_of(value)] = forward->add_bound_input(name, value.type());
-  copy_nodes(module, ancestors(module, problem.forward), *forward, ahead,
-             Module::Recheck::if_changed);
+  copy_nodes(module, ancestors(module, problem.forward), *forward, ahead, Recheck::if_changed);
   for (const auto& [name, value] : outputs) forward->add_output(name, ahead[id_of(value)]);
 
   const std::shared_ptr<Module> backward = module.empty_copy();
@@ -92,7 +91,7 @@ Partition partition(const Graph& joint, const Extent& original) {
     behind[id_of(value)] =
         backward->add_bound_input(unused_name(name, backward->inputs()), value.type());
   copy_nodes(module, ancestors(module, problem.backward, saved), *backward, behind,
-             Module::Recheck::if_changed);
+             Recheck::if_changed);
   std::vector<int> places;
   std::map<int, int> place_of;  // By node of `backward`.
   for (const auto& [name, value] : gradients) {

@@ -32,11 +32,13 @@ class StageRunner {
 }  // namespace
 
 std::optional<Compilation> run_pipeline(const CompileRequest& request, const Graph& prepared,
-                                        std::span<const Condition> assumed) {
-  const std::shared_ptr<Module> lowered = Module::of(prepared).empty_lowered_copy(assumed);
-  if (lowered == nullptr) return {};
+                                        std::span<const Condition> assumed, bool may_guess) {
+  const std::shared_ptr<Module> lowered =
+      Module::of(prepared).empty_lowered_copy(assumed, may_guess);
+  if (lowered == nullptr)
+    return may_guess ? run_pipeline(request, prepared, assumed) : std::nullopt;
   const CompileOptions& options = request.options;
-  Compilation result;
+  Compilation result{.guesses = lowered->sizes().guesses()};
   StageRunner stage(result.stages);
   const auto plan = [&](const std::string& label, const Graph& graph, std::vector<Dim> given,
                         size_t checked) {
@@ -45,7 +47,7 @@ std::optional<Compilation> run_pipeline(const CompileRequest& request, const Gra
     Plan steps = stage("plan" + label, [&] { return plan_steps(groups, how); });
     return Planned{std::move(groups), std::move(steps)};
   };
-  const size_t checked_by_caller = Module::of(prepared).requirements().size();
+  const size_t checked_by_caller = Module::of(prepared).sizes().requirements().size();
 
   Graph graph =
       stage(request.differentiated ? "differentiate" : "source", [&] { return prepared; });
@@ -69,7 +71,7 @@ std::optional<Compilation> run_pipeline(const CompileRequest& request, const Gra
   result.gradients = halves.gradients;
   result.forward = plan(" forward", halves.forward, request.symbols, checked_by_caller);
   result.backward = plan(" backward", halves.backward, result.forward.plan.symbols,
-                         Module::of(halves.backward).requirements().size());
+                         Module::of(halves.backward).sizes().requirements().size());
   return result;
 }
 

@@ -26,6 +26,8 @@ struct Compilation {
   std::optional<Planned> backward;
   std::vector<Partition::Saved> saved;
   std::vector<int> gradients;
+  /// What it relies on beyond the checks and the pattern. See `Constraints::guesses`.
+  std::vector<Condition> guesses;
 };
 
 struct CompileRequest {
@@ -40,6 +42,6 @@ struct CompileRequest {
 
 /// `assumed` settles each broadcast pair of `prepared`. Gives nothing if that cannot be so.
 std::optional<Compilation> run_pipeline(const CompileRequest& request, const Graph& prepared,
-                                        std::span<const Condition> assumed);
+                                        std::span<const Condition> assumed, bool may_guess = false);
 
 }  // namespace frit

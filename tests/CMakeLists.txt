@@ -79,6 +79,7 @@ file(GLOB sources CONFIGURE_DEPENDS fuzz/*.cpp)
 add_test_program(fuzz ${sources})
 set(regressions ${CMAKE_CURRENT_SOURCE_DIR}/fuzz/regressions)
 add_test(NAME fuzz_cpu COMMAND fuzz --device cpu --count 200 --seconds 60 ${regressions})
+add_test(NAME fuzz_long COMMAND fuzz --device cpu --ops 200 --count 8 --seconds 15)
 add_test(NAME fuzz_cuda COMMAND fuzz --device cuda --count 30 --seconds 40 --calls 2 ${regressions})
 
 # These are a project of their own. This target only gives clang-tidy their flags, and the file

@@ -183,6 +183,7 @@ bool report_passes(const Case& measured, decltype(&report_traffic) report) {
 
   const std::vector cotangents{zeros(forward.tensors[0].dtype(), forward.tensors[0].shape())};
   std::vector<Tensor> saved;
+  saved.reserve(compilation.saved.size());
   for (const auto [is_input, port] : compilation.saved)
     saved.push_back(is_input ? inputs[port] : forward.tensors[port]);
   std::vector<Tensor> read = cotangents;

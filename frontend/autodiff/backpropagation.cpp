@@ -1,7 +1,9 @@
 #include "frontend/autodiff/backpropagation.h"
 
 #include <algorithm>
+#include <deque>
 #include <map>
+#include <unordered_map>
 #include <utility>
 
 #include "frontend/control/regions.h"
@@ -97,14 +99,6 @@ void follow_elements(const Node& node, int id, const Gradient& dy, const Value& 
   } else {
     term.complete = as<JoinArray>(node) != nullptr;
   }
-}
-
-// Whether nodes `id - 1` and `id` are neighbouring pieces of one tensor, as a split makes them.
-bool follows_piece(const Module& module, int id) {
-  const auto* b = id > 0 && id < module.size() ? as<Window>(module.node(id)) : nullptr;
-  const auto* a = b != nullptr ? as<Window>(module.node(id - 1)) : nullptr;
-  return a != nullptr && identical(a->x, b->x) && a->axis == b->axis && a->step == 1 &&
-         b->step == 1 && a->start + a->length == b->start && module.facts().epoch(b->start) == 0;
 }
 
 using InfluenceCache = std::map<const Module*, Influence>;
@@ -216,6 +210,7 @@ void Backpropagation::add(const Value& to, Gradient term) {
 
 void Backpropagation::pass_through(int id) {
   const Node& node = module_.node(id);
+  const OnBehalfOf scope(module_, node.origin);
   const Gradient dy = totals_[id];
   for (const auto& [operand, value] :
        node.def->gradient(node.op.get(), dy.value, module_.value(id))) {
@@ -227,32 +222,52 @@ void Backpropagation::pass_through(int id) {
   }
 }
 
-// The pieces of a split give one term, a concat. Each alone would give a term as large as the
-// whole. Does nothing unless several have gradients, and those exist together.
-bool Backpropagation::pass_through_split(int first, int last) {
-  std::vector<int> used;
-  for (int id = first; id <= last; ++id) {
-    if (!totals_[id].present.is_never()) used.push_back(id);
+// Pieces that lie end to end give one term, a concat. Each alone would give a term as large as the
+// whole. So the windows of a tensor wait, the last first, until its own turn comes.
+void Backpropagation::pass_through_windows(const std::vector<int>& windows) {
+  const auto op_of = [&](int id) -> const Window& { return *as<Window>(module_.node(id)); };
+  std::vector<std::deque<int>> runs;
+  std::unordered_map<Dim, size_t> starts, ends;
+  for (const int id : windows) {
+    const Window& op = op_of(id);
+    const Dim end = module_.facts().shortened(op.start + op.length);
+    const auto joins = [&](std::unordered_map<Dim, size_t>& edges, Dim edge, Dim next) {
+      const auto found = edges.find(edge);
+      if (found == edges.end() || op_of(runs[found->second][0]).axis != op.axis) return runs.size();
+      return edges[next] = edges.extract(found).mapped();
+    };
+    if (const size_t after = joins(starts, end, op.start); after < runs.size()) {
+      runs[after].push_front(id);
+    } else if (const size_t before = joins(ends, op.start, end); before < runs.size()) {
+      runs[before].push_back(id);
+    } else {
+      starts[op.start] = ends[end] = runs.size();
+      runs.push_back({id});
+    }
   }
-  const auto differs = [&](int id) { return totals_[id].present != totals_[used[0]].present; };
-  if (used.size() < 2 || std::ranges::any_of(used, differs)) return false;
-
-  const Window& op = *as<Window>(module_.node(first));
-  std::vector<Value> pieces;
-  Dim done = 0;
-  const auto pad_to = [&](Dim end) {
-    const Type gap{op.x.dtype(), with_size(op.x.shape(), op.axis, end - done)};
-    if (end != done) pieces.push_back(filled(module_, 0.0, gap));
-  };
-  for (const int id : used) {
-    const Window& piece = *as<Window>(module_.node(id));
-    pad_to(piece.start);
-    pieces.push_back(totals_[id].value);
-    done = piece.start + piece.length;
+  for (std::deque<int>& run : runs) {
+    std::erase_if(run, [&](int id) { return totals_[id].present.is_never(); });
+    const auto differs = [&](int id) { return totals_[id].present != totals_[run[0]].present; };
+    if (run.size() < 2 || std::ranges::any_of(run, differs)) {
+      for (const int id : run) pass_through(id);
+      continue;
+    }
+    const OnBehalfOf scope(module_, module_.node(run[0]).origin);
+    const Window& op = op_of(run[0]);
+    std::vector<Value> pieces;
+    Dim done = 0;
+    const auto pad_to = [&](Dim end) {
+      const Type gap{op.x.dtype(), with_size(op.x.shape(), op.axis, end - done)};
+      if (end != done) pieces.push_back(filled(module_, 0.0, gap));
+    };
+    for (const int id : run) {
+      pad_to(op_of(id).start);
+      pieces.push_back(totals_[id].value);
+      done = module_.facts().shortened(op_of(id).start + op_of(id).length);
+    }
+    pad_to(op.x.size(op.axis));
+    add(op.x, {concat(pieces, op.axis), totals_[run[0]].present, false});
   }
-  pad_to(op.x.size(op.axis));
-  add(op.x, {concat(pieces, op.axis), totals_[used[0]].present, false});
-  return true;
 }
 
 // If all of its cotangents exist together, a loop or branch need not know that they may not. In a
@@ -283,18 +298,17 @@ void Backpropagation::pass_through_control(const Value& control, const Values& r
 
 void Backpropagation::run() {
   std::map<int, std::vector<Value>> results;  // By control op.
+  std::map<int, std::vector<int>> windows;    // By the tensor that they are parts of.
   for (int id = static_cast<int>(totals_.size()) - 1; id >= 0; --id) {
     const Node& node = module_.node(id);
-    const Module::OnBehalfOf scope(module_, node.origin);
+    const OnBehalfOf scope(module_, node.origin);
     if (const auto found = results.find(id); found != results.end())
       pass_through_control(module_.value(id), found->second);
-    if (!follows_piece(module_, id + 1)) {
-      int first = id;
-      while (follows_piece(module_, first)) --first;
-      if (first < id && pass_through_split(first, id)) {
-        id = first;
-        continue;
-      }
+    if (const auto waiting = windows.extract(id)) pass_through_windows(waiting.mapped());
+    const auto* piece = as<Window>(node);
+    if (piece != nullptr && piece->step == 1 && module_.facts().epoch(piece->start) == 0) {
+      windows[id_of(piece->x)].push_back(id);
+      continue;
     }
     if (totals_[id].present.is_never()) continue;
     if (const AnyValue* control = control_of(node))

@@ -39,7 +39,7 @@ class Backpropagation {
  private:
   void clean(Gradient& gradient, bool keeps_product = false) const;
   void pass_through(int id);
-  bool pass_through_split(int first, int last);
+  void pass_through_windows(const std::vector<int>& windows);
   void pass_through_control(const Value& control, const std::vector<Value>& results);
 
   Module& module_;

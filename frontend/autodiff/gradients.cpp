@@ -24,7 +24,7 @@ std::vector<Value> gradients_where(const std::vector<Value>& results,
          cotangents.size());
   }
   if (sources.empty()) return {};
-  Module& module = module_of(sources[0]).innermost();
+  Module& module = module_of(sources[0]).builder().innermost();
   for (const Value& source : sources) {
     check_floating(source, "source");
     if (&module_of(source) == &module) continue;
@@ -32,7 +32,7 @@ std::vector<Value> gradients_where(const std::vector<Value>& results,
          module.is_region() ? "must be made inside the loop or branch that differentiates by it"
                             : "belongs to another graph");
   }
-  const Module::OnBehalfOf scope(module, module.origin_for("gradients"));
+  const OnBehalfOf scope(module, module.builder().origin_for("gradients"));
   std::vector<std::pair<Value, Value>> seeds;
   for (size_t i = 0; i < results.size(); ++i) {
     check_floating(results[i], "result");
@@ -43,7 +43,7 @@ std::vector<Value> gradients_where(const std::vector<Value>& results,
       module.require(equal(cotangents[i].size(axis), results[i].size(axis)),
                      "the cotangent {} does not match its result {}", cotangents[i], results[i]);
     }
-    seeds.emplace_back(module.import(results[i]), module.import(cotangents[i]));
+    seeds.emplace_back(module.builder().import(results[i]), module.builder().import(cotangents[i]));
   }
   Backpropagation flow(module, sources);
   const auto presence = [&](size_t i) {

@@ -30,7 +30,7 @@ std::optional<Value> gated_inside(const Value& x, const Value& flag, bool keeps_
   if (as<Reshape>(node) != nullptr || as<Permute>(node) != nullptr ||
       (map != nullptr && map->op == ScalarOp::cast && is_floating(map->operands[0].dtype()))) {
     const std::optional<Value> inner = gated_inside(node.operands[0], flag, keeps_product);
-    return inner ? std::optional(module.copy(node, {&*inner, 1})) : std::nullopt;
+    return inner ? std::optional(module.builder().copy(node, {&*inner, 1})) : std::nullopt;
   }
   if (const auto* op = as<Put>(node); op != nullptr && op->combiner == Combiner::sum) {
     const std::optional<Value> base =

@@ -25,12 +25,12 @@ RegionGradient::RegionGradient(const Value& control, int which, Ports ports)
       region_(use_.region),
       ports_(std::move(ports)),
       nodes_(region_.size()),
-      restated_(region_.requirements().begin() + region_.enclosure().requirements,
-                region_.requirements().end()),
+      restated_(region_.sizes().requirements().begin() + region_.sizes().enclosure()->requirements,
+                region_.sizes().requirements().end()),
       joint_(region_.empty_copy()) {
   // Every node is copied, so that each keeps its id.
   std::vector<Value> copies(nodes_);
-  copy_nodes(region_, NodeSet(nodes_, true), *joint_, copies, Module::Recheck::if_changed);
+  copy_nodes(region_, NodeSet(nodes_, true), *joint_, copies, Recheck::if_changed);
   ensure(joint_->size() == nodes_, "a region's copy has the same nodes");
   differentiate();
 }
@@ -57,7 +57,7 @@ void RegionGradient::differentiate() {
   }
   for (const Value& source : std::span(sources).subspan(ports_.carried.size()))
     flow.start(source, cotangents_.emplace_back(add_input("cotangent", total_type(source.type()))));
-  const Module::OnBehalfOf scope(*joint_, node_of(control_).origin);
+  const OnBehalfOf scope(*joint_, node_of(control_).origin);
   for (const auto& [result, cotangent] : seeds) flow.add(result, cotangent);
   flow.run();
   for (const Value& source : sources) {
@@ -95,14 +95,14 @@ void RegionGradient::save() {
 
   const NodeSet saved = choose_saved(*joint_, problem);
   wanted_ = ancestors(*joint_, problem.backward, saved);
-  const Module::OnBehalfOf scope(region_, node_of(control_).origin);
+  const OnBehalfOf scope(region_, node_of(control_).origin);
   for (int id = 0; id < count; ++id) {
     if (!saved[id]) continue;
     const bool shared = problem.shared[id];
     saved_.push_back({id, shared ? operands[id] : collect(in_original(id)), !shared});
   }
   const std::vector<Dim>& computed = region_.facts().computed();
-  sizes_.assign(computed.begin() + region_.enclosure().computed, computed.end());
+  sizes_.assign(computed.begin() + region_.sizes().enclosure()->computed, computed.end());
   sizes_tape_ = collect(add_host_op(region_, PackSizes{sizes_}));
 }
 
@@ -110,7 +110,7 @@ void RegionGradient::save() {
 Value RegionGradient::in_original(int id) {
   if (id < nodes_) return region_.value(id);
   const Value control = region_.value(id_of(joint_->node(id).operands.at(0)));
-  return region_.copy(joint_->node(id), {&control, 1}, Module::Recheck::always);
+  return region_.builder().copy(joint_->node(id), {&control, 1}, Recheck::always);
 }
 
 Value RegionGradient::collect(const Value& inside) {
@@ -126,11 +126,11 @@ Value RegionGradient::collect(const Value& inside) {
 }
 
 std::vector<Gradient> RegionGradient::emit(Dim index, const std::vector<Gradient>& given) const {
-  Module& module = module_of(control_).innermost();
+  Module& module = module_of(control_).builder().innermost();
   if (!sizes_.empty())
     add_host_op(module,
                 GetElement{{sizes_tape_}, index, PackSizes{sizes_}.type().shape, sizes_, false});
-  for (const Requirement& requirement : restated_) module.restate(requirement);
+  for (const Requirement& requirement : restated_) module.sizes().restate(requirement);
 
   std::vector<Value> copies(joint_->size());
   for (size_t i = 0; i < given.size(); ++i) {
@@ -151,9 +151,9 @@ std::vector<Gradient> RegionGradient::emit(Dim index, const std::vector<Gradient
                            : as_type(source, type);
   }
   for (Value& copy : copies) {
-    if (copy.defined()) copy = module.import(copy);
+    if (copy.defined()) copy = module.builder().import(copy);
   }
-  copy_nodes(*joint_, wanted_, module, copies, Module::Recheck::always);
+  copy_nodes(*joint_, wanted_, module, copies, Recheck::always);
   std::vector<Gradient> found = gradients_;
   for (size_t i = 0; i < found.size(); ++i) {
     found[i].value = copies[id_of(found[i].value)];

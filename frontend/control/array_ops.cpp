@@ -34,7 +34,8 @@ Value zeros_of(Module& module, const Type& type) {
 Shape bind_varying(Module& module, Type& type) {
   Shape binds;
   for (Dim& size : type.shape) {
-    if (size == varying && type.nesting == 0) size = binds.emplace_back(module.fresh_symbol());
+    if (size == varying && type.nesting == 0)
+      size = binds.emplace_back(module.sizes().fresh_symbol());
   }
   return binds;
 }

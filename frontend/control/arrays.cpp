@@ -89,7 +89,7 @@ struct ArrayLength {
       const auto* earlier = as<MeasureArray>(module.node(id));
       if (earlier != nullptr && identical(earlier->array, array)) return earlier->shape[1];
     }
-    const Dim length = module.fresh_symbol();
+    const Dim length = module.sizes().fresh_symbol();
     add_host_op(module, MeasureArray{array, {0, length}, {length}});
     return length;
   }

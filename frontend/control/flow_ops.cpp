@@ -36,12 +36,12 @@ void require_fit(Module& module, const Module& region, const NamedValue& input,
 
 // Each symbol that a region binds on entry is `step`, or exactly one size of one tensor input.
 void check_entry_symbols(const Module& region, std::optional<Dim> step) {
-  Shape unbound = region.enclosure().on_entry;
+  Shape unbound = region.sizes().enclosure()->on_entry;
   if (step && std::erase(unbound, *step) == 0) fail("the region does not bind {} on entry", *step);
   for (const NamedValue& input : region.inputs()) {
     const Type type = as<Input>(input.value)->type();
     for (const Dim size : type.shape) {
-      if (region.facts().epoch(size) <= region.enclosure().computed) continue;
+      if (region.facts().epoch(size) <= region.sizes().enclosure()->computed) continue;
       if (type.nesting != 0 || std::erase(unbound, size) == 0)
         fail("the region's input {} cannot have the size {}", input.name, size);
     }
@@ -58,7 +58,7 @@ void check_use(Module& module, const Graph& graph, const std::vector<AnyValue>& 
   check_entry_symbols(region, step);
   for (size_t i = 0; i < operands.size(); ++i)
     require_fit(module, region, region.inputs()[i], operands[i]);
-  module.adopt_broadcast_pairs(region);
+  module.sizes().adopt_broadcast_pairs(region.sizes());
 }
 
 const Value& output_of(const Module& region, std::string_view name) {

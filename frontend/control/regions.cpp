@@ -15,20 +15,21 @@ Type type_of_port(const Module& region, const std::vector<NamedValue>& ports,
 }  // namespace
 
 RegionBuilder::RegionBuilder(Module& outer)
-    : parent_(outer.innermost()), region_(parent_.open_region()) {}
+    : parent_(outer.builder().innermost()), region_(parent_.builder().open_region()) {}
 
 RegionBuilder::~RegionBuilder() {
-  if (region_ != nullptr) parent_.close_region();
+  if (region_ != nullptr) parent_.builder().close_region();
 }
 
 Value RegionBuilder::parameter(const std::string& name, Type type, const Value& operand) {
-  for (const Dim symbol : bind_varying(*region_, type)) region_->bind_on_entry(symbol);
-  return region_->add_parameter(name, type, operand);
+  for (const Dim symbol : bind_varying(*region_, type)) region_->sizes().bind_on_entry(symbol);
+  return region_->builder().add_parameter(name, type, operand);
 }
 
 RegionBuilder::Closed RegionBuilder::close() {
   Closed closed{std::exchange(region_, nullptr)->graph(), {}};
-  for (const Value& operand : parent_.close_region()) closed.operands.push_back({operand});
+  for (const Value& operand : parent_.builder().close_region())
+    closed.operands.push_back({operand});
   return closed;
 }
 
@@ -48,7 +49,7 @@ int find_port(const std::vector<NamedValue>& ports, std::string_view name) {
 
 Type outside(const Module& region, Type type) {
   for (Dim& size : type.shape) {
-    if (region.facts().epoch(size) > region.enclosure().computed) size = varying;
+    if (region.facts().epoch(size) > region.sizes().enclosure()->computed) size = varying;
   }
   return type;
 }
@@ -89,7 +90,7 @@ std::vector<Dim> free_symbols(const Module& region) {
     }
   }
   for (const Requirement& requirement :
-       std::span(region.requirements()).subspan(region.enclosure().requirements)) {
+       std::span(region.sizes().requirements()).subspan(region.sizes().enclosure()->requirements)) {
     note_symbols(requirement.condition.a, symbols);
     note_symbols(requirement.condition.b, symbols);
     for (const auto& part : requirement.message.parts) {
@@ -97,7 +98,7 @@ std::vector<Dim> free_symbols(const Module& region) {
     }
   }
   std::erase_if(symbols, [&](Dim symbol) {
-    return region.facts().epoch(symbol) > region.enclosure().computed;
+    return region.facts().epoch(symbol) > region.sizes().enclosure()->computed;
   });
   return symbols;
 }

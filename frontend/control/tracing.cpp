@@ -14,7 +14,8 @@ std::string state_name(size_t i) { return fmt::format("state{}", i); }
 class Construct {
  public:
   Construct(Module& outer, std::string name)
-      : module(outer.innermost()), origin_(module.origin_for(std::move(name))) {}
+      : module(outer.builder().innermost()),
+        origin_(module.builder().origin_for(std::move(name))) {}
 
   template <class... Args>
   [[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) const {
@@ -45,7 +46,7 @@ class Construct {
 
   /// Adds the control op, and gives its results. One whose name is empty is taken from `fallback`.
   Values finish(const HostOp& op, const std::vector<std::string>& names, Values fallback) const {
-    const Module::OnBehalfOf scope(module, origin_);
+    const OnBehalfOf scope(module, origin_);
     const Value control = add_host_op(module, op);
     for (size_t i = 0; i < names.size(); ++i) {
       if (!names[i].empty()) fallback[i] = result_of(control, names[i]);
@@ -91,9 +92,9 @@ Values trace_loop(const Construct& construct, Loop loop,
   while (true) {
     RegionBuilder builder(construct.module);
     Module& region = builder.module();
-    const Dim step = loop.count ? region.fresh_symbol() : 0;
+    const Dim step = loop.count ? region.sizes().fresh_symbol() : 0;
     if (loop.count) {
-      region.bind_on_entry(step);
+      region.sizes().bind_on_entry(step);
       loop.step = step.str();
     }
     Values state;
@@ -110,7 +111,7 @@ Values trace_loop(const Construct& construct, Loop loop,
     construct.check_alike(initial, next, "the loop starts with", "its body gives");
     bool changed = false;
     for (size_t i = 0; i < state.size(); ++i) {
-      next[i] = region.import(next[i]);
+      next[i] = region.builder().import(next[i]);
       changed |= loosen(types[i], state[i], next[i]);
     }
     if (changed) continue;
@@ -156,7 +157,7 @@ Values cond(Value predicate, const Body& then, const Body& otherwise, const Valu
     Values results = body(operands);
     names.clear();
     for (Value& result : results) {
-      result = builder.module().import(result);
+      result = builder.module().builder().import(result);
       builder.module().add_output(names.emplace_back(fmt::format("result{}", names.size())),
                                   result);
     }

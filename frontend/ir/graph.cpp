@@ -1,7 +1,6 @@
 // The public handles, Graph and Value.
 
 #include "frontend/ir/module.h"
-#include "frontend/primitives/operands.h"
 
 namespace frit {
 namespace {
@@ -16,7 +15,6 @@ std::vector<Port> ports(const std::vector<NamedValue>& values) {
 }  // namespace
 
 const Type& Value::type() const { return node_of(*this).type; }
-Dim Value::size(int axis) const { return shape()[checked_axis(axis, type())]; }
 Dim Value::numel() const { return product(shape()); }
 
 Graph::Graph() : module_(std::make_shared<Module>()) {}
@@ -48,14 +46,16 @@ Shape Graph::input_symbols() const {
   return symbols;
 }
 
-void Graph::set_location(std::string location) { module_->set_location(std::move(location)); }
+void Graph::set_location(std::string location) {
+  module_->builder().set_location(std::move(location));
+}
 
 Argument apply_op(Graph& graph, std::string_view name, std::vector<Argument> positional,
                   const std::vector<Keyword>& keywords) {
   const auto found = all_ops().find(name);
   if (found == all_ops().end()) fail("there is no op named {}", name);
   const OpDef& op = found->second;
-  return Module::of(graph).apply(op, bind_arguments(op, std::move(positional), keywords));
+  return Module::of(graph).builder().apply(op, bind_arguments(op, std::move(positional), keywords));
 }
 
 }  // namespace frit

@@ -17,12 +17,12 @@ NodeSet ancestors(const Module& module, NodeSet wanted, const NodeSet& stop) {
 }
 
 void copy_nodes(const Module& from, const NodeSet& wanted, Module& to, std::vector<Value>& copies,
-                Module::Recheck recheck) {
+                Recheck recheck) {
   for (int id = 0; id < from.size(); ++id) {
     if (!wanted[id] || copies[id].defined()) continue;
     std::vector<Value> operands;
     for (const Value& operand : from.node(id).operands) operands.push_back(copies[id_of(operand)]);
-    copies[id] = to.copy(from.node(id), operands, recheck);
+    copies[id] = to.builder().copy(from.node(id), operands, recheck);
   }
 }
 

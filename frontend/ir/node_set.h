@@ -13,6 +13,6 @@ NodeSet ancestors(const Module& module, NodeSet wanted, const NodeSet& stop = {}
 
 /// Copies each wanted node that `copies` does not have yet.
 void copy_nodes(const Module& from, const NodeSet& wanted, Module& to, std::vector<Value>& copies,
-                Module::Recheck recheck);
+                Recheck recheck);
 
 }  // namespace frit

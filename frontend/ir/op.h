@@ -88,7 +88,7 @@ std::shared_ptr<const void> make(const OpDef& def, Module& module,
     call(*op, &Op::normalize, module);
     // Fields that it has set may hold the module, which must not hold itself.
     arguments = arguments_of(*op);
-    module.borrow_all(arguments);
+    module.builder().borrow_all(arguments);
     at = 0;
     std::apply([&](auto&... field) { ((field = {}, unpack(arguments[at++], field)), ...); },
                fields(*op));
@@ -142,7 +142,7 @@ inline const OpDef& definition = register_op(describe<Op>());
 template <class Result = Value, class Op>
 Result build(Module& module, const Op& op) {
   Result result;
-  unpack(module.apply(reflect::definition<Op>, reflect::arguments_of(op)), result);
+  unpack(module.builder().apply(reflect::definition<Op>, reflect::arguments_of(op)), result);
   return result;
 }
 
@@ -152,7 +152,7 @@ Result build(const Op& op) {
   std::vector<Argument> arguments = reflect::arguments_of(op);
   Module& module = module_among(reflect::definition<Op>, arguments);
   Result result;
-  unpack(module.apply(reflect::definition<Op>, std::move(arguments)), result);
+  unpack(module.builder().apply(reflect::definition<Op>, std::move(arguments)), result);
   return result;
 }
 

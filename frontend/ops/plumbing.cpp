@@ -46,9 +46,10 @@ struct SumToShape {
   // By now it is known which sizes are 1.
   Value decompose(Module& module) const {
     const int added = x.rank() - static_cast<int>(shape.size());
+    const auto is_one = [&](Dim size) { return module.facts().same(size, 1); };
     std::vector<int> axes;
     for (int axis = 0; axis < x.rank(); ++axis) {
-      if (axis < added || !module.facts().same(x.size(axis), shape[axis - added]))
+      if (axis < added || (is_one(shape[axis - added]) && !is_one(x.size(axis))))
         axes.push_back(axis);
     }
     return reshape(axes.empty() ? x : reduce(x, axes, Combiner::sum), shape);
@@ -69,7 +70,7 @@ struct NewSize {
       const auto* earlier = as<ToSize>(module.node(id));
       if (earlier != nullptr && identical(earlier->x, scalar)) return earlier->symbol;
     }
-    const Dim symbol = module.fresh_symbol();
+    const Dim symbol = module.sizes().fresh_symbol();
     add_primitive(module, ToSize{scalar, symbol});
     return symbol;
   }

@@ -85,19 +85,15 @@ struct Split {
       }
       return even_pieces(x, axis, size, std::max<int64_t>(*count, 1));
     }
-    Dim sum = 0;
-    for (const Dim size : sizes.list) {
+    for (const Dim size : sizes.list)
       module.require(at_least(size, 0), "the sizes {} must not be negative", sizes.list);
-      sum = sum + size;
-    }
-    module.require(equal(total, sum), "the sizes {} add up to {}, but axis {} of {} has {}",
-                   sizes.list, sum, axis, x, total);
-    std::vector<Value> pieces;
-    Dim start = 0;
-    for (const Dim size : sizes.list) {
-      pieces.push_back(window(x, axis, start, size));
-      start = start + size;
-    }
+    const Shape starts = module.facts().running_sums(sizes.list);
+    module.require(equal(total, starts.back()),
+                   "the sizes {} add up to {}, but axis {} of {} has {}", sizes.list, starts.back(),
+                   axis, x, total);
+    std::vector<Value> pieces(sizes.list.size());
+    for (size_t i = 0; i < pieces.size(); ++i)
+      pieces[i] = window(x, axis, starts[i], sizes.list[i]);
     return pieces;
   }
 };

@@ -27,6 +27,8 @@ int checked_axis(int axis, const Type& type) {
   return axis < 0 ? axis + rank : axis;
 }
 
+Dim Value::size(int axis) const { return shape()[checked_axis(axis, type())]; }
+
 std::vector<int> checked_axes(std::vector<int> axes, const Type& type) {
   for (int& axis : axes) axis = checked_axis(axis, type);
   std::ranges::sort(axes);

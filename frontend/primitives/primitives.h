@@ -147,6 +147,8 @@ struct Concat {
   std::vector<Value> values;
   int axis;
 
+  /// Where each piece starts along the axis, and then where the last one ends.
+  Shape starts() const;
   void normalize();
   Type type(Module& module) const;
   Gradients gradient(Value dy, Value y) const;
@@ -278,7 +280,8 @@ decltype(auto) visit_primitive(const Node& node, const Visitor& visitor) {
 template <class Op>
 const Op& sole(const Value& v) {
   static_assert(Primitives::members_of<Op::computation> == 1, "handle each primitive of the class");
-  return visit_one_of<std::variant<Op>>(node_of(v), [](const Op& op) -> const Op& { return op; });
+  ensure(as<Op>(v) != nullptr, "the node is of the expected class");
+  return *as<Op>(v);
 }
 
 /// `v`'s op, if it is this elementwise one.

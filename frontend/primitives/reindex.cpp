@@ -105,6 +105,12 @@ Gradients Window::gradient(Value dy, Value /*y*/) const {
   return {{x, take_at(dy, indices, hit)}};
 }
 
+Shape Concat::starts() const {
+  Shape extents;
+  for (const Value& value : values) extents.push_back(value.size(axis));
+  return facts_of(values[0]).running_sums(extents);
+}
+
 void Concat::normalize() {
   if (values.empty()) fail("needs at least one tensor");
   axis = checked_axis(axis, values[0].type());
@@ -115,7 +121,6 @@ void Concat::normalize() {
 
 Type Concat::type(Module& module) const {
   const Value& first = values[0];
-  Dim total = 0;
   for (const Value& value : values) {
     if (value.rank() != first.rank()) {
       fail("cannot join {} and {}: their ranks differ", first.type().str(), value.type().str());
@@ -126,28 +131,28 @@ Type Concat::type(Module& module) const {
                      "cannot join {} and {} along axis {}: they differ in axis {}", first, value,
                      axis, i);
     }
-    total = total + value.size(axis);
   }
-  return {first.dtype(), with_size(first.shape(), axis, module.facts().simplify(total))};
+  return {first.dtype(), with_size(first.shape(), axis, module.facts().simplify(starts().back()))};
 }
 
 Gradients Concat::gradient(Value dy, Value /*y*/) const {
   Gradients result;
-  Dim start = 0;
-  for (const Value& value : values) {
-    result.push_back({value, window(dy, axis, start, value.size(axis))});
-    start = start + value.size(axis);
-  }
+  const Shape from = starts();
+  for (size_t i = 0; i < values.size(); ++i)
+    result.push_back({values[i], window(dy, axis, from[i], values[i].size(axis))});
   return result;
 }
 
 IndexMap Concat::index_map(const Shape& result) const {
   IndexMap joined{result, {}};
-  Dim start = 0;
-  for (const Value& value : values) {
-    joined.operands.emplace_back(reads::Shifted{axis, -start, 1});
-    start = start + value.size(axis);
+  // With a name for where each begins, many pieces are stored by one kernel's code.
+  constexpr size_t few = 8;
+  for (const Dim start : starts()) {
+    const bool is_sum = values.size() > few && terms_of(start).size() > 1;
+    joined.operands.emplace_back(
+        reads::Shifted{axis, -(is_sum ? facts_of(values[0]).named(start) : start), 1});
   }
+  joined.operands.pop_back();
   return joined;
 }
 

@@ -32,3 +32,11 @@ inline Condition below(Dim a, Dim b) { return at_least(b, a + 1); }
 inline Condition broadcastable(Dim a, Dim b) { return {Condition::Relation::broadcastable, a, b}; }
 
 }  // namespace frit
+
+template <>
+struct std::hash<frit::Condition> {
+  size_t operator()(const frit::Condition& c) const {
+    const size_t sides = frit::mix_hash(frit::Terms::hash_of(c.a), frit::Terms::hash_of(c.b));
+    return frit::mix_hash(sides, static_cast<size_t>(c.relation));
+  }
+};

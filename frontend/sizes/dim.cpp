@@ -29,11 +29,16 @@ bool is_nonnegative(Kind kind, Dim a, Dim b) {
 }
 
 Dim make_atom(Kind kind, std::string_view name, Dim a, Dim b) {
-  return to_dim(intern(Atom{kind, std::string(name), a, b, 0, is_nonnegative(kind, a, b)}));
+  return to_dim(intern(Atom{kind, std::string(name), a, b, is_nonnegative(kind, a, b)}));
 }
 
 Dim make_commutative(Kind kind, Dim a, Dim b) {
-  if (a.constant() || (!b.constant() && b.str() < a.str())) std::swap(a, b);
+  // Those short enough to be read go by their spelling.
+  const bool is_short = makeup_of(a).weight + makeup_of(b).weight <= 8;
+  const auto reversed = [&] {
+    return is_short ? b.str() < a.str() : Terms::hash_of(b) < Terms::hash_of(a);
+  };
+  if (a.constant() || (!b.constant() && reversed())) std::swap(a, b);
   return make_atom(kind, "", a, b);
 }
 

@@ -1,9 +1,10 @@
+// The part of Facts that answers questions.
+
 #include "frontend/sizes/facts.h"
 
 #include <algorithm>
-#include <numeric>
 #include <ranges>
-#include <unordered_set>
+#include <utility>
 
 #include "frontend/sizes/isl_prover.h"
 #include "frontend/sizes/ranges.h"
@@ -13,252 +14,183 @@
 namespace frit {
 namespace {
 
-using Kind = Atom::Kind;
 using Relation = Condition::Relation;
 
+// How many facts a proof may use.
+constexpr size_t most_facts = 16;
+// How many names a proof may write out.
+constexpr int most_unfoldings = 3;
+
 bool is_polynomial(Dim d) {
-  bool result = true;
-  for_each_atom(d, [&](const Atom* atom) { result &= atom->is_leaf(); });
-  return result;
-}
-
-// A range says that its extent is not 0, which code that lies outside its loop cannot count on.
-Scope narrowed(Scope scope, Dim a, Dim b = 0) {
-  std::erase_if(scope.ranges, [&](const Scope::Range& range) {
-    const auto in = [index = to_dim(range.index)](Dim d) { return mentions(d, index); };
-    const auto in_either = [&](const Condition& known) { return in(known.a) || in(known.b); };
-    return !in(a) && !in(b) && std::ranges::none_of(scope.conditions, in_either);
+  return std::ranges::all_of(terms_of(d), [](const Term& term) {
+    return std::ranges::all_of(term.factors, &Atom::is_leaf);
   });
-  return scope;
-}
-
-// Turns `min(n, 2) + max(n - 2, 0)`, the head and the tail of an axis, back into `n`.
-Dim rejoin_slices(Dim d) {
-  if (terms_of(d).size() < 2) return d;
-  for (const Term& term : terms_of(d)) {
-    if (term.factors.size() != 1 || term.factors[0]->kind != Kind::min) continue;
-    const Atom& head = *term.factors[0];
-    for (const auto& [whole, cut] : {std::pair(head.a, head.b), {head.b, head.a}}) {
-      const Dim joined = d - to_dim(term) + (whole - max(whole - cut, 0)) * term.coefficient;
-      if (terms_of(joined).size() < terms_of(d).size()) return rejoin_slices(joined);
-    }
-  }
-  return d;
 }
 
 }  // namespace
 
+size_t Facts::QuestionHash::operator()(const Question& question) const {
+  size_t hash = std::hash<Condition>()(question.condition);
+  for (const Scope::Range& range : question.scope.ranges)
+    hash = mix_hash(hash, Terms::hash_of(range.extent));
+  return hash;
+}
+
 void Facts::declare_computed(Dim symbol) {
-  if (std::ranges::find(computed_, symbol) == computed_.end()) computed_.push_back(symbol);
+  if (epochs_.emplace(as_atom(symbol), computed_.size() + 1).second) computed_.push_back(symbol);
 }
 
 int Facts::epoch(Dim d) const {
+  if (computed_.empty()) return 0;
+  for_each_quotient(
+      d, [&](const Atom* atom) { return epochs_.contains(atom); },
+      [&](const Atom* atom) { epochs_.emplace(atom, epoch(equal(atom->a, atom->b))); });
   int latest = 0;
-  if (computed_.empty()) return latest;
   for_each_atom(d, [&](const Atom* atom) {
-    if (atom->kind == Kind::quotient) latest = std::max({latest, epoch(atom->a), epoch(atom->b)});
-    const auto found = std::ranges::find(computed_, atom, as_atom);
-    if (found != computed_.end()) latest = std::max<int>(latest, found - computed_.begin() + 1);
+    if (const auto found = epochs_.find(atom); found != epochs_.end())
+      latest = std::max(latest, found->second);
   });
   return latest;
 }
 
-Dim Facts::substituted(Dim d) const {
-  if (replacements_.empty()) return d;
-  return map_leaves(d, [&](const Atom* leaf) {
-    const auto found = replacements_.find(leaf);
-    return found != replacements_.end() ? found->second : to_dim(leaf);
-  });
+// The scope's conditions, and the facts that the fewest steps connect with them and the goal.
+std::vector<Condition> Facts::nearest_to(const Condition& goal, const Scope& scope,
+                                         const Index& index, size_t most) const {
+  std::vector<Condition> near = scope.conditions;
+  for (const Scope::Range& range : scope.ranges)
+    near.push_back(below(to_dim(range.index), simplify(range.extent)));
+  most += near.size();
+
+  std::vector<const std::vector<int>*> lists;
+  const auto reach = [&](Dim key) {
+    const auto found = index.find(key);
+    if (found != index.end() && std::ranges::count(lists, &found->second) == 0)
+      lists.push_back(&found->second);
+  };
+  const auto reach_all = [&](const Condition& condition, bool every_leaf) {
+    for (const Dim side : {condition.a, condition.b}) {
+      for_each_variable(side, reach);
+      if (every_leaf) for_each_atom(side, [&](const Atom* atom) { reach(to_dim(atom)); });
+    }
+  };
+  int latest = epoch(goal);
+  reach_all(goal, true);
+  for (const Condition& local : near) {
+    latest = std::max(latest, epoch(local));
+    reach_all(local, true);
+  }
+  // What is said of a rare size bears more on the question than what is said of a common one.
+  std::ranges::stable_sort(lists, {}, &std::vector<int>::size);
+  std::vector<int> taken;
+  // The lists grow meanwhile.
+  for (size_t next = 0; next < lists.size(); ++next) {
+    for (const int id : *lists[next] | std::views::reverse | std::views::take(2 * most)) {
+      const Fact& fact = facts_[id];
+      if (fact.stale || fact.epoch > latest || std::ranges::count(taken, id) > 0) continue;
+      if (near.size() == most) return near;
+      taken.push_back(id);
+      reach_all(near.emplace_back(fact.condition), &index == &uses_);
+    }
+  }
+  return near;
 }
 
-// Expresses `zero == 0` as a replacement for one symbol, if it can be.
-bool Facts::eliminate(Dim zero) {
-  const auto replace = [&](const Atom* leaf, Dim by) {
-    // A quotient may have come in with an earlier fact, and have a replacement already.
-    by = substituted(by);
-    if (mentions(by, to_dim(leaf))) return false;
-    // Replacing across epochs would hide which step binds a size, or use it before that step.
-    if (!plainly_nonnegative(by) || epoch(by) != epoch(to_dim(leaf))) return false;
-    for (auto& [_, known] : replacements_) known = substitute(known, to_dim(leaf), by);
-    replacements_.emplace(leaf, by);
-    for (Condition& fact : conditions_) {
-      fact = {fact.relation, substituted(fact.a), substituted(fact.b)};
-    }
+// Whether it is true by its form, or was assumed in so many words.
+bool Facts::is_evident(const Condition& asked) const {
+  if (asked.a == asked.b) return true;
+  if (asked.relation == Relation::broadcastable && (asked.a == 1 || asked.b == 1)) return true;
+  const Dim gap = asked.a - asked.b;
+  if (asked.relation == Relation::at_least &&
+      (plainly_nonnegative(gap) || stated_.contains(at_least(gap, 0))))
     return true;
-  };
-
-  const Atom* rest = as_atom(zero) != nullptr ? as_atom(zero) : as_atom(-zero);
-  if (rest != nullptr && rest->kind == Kind::mod) {
-    const Atom* dividend = as_atom(rest->a);
-    return dividend != nullptr && dividend->is_leaf() && !mentions(rest->b, rest->a) &&
-           replace(dividend, rest->b * quotient(rest->a, rest->b));
-  }
-  for (const Term& term : terms_of(zero) | std::views::reverse) {
-    if (term.factors.size() != 1 || !term.factors[0]->is_leaf()) continue;
-    const Dim leaf = to_dim(term.factors[0]);
-    const Dim others = to_dim(term) - zero;
-    if (mentions(others, leaf) || others % term.coefficient != 0) continue;
-    if (replace(term.factors[0], others / term.coefficient)) return true;
-  }
-  return false;
-}
-
-namespace {
-
-// What `zero == 0` says about a lone symbol that it cannot be solved for. In `d - 2 * ((d + 1) /
-// 2)` the other terms are even, and so `d % 2` is 0 too.
-std::optional<Dim> implied_remainder(Dim zero) {
-  for (const Term& term : terms_of(zero)) {
-    if (term.factors.size() != 1 || !term.factors[0]->is_leaf() || std::abs(term.coefficient) != 1)
-      continue;
-    const Dim others = zero - to_dim(term);
-    int64_t common = offset_of(others);
-    for (const Term& other : terms_of(others)) common = std::gcd(common, other.coefficient);
-    if (common > 1 && mentions(others, to_dim(term.factors[0])))
-      return to_dim(term.factors[0]) % common;
-  }
-  return std::nullopt;
-}
-
-}  // namespace
-
-void Facts::assume(const Condition& condition) {
-  if (condition.relation == Relation::equal) {
-    const std::optional<Dim> remainder = implied_remainder(simplify(condition.a - condition.b));
-    if (remainder) assume(equal(*remainder, 0));
-  }
-  const Condition fact{condition.relation, simplify(condition.a), simplify(condition.b)};
-  if (fact.relation != Relation::equal || !eliminate(fact.a - fact.b)) conditions_.push_back(fact);
-  // What is cached stays true, and that two sizes broadcast hardly ever makes another simpler.
-  if (fact.relation == Relation::broadcastable) return;
-  simplified_.clear();
-  answers_.clear();
-}
-
-std::vector<Condition> Facts::relevant_to(const Condition& goal, const Scope& scope) const {
-  int latest = std::max(epoch(goal.a), epoch(goal.b));
-  std::vector<Condition> pool = scope.conditions;
-  for (const auto& [index, extent] : scope.ranges) pool.push_back(below(to_dim(index), extent));
-  for (const Condition& local : pool) latest = std::max({latest, epoch(local.a), epoch(local.b)});
-  for (const Condition& fact : conditions_) {
-    if (epoch(fact.a) <= latest && epoch(fact.b) <= latest) pool.push_back(fact);
-  }
-
-  std::unordered_set<const Atom*> reached;
-  const auto note = [&](const Condition& condition) {
-    for (const Dim side : {condition.a, condition.b})
-      walk_atoms(side, [&](const Atom* atom) { return reached.insert(atom).second; });
-  };
-  // An atom is entered once in each sweep. That is exact in the last, which reaches nothing new.
-  std::unordered_set<const Atom*> entered;
-  std::vector<Condition> relevant;
-  const auto take_if_connected = [&](const Condition& fact) {
-    bool connected = false;
-    for (const Dim side : {fact.a, fact.b}) {
-      walk_atoms(side, [&](const Atom* atom) {
-        connected = connected || reached.contains(atom);
-        return !connected && !atom->is_leaf() && entered.insert(atom).second;
-      });
-    }
-    if (connected) note(relevant.emplace_back(fact));
-    return connected;
-  };
-  note(goal);
-  while (std::erase_if(pool, take_if_connected) > 0) entered.clear();
-  return relevant;
+  return !gap.constant() && (stated_.contains(equal(gap, 0)) || stated_.contains(equal(-gap, 0)));
 }
 
 bool Facts::proves(const Condition& goal, const Scope& scope) const {
   stop_if_abandoned();
+  if (goal.a == goal.b) return true;
+  if (goal.a.constant() && goal.b.constant())
+    return Condition::holds(goal.relation, offset_of(goal.a), offset_of(goal.b));
   if (goal.relation == Relation::at_least && plainly_nonnegative(goal.a - goal.b)) return true;
-  const Scope inner = narrowed(scope, goal.a, goal.b);
-  const Condition asked{goal.relation, simplify(goal.a, inner), simplify(goal.b, inner)};
-  const Dim gap = asked.a - asked.b;
-  if (gap == 0) return true;
-  if (asked.relation == Relation::broadcastable) {
-    if (asked.a == 1 || asked.b == 1) return true;
-  } else if (gap.constant()) {
-    return Condition::holds(asked.relation, *gap.constant(), 0);
-  }
-  if (asked.relation == Relation::at_least && nonnegative_in_range(gap, inner)) return true;
+  const Question question{goal, narrowed(scope, goal.a, goal.b)};
+  const auto found = answers_.find(question);
+  if (found != answers_.end() && (found->second.value || found->second.version == version_))
+    return found->second.value;
+  const Scope& inner = question.scope;
+  const bool answer =
+      search({goal.relation, simplify(goal.a, inner), simplify(goal.b, inner)}, inner);
+  answers_[question] = {answer, version_};
+  return answer;
+}
 
-  const std::vector<Condition> facts = relevant_to(asked, inner);
+bool Facts::search(const Condition& asked, const Scope& scope) const {
+  if (is_evident(asked)) return true;
+  Dim gap = asked.a - asked.b;
+  // Whether one of two sizes is 1 is left to the call in any case.
+  if (gap.constant() || asked.relation == Relation::broadcastable) return false;
+  for (int round = 0; round <= most_unfoldings; ++round) {
+    if (gap == 0 || (asked.relation == Relation::at_least && nonnegative_in_range(gap, scope)))
+      return true;
+    const Dim open = unfolded(gap);
+    if (open == gap) break;
+    gap = open;  // Simplifying it would ask about the names within, and so on down their chain.
+  }
+
+  const std::vector<Condition> facts = nearest_to(asked, scope, links_, most_facts);
   if (facts.empty() && is_polynomial(asked.a) && is_polynomial(asked.b)) return false;
-  if (std::ranges::find(facts, asked) != facts.end()) return true;
-  if (asked.relation != Relation::at_least &&
-      std::ranges::count(facts, Condition{asked.relation, asked.b, asked.a}) > 0)
-    return true;
   if (has_witness(facts, asked, false)) return false;
-  std::string question = asked.str();
-  for (const Condition& fact : facts) question += ";" + fact.str();
-  // Indices and symbols may print alike, so the hash tells such questions apart.
-  question += std::to_string(Terms::hash_of(gap));
-  const auto [answer, fresh] = answers_.emplace(std::move(question), false);
-  if (fresh) answer->second = isl_implies(facts, asked);
-  return answer->second;
+  const auto suffices = [&](const Condition& fact) {
+    const Dim rest = asked.a - asked.b - (fact.a - fact.b);
+    return fact.relation == Relation::at_least &&
+           (makeup_of(rest).has_index ? nonnegative_in_range(rest, scope)
+                                      : plainly_nonnegative(rest));
+  };
+  if (asked.relation == Relation::at_least && std::ranges::any_of(facts, suffices)) return true;
+
+  const size_t direct = std::ranges::count_if(facts, [&](const Condition& fact) {
+    bool foreign = false;
+    for_each_atom(fact.a - fact.b, [&](const Atom* atom) {
+      foreign |= atom->is_leaf() && !mentions(asked.a - asked.b, to_dim(atom));
+    });
+    return !foreign;
+  });
+  const auto [tried, fresh] = unproved_.try_emplace({asked, scope}, direct);
+  if (!fresh && std::exchange(tried->second, direct) == direct) return false;
+  if (!isl_excludes(facts, asked, false, budget_)) return false;
+  unproved_.erase(tried);
+  return true;
 }
 
 bool Facts::refutes(const Condition& condition) const {
   const Condition asked{condition.relation, simplify(condition.a), simplify(condition.b)};
-  if (asked.a.constant() && asked.b.constant()) {
-    return !Condition::holds(asked.relation, *asked.a.constant(), *asked.b.constant());
-  }
-  std::vector<Condition> facts = relevant_to(asked, {});
-  if (has_witness(facts, asked, true)) return false;
-  facts.push_back(asked);
-  return isl_contradicts(facts);
+  if (is_evident(asked)) return false;
+  const Dim gap = asked.a - asked.b;
+  if (asked.a.constant() && asked.b.constant())
+    return !Condition::holds(asked.relation, offset_of(asked.a), offset_of(asked.b));
+  if (asked.relation != Relation::broadcastable &&
+      (plainly_nonnegative(-gap - 1) ||
+       (asked.relation == Relation::equal && plainly_nonnegative(gap - 1))))
+    return true;
+  const std::vector<Condition> facts = nearest_to(asked, {}, links_, most_facts);
+  return !has_witness(facts, asked, true) && isl_excludes(facts, asked, true, budget_);
 }
 
 bool Facts::can_differ(Dim a, Dim b) const {
-  if (a == b) return false;
+  if (same(a, b)) return false;
   const Condition asked = equal(simplify(a), simplify(b));
-  return has_witness(relevant_to(asked, {}), asked, false) || (!proves(asked) && refutes(asked));
+  // A witness is real only if it meets every connected fact, and none hides one in a quotient.
+  constexpr size_t most = 16 * most_facts;
+  const std::vector<Condition> facts = nearest_to(asked, {}, uses_, most);
+  const auto is_plain = [](const Condition& c) {
+    return makeup_of(c.a).nesting == 0 && makeup_of(c.b).nesting == 0;
+  };
+  return (own_.empty() && facts.size() < most && is_plain(asked) &&
+          std::ranges::all_of(facts, is_plain) && has_witness(facts, asked, false)) ||
+         refutes(asked);
 }
 
 bool Facts::same(const Shape& a, const Shape& b) const {
   return std::ranges::equal(a, b, [&](Dim x, Dim y) { return same(x, y); });
-}
-
-Dim Facts::decide(const Atom& atom, const Scope& scope) const {
-  const Dim a = simplify(atom.a, scope);
-  const Dim b = simplify(atom.b, scope);
-  switch (atom.kind) {
-    case Kind::floordiv:
-    case Kind::mod: return divide_in_range(atom.kind, a, b, scope);
-    case Kind::min:
-    case Kind::max:
-      if (proves(at_least(a, b), scope)) return atom.kind == Kind::min ? b : a;
-      if (proves(at_least(b, a), scope)) return atom.kind == Kind::min ? a : b;
-      break;
-    case Kind::broadcast:
-      if (same(a, b) || same(b, 1)) return a;
-      if (same(a, 1)) return b;
-      break;
-    case Kind::symbol:
-    case Kind::index:
-    case Kind::quotient: return to_dim(&atom);
-  }
-  return combine(atom.kind, a, b);
-}
-
-Dim Facts::simplify(Dim d, const Scope& scope) const {
-  if (d.constant()) return d;
-  const Scope inner = narrowed(scope, d);
-  const bool cached = inner.ranges.empty() && inner.conditions.empty();
-  if (const auto found = simplified_.find(d); cached && found != simplified_.end()) {
-    return found->second;
-  }
-  const Dim decided = map_atoms(substituted(d), [&](const Atom* atom) {
-    return atom->is_leaf() ? to_dim(atom) : decide(*atom, inner);
-  });
-  const Dim result = rejoin_slices(rejoin_split_index(decided));
-  if (cached) simplified_.emplace(d, result);
-  return result;
-}
-
-Shape Facts::simplify(Shape shape) const {
-  for (Dim& d : shape) d = simplify(d);
-  return shape;
 }
 
 }  // namespace frit

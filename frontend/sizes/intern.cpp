@@ -21,31 +21,29 @@ struct Entry : Value {
   mutable uint64_t latest_arena = 0;
 };
 
-using List = std::span<const Term>;
-
-size_t hash_of(List list) {
-  size_t hash = 0;
-  for (const Term& term : list) {
-    hash = mix_hash(hash, term.coefficient);
-    for (const Atom* factor : term.factors) hash = mix_hash(hash, factor->hash);
+Terms with_makeup(std::vector<Term> list) {
+  Terms terms{std::move(list), 0, {}};
+  for (const Term& term : terms.list) {
+    terms.hash = mix_hash(terms.hash, term.coefficient);
+    for (const Atom* factor : term.factors) {
+      const auto [weight, nesting, has_index] = factor->alone.makeup;
+      terms.hash = mix_hash(terms.hash, factor->hash);
+      terms.makeup = {std::min(terms.makeup.weight + weight, 1 << 28),
+                      std::max(terms.makeup.nesting, nesting), terms.makeup.has_index || has_index};
+    }
   }
-  return hash;
+  return terms;
 }
 
 struct Hash {
-  using is_transparent = void;
-  size_t operator()(const Atom& atom) const noexcept { return atom.hash; }
-  size_t operator()(const Terms& terms) const noexcept { return terms.hash; }
-  size_t operator()(List list) const noexcept { return hash_of(list); }
+  size_t operator()(const auto& value) const noexcept { return value.hash; }
 };
 
 struct Equal {
-  using is_transparent = void;
   bool operator()(const Atom& x, const Atom& y) const {
     return x.kind == y.kind && x.name == y.name && x.a == y.a && x.b == y.b;
   }
   bool operator()(const Terms& x, const Terms& y) const { return x.list == y.list; }
-  bool operator()(List x, const Terms& y) const { return std::ranges::equal(x, y.list); }
 };
 
 template <class Value>
@@ -64,7 +62,10 @@ class InternTable {
   const Value* add(Value value) {
     const std::scoped_lock lock(mutex_);
     const auto [entry, fresh] = entries(value).insert({std::move(value)});
-    if (fresh) for_each_part(*entry, [](const auto& part) { ++part.holders; });
+    if (fresh) {
+      for_each_part(*entry, [](const auto& part) { ++part.holders; });
+      if constexpr (std::same_as<Value, Atom>) entry->alone.list = {{1, {&*entry}}};
+    }
     SizeArena* const arena = current_arena;
     entry->permanent |= arena == nullptr;
     if (!entry->permanent && entry->latest_arena != arena->id_) {
@@ -80,11 +81,6 @@ class InternTable {
     for (const Terms* list : arena.lists_) release(static_cast<const Entry<Terms>&>(*list));
   }
 
-  size_t size() {
-    const std::scoped_lock lock(mutex_);
-    return atoms_.size() + lists_.size();
-  }
-
  private:
   Entries<Atom>& entries(const Atom& /*kind*/) { return atoms_; }
   Entries<Terms>& entries(const Terms& /*kind*/) { return lists_; }
@@ -96,9 +92,13 @@ class InternTable {
   }
 
   template <class Visit>
-  void for_each_part(const Atom& atom, const Visit& visit) {
+  static void for_each_part(const Atom& atom, const Visit& visit) {
     for (const Dim argument : {atom.a, atom.b}) {
-      if (const List list = terms_of(argument); !list.empty()) visit(*lists_.find(list));
+      if (const Atom* lone = as_atom(Terms::plus(Terms::of(argument), 0))) {
+        visit(static_cast<const Entry<Atom>&>(*lone));
+      } else if (!argument.constant()) {
+        visit(static_cast<const Entry<Terms>&>(*Terms::of(argument)));
+      }
     }
   }
 
@@ -124,15 +124,20 @@ class InternTable {
 const Atom* intern(Atom atom) {
   atom.hash = mix_hash(static_cast<size_t>(atom.kind), std::hash<std::string>()(atom.name));
   atom.hash = mix_hash(mix_hash(atom.hash, Terms::hash_of(atom.a)), Terms::hash_of(atom.b));
+  const Makeup a = makeup_of(atom.a);
+  const Makeup b = makeup_of(atom.b);
+  atom.alone.hash = mix_hash(mix_hash(0, 1), atom.hash);
+  atom.alone.makeup = {atom.is_leaf() ? 1 : 1 + a.weight + b.weight,
+                       std::max(a.nesting, b.nesting) + int{atom.kind == Atom::Kind::quotient},
+                       atom.kind == Atom::Kind::index || a.has_index || b.has_index};
   return InternTable::instance().add(std::move(atom));
 }
 
 const Terms* intern(std::vector<Term> list) {
-  const size_t hash = hash_of(list);
-  return InternTable::instance().add(Terms{std::move(list), hash});
+  if (list.size() == 1 && list[0].coefficient == 1 && list[0].factors.size() == 1)
+    return &list[0].factors[0]->alone;
+  return InternTable::instance().add(with_makeup(std::move(list)));
 }
-
-size_t interned_count() { return InternTable::instance().size(); }
 
 SizeArena::SizeArena() : id_(++arenas_made) {}
 SizeArena::~SizeArena() { InternTable::instance().release_all(*this); }

@@ -13,12 +13,9 @@
 
 namespace frit {
 
-/// These compute the hash. They may be called from many threads at once.
+/// These compute the hash and the makeup. They may be called from many threads at once.
 const Atom* intern(Atom atom);
 const Terms* intern(std::vector<Term> list);
-
-/// How many atoms and lists there are.
-size_t interned_count();
 
 class SizeArena {
  public:

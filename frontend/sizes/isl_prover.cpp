@@ -16,7 +16,7 @@ namespace {
 // Chained divisions and case splits can take isl seconds. Past these limits it is not asked, or is
 // stopped, and the answer is "unknown".
 constexpr unsigned long most_operations = 40'000;
-constexpr size_t most_variables = 40;
+constexpr size_t most_variables = 14;
 constexpr int most_case_splits = 7;
 
 // A set of integer points in isl's syntax, with one variable for each distinct product of atoms.
@@ -39,8 +39,28 @@ class Query {
     broken("unknown relation");
   }
 
+  // Leaving out a fact is always sound, so they are taken for as long as they are affordable.
+  bool excludes(std::span<const Condition> facts, int& budget) {
+    const auto affordable = [&](const Query& query) {
+      return query.variables_.size() <= most_variables && 2 * query.cost() <= budget;
+    };
+    for (const Condition& fact : facts) {
+      Query larger = *this;
+      larger.add(larger.spell(fact, false));
+      if (affordable(larger)) *this = std::move(larger);
+    }
+    if (!affordable(*this)) return false;
+    budget -= cost();
+    return is_empty();
+  }
+
+ private:
+  using Factors = std::vector<const Atom*>;
+
+  // In units of about 50 microseconds, as measured on questions about slices and reshapes.
+  int cost() const { return static_cast<int>(8 + 2 * variables_.size() * variables_.size()); }
+
   bool is_empty() const {
-    if (variables_.size() > most_variables) return false;
     thread_local const std::unique_ptr<isl_ctx, void (*)(isl_ctx*)> context(
         [] {
           isl_ctx* fresh = isl_ctx_alloc();
@@ -60,9 +80,6 @@ class Query {
     isl_set_free(set);
     return empty && isl_ctx_last_error(context.get()) == isl_error_none;
   }
-
- private:
-  using Factors = std::vector<const Atom*>;
 
   bool split_cases() { return ++case_splits_ <= most_case_splits; }
 
@@ -131,17 +148,27 @@ class Query {
 
 }  // namespace
 
-bool isl_implies(std::span<const Condition> facts, const Condition& goal) {
-  Query query;
-  query.add(query.spell(goal, true));
-  for (const Condition& fact : facts) query.add(query.spell(fact, false));
-  return query.is_empty();
+void for_each_variable(Dim d, const std::function<void(Dim)>& visit) {
+  for (const Term& term : terms_of(d)) {
+    const Atom& atom = *term.factors[0];
+    const bool is_linear = atom.kind == Atom::Kind::min || atom.kind == Atom::Kind::max ||
+                           (!atom.is_leaf() && atom.b.constant());
+    if (term.factors.size() > 1) {
+      visit(to_dim(Term{1, term.factors}));
+    } else if (is_linear) {
+      for_each_variable(atom.a, visit);
+      for_each_variable(atom.b, visit);
+    } else {
+      visit(to_dim(&atom));
+    }
+  }
 }
 
-bool isl_contradicts(std::span<const Condition> facts) {
+bool isl_excludes(std::span<const Condition> facts, const Condition& goal, bool outcome,
+                  int& budget) {
   Query query;
-  for (const Condition& fact : facts) query.add(query.spell(fact, false));
-  return query.is_empty();
+  query.add(query.spell(goal, !outcome));
+  return query.excludes(facts, budget);
 }
 
 }  // namespace frit

@@ -9,10 +9,13 @@
 
 namespace frit {
 
-/// Whether every choice of integers that meets `facts` also meets `goal`.
-bool isl_implies(std::span<const Condition> facts, const Condition& goal);
+/// Visits the unknowns of `d` as isl sees them: leaves, and the terms that it cannot look into.
+void for_each_variable(Dim d, const std::function<void(Dim)>& visit);
 
-/// Whether no choice of integers meets all of `facts`.
-bool isl_contradicts(std::span<const Condition> facts);
+/// Whether no choice of integers meets `facts` while `goal` holds or fails as `outcome` says. The
+/// work is taken from `budget`, of which one question gets half at most. The first facts come
+/// first.
+bool isl_excludes(std::span<const Condition> facts, const Condition& goal, bool outcome,
+                  int& budget);
 
 }  // namespace frit

@@ -15,6 +15,8 @@ double nominal(const Atom& atom) {
     case Atom::Kind::symbol:
     case Atom::Kind::index: return nominal_size;
     case Atom::Kind::quotient:
+      if (atom.is_name() && atom.alone.makeup.nesting > 1) return nominal_size;
+      [[fallthrough]];
     case Atom::Kind::floordiv: return frit::nominal(atom.a) / frit::nominal(atom.b);
     case Atom::Kind::mod: return frit::nominal(atom.b);
     case Atom::Kind::min: return std::min(frit::nominal(atom.a), frit::nominal(atom.b));

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <tuple>
+#include <unordered_map>
+#include <unordered_set>
 
 #include "frontend/sizes/intern.h"
 #include "support/fail.h"
@@ -12,7 +14,7 @@ namespace frit {
 namespace {
 
 bool atom_before(const Atom* a, const Atom* b) {
-  return std::tie(a->kind, a->name, a->hash) < std::tie(b->kind, b->name, b->hash);
+  return a != b && std::tie(a->kind, a->name, a->hash) < std::tie(b->kind, b->name, b->hash);
 }
 
 // Graded order, highest degree first. Long division relies on it being kept by multiplication.
@@ -38,6 +40,8 @@ std::string to_string(const Atom& atom, bool in_product) {
     case Atom::Kind::symbol:
     case Atom::Kind::index: return atom.name;
     case Atom::Kind::quotient:
+      if (atom.a.constant() && atom.b == 1) return "(" + atom.a.str() + ")";
+      return atom.is_name() ? fmt::format("_n{:08x}", atom.hash >> 32) : infix("//");
     case Atom::Kind::floordiv: return infix("//");
     case Atom::Kind::mod: return infix("%");
     case Atom::Kind::min: return call("min");
@@ -63,21 +67,20 @@ int64_t checked_mul(int64_t a, int64_t b) {
 
 Dim Terms::sum(std::vector<Term> terms, int64_t offset) {
   for (Term& term : terms) std::ranges::sort(term.factors, atom_before);
-  std::ranges::sort(terms, term_before);
-  std::vector<Term> merged;
+  if (!std::ranges::is_sorted(terms, term_before)) std::ranges::sort(terms, term_before);
+  size_t kept = 0;
   for (Term& term : terms) {
     if (term.factors.empty()) {
       offset = checked_add(offset, term.coefficient);
-    } else if (!merged.empty() && merged.back().factors == term.factors) {
-      merged.back().coefficient = checked_add(merged.back().coefficient, term.coefficient);
+    } else if (kept > 0 && terms[kept - 1].factors == term.factors) {
+      terms[kept - 1].coefficient = checked_add(terms[kept - 1].coefficient, term.coefficient);
     } else {
-      merged.push_back(std::move(term));
+      std::swap(terms[kept++], term);
     }
   }
-  std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
-  Dim result = offset;
-  if (!merged.empty()) result.terms_ = intern(std::move(merged));
-  return result;
+  terms.resize(kept);
+  std::erase_if(terms, [](const Term& term) { return term.coefficient == 0; });
+  return plus(terms.empty() ? nullptr : intern(std::move(terms)), offset);
 }
 
 size_t Terms::hash_of(Dim d) {
@@ -85,11 +88,11 @@ size_t Terms::hash_of(Dim d) {
 }
 
 Dim operator+(Dim a, Dim b) {
-  if (a == 0) return b;
-  if (b == 0) return a;
-  std::vector<Term> terms(terms_of(a).begin(), terms_of(a).end());
-  terms.insert(terms.end(), terms_of(b).begin(), terms_of(b).end());
-  return Terms::sum(std::move(terms), checked_add(offset_of(a), offset_of(b)));
+  const int64_t offset = checked_add(offset_of(a), offset_of(b));
+  if (a.constant() || b.constant()) return Terms::plus(Terms::of(a.constant() ? b : a), offset);
+  std::vector<Term> terms(terms_of(a).size() + terms_of(b).size());
+  std::ranges::merge(terms_of(a), terms_of(b), terms.begin(), term_before);
+  return Terms::sum(std::move(terms), offset);
 }
 
 Dim operator*(Dim a, Dim b) {
@@ -112,7 +115,10 @@ Dim operator*(Dim a, Dim b) {
 }
 
 Dim operator-(Dim a) { return a * -1; }
-Dim operator-(Dim a, Dim b) { return a == b ? Dim(0) : a + -b; }
+Dim operator-(Dim a, Dim b) {
+  if (Terms::of(a) != Terms::of(b)) return a + -b;
+  return a == b ? 0 : checked_add(offset_of(a), checked_mul(offset_of(b), -1));
+}
 
 std::string Dim::str() const {
   std::string text;
@@ -144,14 +150,12 @@ std::string to_string(std::span<const Dim> shape) {
   return text + "]";
 }
 
-Dim to_dim(const Atom* atom) { return Terms::sum({{1, {atom}}}); }
 Dim to_dim(const Term& term) { return Terms::sum({term}); }
 
 const Atom* as_atom(Dim d) {
-  const auto terms = terms_of(d);
-  const bool lone = offset_of(d) == 0 && terms.size() == 1 && terms[0].coefficient == 1 &&
-                    terms[0].factors.size() == 1;
-  return lone ? terms[0].factors[0] : nullptr;
+  if (d.constant() || offset_of(d) != 0) return nullptr;
+  const Atom* first = terms_of(d)[0].factors[0];
+  return Terms::of(d) == &first->alone ? first : nullptr;
 }
 
 Dim product(std::span<const Dim> dims) {
@@ -167,6 +171,7 @@ bool plainly_nonnegative(Dim d) {
 }
 
 Dim map_atoms(Dim d, const std::function<Dim(const Atom*)>& replace) {
+  if (const Atom* atom = as_atom(d)) return replace(atom);
   std::vector<Dim> replaced;
   bool changed = false;
   for (const Term& term : terms_of(d)) {
@@ -176,19 +181,23 @@ Dim map_atoms(Dim d, const std::function<Dim(const Atom*)>& replace) {
   }
   if (!changed) return d;
 
-  Dim result = offset_of(d);
+  std::vector<Term> terms;
   const Dim* next = replaced.data();
   for (const Term& term : terms_of(d)) {
-    result = result + product({next, term.factors.size()}) * term.coefficient;
+    const Dim part = product({next, term.factors.size()}) * term.coefficient;
+    terms.insert(terms.end(), terms_of(part).begin(), terms_of(part).end());
+    terms.push_back({offset_of(part), {}});
     next += term.factors.size();
   }
-  return result;
+  return Terms::sum(std::move(terms), offset_of(d));
 }
 
 Dim map_leaves(Dim d, const std::function<Dim(const Atom*)>& replace) {
   return map_atoms(d, [&](const Atom* atom) {
     if (atom->is_leaf()) return replace(atom);
-    return combine(atom->kind, map_leaves(atom->a, replace), map_leaves(atom->b, replace));
+    const Dim a = map_leaves(atom->a, replace);
+    const Dim b = map_leaves(atom->b, replace);
+    return a == atom->a && b == atom->b ? to_dim(atom) : combine(atom->kind, a, b);
   });
 }
 
@@ -199,33 +208,49 @@ Dim substitute(Dim d, Dim leaf, Dim replacement) {
                     [&](const Atom* atom) { return atom == target ? replacement : to_dim(atom); });
 }
 
-void for_each_atom(Dim d, const std::function<void(const Atom*)>& visit) {
-  for (const Term& term : terms_of(d)) {
-    for (const Atom* factor : term.factors) {
-      visit(factor);
-      if (factor->is_leaf()) continue;
-      for_each_atom(factor->a, visit);
-      for_each_atom(factor->b, visit);
+void for_each_quotient(Dim d, const std::function<bool(const Atom*)>& done,
+                       const std::function<void(const Atom*)>& visit) {
+  std::vector<const Atom*> pending;
+  const auto add_undone = [&](Dim size) {
+    if (makeup_of(size).nesting == 0) return;
+    for_each_atom(size, [&](const Atom* atom) {
+      if (atom->kind == Atom::Kind::quotient && !done(atom)) pending.push_back(atom);
+    });
+  };
+  add_undone(d);
+  while (!pending.empty()) {
+    const Atom* top = pending.back();
+    const size_t before = pending.size();
+    if (!done(top)) {
+      add_undone(top->a);
+      add_undone(top->b);
+      if (pending.size() > before) continue;
+      visit(top);
     }
+    pending.pop_back();
   }
 }
 
-bool mentions(Dim d, Dim leaf) {
-  const Atom* target = as_atom(leaf);
+bool mentions(Dim d, Dim part) {
+  const Atom* target = as_atom(part);
   bool found = false;
-  for_each_atom(d, [&](const Atom* atom) { found |= atom == target; });
+  walk_atoms(d, [&](const Atom* atom) { return !(found |= atom == target); });
   return found;
 }
 
 void note_symbols(Dim size, std::vector<Dim>& symbols) {
-  for_each_atom(size, [&](const Atom* atom) {
-    if (atom->kind == Atom::Kind::quotient) {
-      note_symbols(atom->a, symbols);
-      note_symbols(atom->b, symbols);
-    }
+  const auto note = [&](const Atom* atom) {
     if (atom->kind == Atom::Kind::symbol && std::ranges::count(symbols, to_dim(atom)) == 0)
       symbols.push_back(to_dim(atom));
-  });
+  };
+  std::unordered_set<const Atom*> entered;
+  for_each_quotient(
+      size, [&](const Atom* atom) { return entered.contains(atom); },
+      [&](const Atom* atom) {
+        entered.insert(atom);
+        for (const Dim argument : {atom->a, atom->b}) for_each_atom(argument, note);
+      });
+  for_each_atom(size, note);
 }
 
 std::optional<Linear> split_linear(Dim d, const Atom* atom) {
@@ -245,19 +270,35 @@ std::optional<Dim> slope_in(Dim d, Dim leaf) {
   return linear->slope;
 }
 
-int64_t evaluate(Dim d, const std::function<int64_t(const Atom*)>& value_of) {
+int64_t evaluate_leaves(Dim d, const std::function<int64_t(const Atom*)>& value_of) {
   int64_t sum = offset_of(d);
   for (const Term& term : terms_of(d)) {
     int64_t value = term.coefficient;
     for (const Atom* atom : term.factors) {
-      value = checked_mul(value, atom->kind <= Atom::Kind::index
+      value = checked_mul(value, atom->is_leaf()
                                      ? value_of(atom)
-                                     : combine(atom->kind, evaluate(atom->a, value_of),
-                                               evaluate(atom->b, value_of)));
+                                     : combine(atom->kind, evaluate_leaves(atom->a, value_of),
+                                               evaluate_leaves(atom->b, value_of)));
     }
     sum = checked_add(sum, value);
   }
   return sum;
+}
+
+int64_t evaluate(Dim d, const std::function<int64_t(const Atom*)>& value_of) {
+  if (makeup_of(d).nesting == 0) return evaluate_leaves(d, value_of);
+  std::unordered_map<const Atom*, int64_t> quotients;
+  const auto value = [&](Dim size) {
+    return evaluate_leaves(size, [&](const Atom* leaf) {
+      return leaf->kind == Atom::Kind::quotient ? quotients.at(leaf) : value_of(leaf);
+    });
+  };
+  for_each_quotient(
+      d, [&](const Atom* atom) { return quotients.contains(atom); },
+      [&](const Atom* atom) {
+        quotients.emplace(atom, combine(atom->kind, value(atom->a), value(atom->b)));
+      });
+  return value(d);
 }
 
 }  // namespace frit

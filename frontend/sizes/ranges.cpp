@@ -16,15 +16,16 @@ bool has_negative_corner(Dim d, const Scope& scope) {
   for (const uint64_t far_ends : {~uint64_t{0}, uint64_t{0}, even_axes, ~even_axes}) {
     bool exists = true;
     const std::function<int64_t(const Atom*)> value_of = [&](const Atom* leaf) -> int64_t {
-      if (leaf->kind == Kind::symbol) return 2 + static_cast<int64_t>(leaf->hash >> 32) % 29;
+      if (leaf->kind != Kind::index) return 2 + static_cast<int64_t>(leaf->hash >> 32) % 29;
       const auto range = std::ranges::find(scope.ranges, leaf, &Scope::Range::index);
       if (range == scope.ranges.end() || (far_ends >> (range - scope.ranges.begin()) % 64 & 1) == 0)
         return 0;
-      return evaluate(range->extent, value_of) - 1;
+      return evaluate_leaves(range->extent, value_of) - 1;
     };
     try {
-      for (const Scope::Range& range : scope.ranges) exists &= evaluate(range.extent, value_of) > 0;
-      if (exists && evaluate(d, value_of) < 0) return true;
+      for (const Scope::Range& range : scope.ranges)
+        exists &= evaluate_leaves(range.extent, value_of) > 0;
+      if (exists && evaluate_leaves(d, value_of) < 0) return true;
     } catch (const Error&) {
       return false;  // A size overflowed.
     }

@@ -16,6 +16,10 @@ int SizeProgram::append(Step step) {
 int SizeProgram::add(Dim size) {
   const auto found = known_.find(size);
   if (found != known_.end()) return found->second;
+  for_each_quotient(
+      size, [&](const Atom* atom) { return known_.contains(to_dim(atom)); },
+      [&](const Atom* atom) { known_.emplace(to_dim(atom), compile(to_dim(atom))); });
+  if (known_.contains(size)) return known_[size];
   const int result = compile(size);
   known_.emplace(size, result);
   return result;

@@ -1,8 +1,7 @@
 #include "frontend/sizes/witness.h"
 
 #include <algorithm>
-#include <array>
-#include <unordered_map>
+#include <ranges>
 #include <vector>
 
 #include "frit/error.h"
@@ -10,72 +9,56 @@
 namespace frit {
 namespace {
 
-// Broadcasts join sizes that are equal or 1, so every leaf but one gets the same value.
-class Point {
- public:
-  Point(const Atom* odd_one, int64_t odd, int64_t usual)
-      : odd_one_(odd_one), odd_(odd), usual_(usual) {}
+// Most facts say that sizes are equal, or that one is large enough or a multiple of a small number.
+// So every leaf has one value, but for one.
+struct Point {
+  int64_t usual;
+  const Atom* odd_one = nullptr;
+  int64_t odd = 0;
 
-  bool meets(const Condition& condition) {
-    return Condition::holds(condition.relation, value_of(condition.a), value_of(condition.b));
-  }
-
- private:
-  int64_t value_of(Dim d) {
-    int64_t sum = offset_of(d);
-    for (const Term& term : terms_of(d)) {
-      int64_t value = term.coefficient;
-      for (const Atom* atom : term.factors) value = checked_mul(value, value_of(*atom));
-      sum = checked_add(sum, value);
+  bool gives(const Condition& condition, bool outcome) const {
+    const std::function value_of = [&](const Atom* leaf) {
+      return leaf == odd_one ? odd : leaf->kind == Atom::Kind::index ? usual / 2 : usual;
+    };
+    try {
+      return outcome == Condition::holds(condition.relation, evaluate_leaves(condition.a, value_of),
+                                         evaluate_leaves(condition.b, value_of));
+    } catch (const Error&) {
+      return false;  // A size overflowed.
     }
-    return sum;
   }
 
-  int64_t value_of(const Atom& atom) {
-    if (atom.kind <= Atom::Kind::index) return &atom == odd_one_ ? odd_ : usual_;
-    if (const auto found = known_.find(&atom); found != known_.end()) return found->second;
-    const int64_t value = combine(atom.kind, value_of(atom.a), value_of(atom.b));
-    return known_[&atom] = value;
+  bool meets(std::span<const Condition> facts) const {
+    return std::ranges::all_of(facts, [&](const Condition& fact) { return gives(fact, true); });
   }
-
-  const Atom* odd_one_;
-  int64_t odd_, usual_;
-  /// Facts share their parts.
-  std::unordered_map<const Atom*, int64_t> known_;
 };
-
-// Those likeliest to be free come first: what only one side has, and of that the simpler side's.
-std::vector<const Atom*> leaves_of(const Condition& goal) {
-  std::array<std::vector<const Atom*>, 2> sides;
-  std::unordered_map<const Atom*, int> uses;
-  for (const int side : {0, 1}) {
-    for_each_atom(side == 0 ? goal.a : goal.b, [&](const Atom* atom) {
-      if (atom->is_leaf()) ++uses[sides.at(side).emplace_back(atom)];
-    });
-  }
-  auto& [leaves, others] = sides;
-  if (others.size() < leaves.size()) std::swap(leaves, others);
-  leaves.insert(leaves.end(), others.begin(), others.end());
-  std::ranges::stable_partition(leaves, [&](const Atom* leaf) { return uses[leaf] == 1; });
-  return leaves;
-}
 
 }  // namespace
 
 bool has_witness(std::span<const Condition> facts, const Condition& goal, bool outcome) {
-  const auto is_witness = [&](const Atom* odd_one, int64_t odd, int64_t usual) {
-    Point point(odd_one, odd, usual);
-    try {
-      return point.meets(goal) == outcome &&
-             std::ranges::all_of(facts, [&](const Condition& fact) { return point.meets(fact); });
-    } catch (const Error&) {
-      return false;  // A size overflowed.
-    }
+  const auto works = [&](const Point& at) { return at.gives(goal, outcome) && at.meets(facts); };
+  constexpr int64_t round = 5040;
+  if (works({1}) || works({2}) || works({round}) || works({0})) return true;
+
+  std::vector<const Atom*> leaves;
+  for (const Dim side : {goal.a, goal.b}) {
+    for_each_atom(side, [&](const Atom* atom) {
+      if (atom->is_leaf() && std::ranges::count(leaves, atom) == 0) leaves.push_back(atom);
+    });
+  }
+  const auto is_odd_enough = [&](const Atom* leaf) {
+    return works({1, leaf, 2}) || works({2, leaf, 1}) || works({2, leaf, 3}) ||
+           works({2, leaf, round * round}) || works({round, leaf, 0}) ||
+           works({round, leaf, round - 1});
   };
-  return is_witness(nullptr, 1, 1) || is_witness(nullptr, 2, 2) ||
-         std::ranges::any_of(leaves_of(goal), [&](const Atom* leaf) {
-           return is_witness(leaf, 2, 1) || is_witness(leaf, 1, 2) || is_witness(leaf, 3, 2);
-         });
+  // A bound on a size is most often broken by the least value that the facts allow it.
+  const auto is_least_enough = [&](const Atom* leaf) {
+    const auto too_small = [&](int64_t value) { return !Point{2, leaf, value}.meets(facts); };
+    const auto values = std::views::iota(0, 1 << 16);
+    return !too_small(values.back()) &&
+           works({2, leaf, *std::ranges::partition_point(values, too_small)});
+  };
+  return std::ranges::any_of(leaves, is_odd_enough) || std::ranges::any_of(leaves, is_least_enough);
 }
 
 }  // namespace frit

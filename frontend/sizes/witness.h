@@ -1,7 +1,7 @@
 #pragma once
 
-// Answers "can this happen?" by trying a few small sizes. Each broadcast splits an isl query into
-// cases, so a chain of them costs isl milliseconds even where the answer is plainly yes.
+// Answers "can this happen?" by trying a few small sizes. Most questions that reach isl would
+// cost it a millisecond, only to hear that what was asked does not follow.
 
 #include <span>
 
@@ -10,7 +10,7 @@
 namespace frit {
 
 /// Whether some sizes were found at which all of `facts` hold, and `goal` holds or fails as
-/// `outcome` says. False shows nothing.
+/// `outcome` says. Quotients count as free symbols. False shows nothing.
 bool has_witness(std::span<const Condition> facts, const Condition& goal, bool outcome);
 
 }  // namespace frit

@@ -30,7 +30,7 @@ Items read_items(const Surroundings& around) {
   Items items{{}, list != nullptr};
   for (const Argument& item : list != nullptr ? *list : Argument::List{given})
     items.values.push_back(
-        around.at(start, [&] { return as_value(around.module.innermost(), item); }));
+        around.at(start, [&] { return as_value(around.module.builder().innermost(), item); }));
   return items;
 }
 
@@ -108,7 +108,7 @@ Argument read_cond(const Surroundings& around, const Token& callee) {
   Values operands;
   if (lexer.accept(",") && !lexer.peek().is(")")) operands = read_items(around).values;
   end_call(lexer);
-  around.module.set_location(lexer.location(callee));
+  around.module.builder().set_location(lexer.location(callee));
   const Values results = cond(predicate.values[0], then, otherwise, operands);
   return results.size() == 1 ? pack(results[0]) : pack(results);
 }
@@ -130,7 +130,7 @@ Argument read_while_loop(const Surroundings& around, const Token& callee) {
       lexer.fail_at(condition.start(), "a condition returns one bool, not {} values", flags.size());
     return flags[0];
   };
-  around.module.set_location(lexer.location(callee));
+  around.module.builder().set_location(lexer.location(callee));
   const Values results = while_loop(goes_on, body, initial.values);
   return initial.listed ? pack(results) : pack(results[0]);
 }
@@ -146,7 +146,7 @@ RegionReader::RegionReader(const Surroundings& around) : around_(around), names_
   Shape on_entry;
   const Surroundings inner = around.inside(lexer, around.module, names_);
   const auto new_size = [&](const std::string& /*name*/) {
-    return on_entry.emplace_back(around.module.innermost().fresh_symbol());
+    return on_entry.emplace_back(around.module.builder().innermost().sizes().fresh_symbol());
   };
   lexer.expect("region");
   around.items(lexer.expect("("), ")", [&] {
@@ -169,11 +169,11 @@ RegionReader::RegionReader(const Surroundings& around) : around_(around), names_
   lexer.expect("{");
 
   builder_.emplace(around.module);
-  for (const Dim symbol : on_entry) module().bind_on_entry(symbol);
+  for (const Dim symbol : on_entry) module().sizes().bind_on_entry(symbol);
   for (const Parameter& parameter : parameters) {
     inner.check_free(parameter.local);
     const Value value = around.at(parameter.port, [&] {
-      for (const Dim size : parameter.type.shape) module().check_bound(size);
+      for (const Dim size : parameter.type.shape) module().sizes().check_bound(size);
       return builder_->parameter(parameter.port.text, parameter.type, parameter.operand);
     });
     names_.own[parameter.local.text] = {Binding::Kind::input, {value}};

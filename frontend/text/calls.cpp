@@ -69,7 +69,7 @@ Argument call(Module& module, std::string_view name, std::vector<Argument> posit
     fail("there is no op named {}{}", name, hint.empty() ? "; `frit ops` lists them" : hint);
   }
   const OpDef& def = found->second;
-  return module.apply(def, bind_arguments(def, std::move(positional), keywords));
+  return module.builder().apply(def, bind_arguments(def, std::move(positional), keywords));
 }
 
 }  // namespace frit::text

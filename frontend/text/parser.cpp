@@ -106,7 +106,19 @@ class StatementReader : ExpressionReader {
 
   void new_sizes() {
     do {
-      assign({lexer.expect_name("a name")}, {module.innermost().fresh_symbol()});
+      const Token name = lexer.expect_name("a name");
+      Module& inside = module.builder().innermost();
+      if (!lexer.accept("=")) {
+        assign({name}, {inside.sizes().fresh_symbol()});
+        continue;
+      }
+      const Dim given = size();
+      at(name, [&] {
+        inside.sizes().require(at_least(given, 0), {nullptr, true},
+                               [&] { return Message::of("the size {} is negative", given); });
+        inside.sizes().admit(given, {});
+      });
+      assign({name}, pack(given.constant() ? given : inside.facts().named(given)));
     } while (lexer.accept(","));
   }
 
@@ -180,7 +192,7 @@ class StatementReader : ExpressionReader {
     Lexer inner(braces, fmt::format("in {{{}}}", braces));
     const Dim named = ExpressionReader({inner, module, names}).size();
     if (inner.peek().kind != Kind::end) inner.fail_expected("'}'");
-    module.innermost().check_bound(named);
+    module.builder().innermost().sizes().check_bound(named);
     return named;
   }
 
@@ -213,10 +225,14 @@ class StatementReader : ExpressionReader {
     check_free(target.name);
     const std::optional<Type>& declared = target.type;
     const Value* tensor = value.get<Value>();
+    // A saved listing must be read whatever the prover can show of its sizes.
+    const auto agree = [&](Dim a, Dim b) {
+      return !module.builder().innermost().facts().can_differ(a, b);
+    };
     at(target.name, [&] {
       if (declared && (tensor == nullptr || tensor->dtype() != declared->dtype ||
                        tensor->type().nesting != declared->nesting ||
-                       !module.innermost().facts().same(tensor->shape(), declared->shape))) {
+                       !std::ranges::equal(tensor->shape(), declared->shape, agree))) {
         fail("{} is declared as {}, but is {}", target.name.text, *declared, describe(value));
       }
     });
@@ -254,7 +270,7 @@ Graph parse(std::string_view text, const std::string& source_name) {
   text::read_version(lexer);
   text::read_statements(lexer, reading);
   // Ops that the caller adds later come from no line of this text.
-  Module::of(reading.graph).set_location("");
+  Module::of(reading.graph).builder().set_location("");
   return reading.graph;
 }
 

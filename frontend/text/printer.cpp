@@ -17,13 +17,15 @@
 namespace frit::text {
 namespace {
 
-// The text form has one division, so exact quotients become ordinary ones.
+// The text form has one division, so exact quotients become ordinary ones. Names count as symbols.
 Dim map_symbols(Dim size, const std::function<Dim(const Atom*)>& replace) {
   return map_leaves(size, [&](const Atom* leaf) {
-    if (leaf->kind != Atom::Kind::quotient) return replace(leaf);
+    if (leaf->kind != Atom::Kind::quotient || leaf->is_name()) return replace(leaf);
     return map_symbols(leaf->a, replace) / map_symbols(leaf->b, replace);
   });
 }
+
+std::string key_of(const Atom* symbol) { return to_dim(symbol).str(); }
 
 Dim without_quotients(Dim size) {
   return map_symbols(size, [](const Atom* symbol) { return to_dim(symbol); });
@@ -113,7 +115,7 @@ class Printer {
     name_inputs();
     std::vector<std::string> ports;
     if (step) ports.push_back("step " + declare(Dim::symbol(*step)));
-    for (const Dim symbol : source_.enclosure().on_entry) {
+    for (const Dim symbol : source_.sizes().enclosure()->on_entry) {
       if (symbol.str() != step) declare(symbol);
     }
     for (size_t i = 0; i < use.operands.size(); ++i) {
@@ -126,7 +128,7 @@ class Printer {
 
     Lexer lexer(header, "<printed>");
     region_.emplace(Surroundings{lexer, outer.reader(), outer.names()});
-    for (const Dim symbol : source_.enclosure().on_entry) {
+    for (const Dim symbol : source_.sizes().enclosure()->on_entry) {
       const Dim placeholder = context_.symbols.at(symbol.str());
       const Dim shown = context_.shown.at(placeholder.str());
       const Dim read = context_.symbols[symbol.str()] = *evaluate(shown.str()).get<Dim>();
@@ -140,8 +142,8 @@ class Printer {
   /// Gives the text, and leaves in `context` how far the numbering has come.
   static std::string print(const Module& source, Context& context,
                            const std::function<void(Printer&)>& write) {
-    const std::vector<Requirement>& requirements = source.requirements();
-    const size_t first = source.is_region() ? source.enclosure().requirements : 0;
+    const std::vector<Requirement>& requirements = source.sizes().requirements();
+    const size_t first = source.is_region() ? source.sizes().enclosure()->requirements : 0;
     std::vector<bool> stated(requirements.size());
     for (size_t i = first; i < stated.size(); ++i) stated[i] = !requirements[i].from_type_rule;
     while (true) {
@@ -163,9 +165,15 @@ class Printer {
  private:
   /// Whether reading the listing imposes `condition`, as far as its symbols appear there at all.
   bool imposes(const Condition& condition) {
+    for (const Dim side : {condition.a, condition.b}) {
+      const size_t before = text_.size();
+      if (!can_spell(side)) print_names(side);
+      if (text_.size() > before) return false;
+    }
     if (!can_spell(condition.a) || !can_spell(condition.b)) return true;
     const Condition wanted{condition.relation, translate(condition.a), translate(condition.b)};
-    return std::ranges::count(reader().requirements(), wanted, &Requirement::condition) > 0 ||
+    return std::ranges::count(reader().sizes().requirements(), wanted, &Requirement::condition) >
+               0 ||
            reader().facts().proves(wanted);
   }
 
@@ -181,7 +189,7 @@ class Printer {
     for (const NamedValue& input : source_.inputs()) {
       for (const Dim size : input.value.shape()) {
         for_each_atom(without_quotients(size), [&](const Atom* atom) {
-          if (atom->is_leaf()) sizes.insert(atom->name);
+          if (atom->is_leaf()) sizes.insert(key_of(atom));
         });
       }
     }
@@ -221,7 +229,7 @@ class Printer {
   Dim in_listed_symbols(Dim size) const {
     return map_symbols(size, [&](const Atom* symbol) {
       const Dim same = to_dim(symbol);
-      if (context_.symbols.contains(symbol->name) || !source_.lowered()) return same;
+      if (context_.symbols.contains(key_of(symbol)) || !source_.lowered()) return same;
       return without_quotients(context_.root->facts().simplify(same));
     });
   }
@@ -229,14 +237,32 @@ class Printer {
   bool can_spell(Dim size) const {
     bool known = true;
     for_each_atom(in_listed_symbols(size), [&](const Atom* atom) {
-      known &= !atom->is_leaf() || context_.symbols.contains(atom->name);
+      known &= !atom->is_leaf() || context_.symbols.contains(key_of(atom));
     });
     return known;
   }
 
+  // Gives each name in `size` a line, as far as their symbols have values by now.
+  void print_names(Dim size) {
+    std::set<const Atom*> seen;
+    const auto is_done = [&](const Atom* atom) {
+      return seen.contains(atom) || context_.symbols.contains(key_of(atom));
+    };
+    for_each_quotient(in_listed_symbols(size), is_done, [&](const Atom* atom) {
+      seen.insert(atom);
+      if (!atom->is_name() || !can_spell(atom->a / atom->b)) return;
+      const std::string name = declare(to_dim(atom));
+      const std::string line = fmt::format("size {} = {}\n", name, show(atom->a / atom->b).str());
+      read(line);
+      text_ += line;
+      const Dim known = context_.symbols[key_of(atom)] = *evaluate(name).get<Dim>();
+      context_.shown.emplace(known.str(), Dim::symbol(name));
+    });
+  }
+
   static Dim renamed(Dim size, const std::map<std::string, Dim>& symbols) {
     return map_symbols(size, [&](const Atom* symbol) {
-      const auto found = symbols.find(symbol->name);
+      const auto found = symbols.find(key_of(symbol));
       return found != symbols.end() ? found->second : to_dim(symbol);
     });
   }
@@ -362,15 +388,17 @@ class Printer {
 
   void print_ready_requirements() {
     for (size_t i = 0; i < waiting_.size(); ++i) {
-      if (waiting_[i] && print_if_ready(source_.requirements()[i])) waiting_[i] = false;
+      if (waiting_[i] && print_if_ready(source_.sizes().requirements()[i])) waiting_[i] = false;
     }
   }
 
   bool print_if_ready(const Requirement& requirement) {
+    for (const Dim side : {requirement.condition.a, requirement.condition.b}) print_names(side);
     bool ready = can_spell(requirement.condition.a) && can_spell(requirement.condition.b);
     std::string message;
     for (const auto& part : requirement.message.parts) {
       if (const Dim* size = std::get_if<Dim>(&part)) {
+        print_names(*size);
         ready &= can_spell(*size);
         const Dim shown = show(*size);
         message += shown.constant() ? shown.str() : "{" + shown.str() + "}";
@@ -385,7 +413,7 @@ class Printer {
     if (requirement.message.str() != default_message(requirement.condition).str()) {
       line += ", " + quote(message);
     }
-    const std::vector<Requirement>& known = reader().requirements();
+    const std::vector<Requirement>& known = reader().sizes().requirements();
     const size_t before = known.size();
     read(line);
     if (known.size() > before) text_ += line + "\n";
@@ -406,7 +434,7 @@ class Printer {
   void print_new_sizes(const Shape& symbols) {
     std::vector<std::string> declared;
     for (const Dim symbol : symbols) {
-      const Dim read = reader().fresh_symbol();
+      const Dim read = reader().sizes().fresh_symbol();
       names().own[declared.emplace_back(name_symbol(symbol, read))] = {Binding::Kind::assigned,
                                                                        {read}};
     }
@@ -424,6 +452,11 @@ class Printer {
     }
 
     print_new_sizes(node.binds);
+    for (Argument argument : node.arguments) {
+      for_each_leaf(argument, [&](const Argument& leaf) {
+        if (const auto* size = leaf.get<Dim>()) print_names(*size);
+      });
+    }
     const std::string expression = spell_node(node);
     const Value copy = copies_[id] = *evaluate(expression).get<Value>();
     // Nodes that differ only in what the text cannot show read back as one.
@@ -431,10 +464,16 @@ class Printer {
     if (fresh) {
       entry->second = context_.by_id ? unused(fmt::format("v{}", id)) : next_name();
       names().own[entry->second] = {Binding::Kind::assigned, {copy}};
+      for (const Dim size : node.type.shape) print_names(size);
       Type type = copy.type();
-      for (Dim& size : type.shape) size = renamed(size, context_.shown);
-      text_ += fmt::format("{}{} = {}\n", entry->second, type.nesting < 0 ? "" : ": " + type.str(),
-                           expression);
+      // The reader may have made a name of its own, which the text cannot show.
+      bool is_shown = type.nesting >= 0;
+      for (Dim& size : type.shape) {
+        size = renamed(size, context_.shown);
+        is_shown &= makeup_of(size).nesting == 0;
+      }
+      text_ +=
+          fmt::format("{}{} = {}\n", entry->second, is_shown ? ": " + type.str() : "", expression);
     }
     name = entry->second;
   }

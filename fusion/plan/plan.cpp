@@ -14,6 +14,26 @@
 namespace frit {
 namespace {
 
+// Makes the number of a row that a kernel singles out, as in `x[7]`, one of its arguments. The
+// steps of an unrolled loop then share their code. Among many such rows, constants give better
+// code.
+void pass_row_numbers(Kernel& kernel) {
+  constexpr size_t most_numbers = 2;
+  std::set<int64_t> numbers;
+  std::vector<Instruction> code = kernel.code;
+  for (Instruction& in : code) {
+    for (size_t axis = 0; axis + 1 < in.coordinates.size(); ++axis) {
+      Dim& row = in.coordinates[axis];
+      if (row.constant().value_or(0) < 2) continue;
+      numbers.insert(*row.constant());
+      const Dim stride = product(std::span(kernel.buffers[in.buffer].shape).subspan(axis + 1));
+      in.size = in.size + (quotient(row, 1) - row) * stride;
+      row = quotient(row, 1);
+    }
+  }
+  if (numbers.size() <= most_numbers) kernel.code = std::move(code);
+}
+
 // Drops the parameters that simplifying left unused, and lists the sizes that a launch must give.
 void finish_signature(Kernel& kernel, std::vector<int>& buffers) {
   std::vector<Parameter> used;
@@ -97,8 +117,8 @@ struct Planner {
         for (const int buffer : roots.list[member].reads) last_reader[buffer] = id;
       }
     }
-    for (size_t i = 0; i < module.requirements().size(); ++i) {
-      const auto& [relation, a, b] = module.requirements()[i].condition;
+    for (size_t i = 0; i < module.sizes().requirements().size(); ++i) {
+      const auto& [relation, a, b] = module.sizes().requirements()[i].condition;
       unchecked.emplace(latest_epoch({a, b}), i);
     }
 
@@ -154,10 +174,10 @@ struct Planner {
          !unchecked.empty() && unchecked.begin()->first <= epoch;)
       decided.insert(unchecked.extract(unchecked.begin()).mapped());
     for (const size_t i : decided) {
-      const auto& [relation, a, b] = module.requirements()[i].condition;
+      const auto& [relation, a, b] = module.sizes().requirements()[i].condition;
       if (i >= first)
         add(step::Check{relation, plan.sizes.add(a), plan.sizes.add(b),
-                        module.requirements()[i].message});
+                        module.sizes().requirements()[i].message});
     }
   }
 
@@ -215,6 +235,7 @@ struct Planner {
   void add_launch(GroupKernel lowered, int group) {
     Kernel& kernel = lowered.kernel;
     const RewriteReport report = simplify(kernel, options.compile->rewrite_limits);
+    pass_row_numbers(kernel);
     finish_signature(kernel, lowered.buffers);
     const std::optional<InPlace> pair = allow_in_place(kernel, [&](int read, int written) {
       return !allocated.contains(lowered.buffers[written]) && dies_in(lowered.buffers[read], group);

@@ -53,10 +53,10 @@ struct HostPlanner {
     const Module& region = Module::of(graph);
     PlanOptions inner = options;
     inner.given = free_symbols(region);
-    inner.checked = region.enclosure().requirements;
+    inner.checked = region.sizes().enclosure()->requirements;
     host::Entry entry{static_cast<int>(plan.regions.size()), plan.registers_for(inner.given),
                       first_operand};
-    const Shape& on_entry = region.enclosure().on_entry;
+    const Shape& on_entry = region.sizes().enclosure()->on_entry;
     inner.given.insert(inner.given.end(), on_entry.begin(), on_entry.end());
 
     auto planned = std::make_shared<Planned>(Planned{group(graph, *options.compile), {}});

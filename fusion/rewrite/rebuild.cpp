@@ -46,10 +46,10 @@ void copy_into(const Module& source, Module& to, const NodeVisitor& visit, const
     std::vector<Value> operands;
     operands.reserve(node.operands.size());
     for (const Value& operand : node.operands) operands.push_back(copies[id_of(operand)]);
-    copies[id] = to.copy(node, operands, Module::Recheck::if_changed,
-                         rebuild_regions(source, live, id, to, visit));
+    copies[id] = to.builder().copy(node, operands, Recheck::if_changed,
+                                   rebuild_regions(source, live, id, to, visit));
     if (!visit) continue;
-    const Module::OnBehalfOf scope(to, node.origin);
+    const OnBehalfOf scope(to, node.origin);
     copies[id] = visit(copies[id]);
   }
   for (const auto& [name, value] : outputs) to.add_output(name, copies[id_of(value)]);
@@ -78,7 +78,8 @@ void verify(const Graph& graph) {
     ensure(!module.lowered() || node.def->kind == OpDef::Kind::primitive,
            "a lowered graph holds only primitives");
     for (const RegionUse& use : regions_of(node)) verify(use.region.graph());
-    const Module::OnBehalfOf scope(module, node.origin);
+    const OnBehalfOf scope(module, node.origin);
+    // This also makes the call check whatever the rule needs and can no longer prove.
     const Type type = node.def->type(node.op.get(), module);
     const auto agree = [&](Dim a, Dim b) { return !module.facts().can_differ(a, b); };
     if (type.dtype != node.type.dtype || !std::ranges::equal(type.shape, node.type.shape, agree)) {

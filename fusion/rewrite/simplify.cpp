@@ -191,10 +191,10 @@ Result concat_of_nothing(Value v, const Concat& op) {
 Result window_of_concat(Value v, const Window& op) {
   const auto* joined = op.step == 1 ? as<Concat>(op.x) : nullptr;
   if (joined == nullptr || joined->axis != op.axis) return {};
-  Dim start = 0;
-  for (const Value& piece : joined->values) {
-    if (facts_of(v).same(start, op.start) && same_shape(piece, v)) return piece;
-    start = start + piece.size(op.axis);
+  const Shape starts = joined->starts();
+  for (size_t i = 0; i < joined->values.size(); ++i) {
+    const Value& piece = joined->values[i];
+    if (facts_of(v).same(starts[i], op.start) && same_shape(piece, v)) return piece;
   }
   return {};
 }

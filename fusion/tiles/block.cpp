@@ -68,7 +68,7 @@ Combiner combiner_of(const Value& total) { return *traits_of(node_of(total)).com
 void Block::run() {
   for (const auto& [id, form] : chain_.members) {
     const Value v = module_of(chain_.seed).value(id);
-    const Module::OnBehalfOf scope(module_, node_of(v).origin);
+    const OnBehalfOf scope(module_, node_of(v).origin);
     values_[id] = compute(v, form);
   }
 }
@@ -105,11 +105,11 @@ Value Block::whole(const Value& v, bool gathers) {
   const int id = id_of(v);
   const bool repeats =
       is_view(v) || (gathers && computation_of(v) == Computation::gather && !chain_.factors[id]);
-  if (!repeats || chain_.late[id]) return module_.import(outside_[id]);
+  if (!repeats || chain_.late[id]) return module_.builder().import(outside_[id]);
   std::vector<Value> operands;
   for (const Value& operand : node_of(v).operands)
     operands.push_back(whole(operand, gathers && keeps_lines(v)));
-  return module_.copy(node_of(v), operands, Module::Recheck::always);
+  return module_.builder().copy(node_of(v), operands, Recheck::always);
 }
 
 Value Block::read(const Value& v, const Rows& rows, const Shape& domain, bool gathers) {

@@ -32,7 +32,7 @@ struct Streamer {
     NodeSet before(source.size());
     for (int id = 0; id < chain.members.rbegin()->first; ++id)
       before[id] = live[id] && !chain.follows[id];
-    copy_nodes(source, before, *module, copies, Module::Recheck::if_changed);
+    copy_nodes(source, before, *module, copies, Recheck::if_changed);
     copy_unscaled();
     const Values results = loop();
 
@@ -53,7 +53,7 @@ struct Streamer {
   void copy(int id, std::vector<Value>& known) const {
     std::vector<Value> operands = source.node(id).operands;
     for (Value& operand : operands) operand = known[id_of(operand)];
-    known[id] = module->copy(source.node(id), operands);
+    known[id] = module->builder().copy(source.node(id), operands);
   }
 
   // What the members read, with each factor taken for 1.
@@ -63,7 +63,7 @@ struct Streamer {
     for (int id = source.size() - 1; id >= 0; --id) {
       const std::optional<int> factor = chain.factors[id];
       if (!factor || (!needed[id] && !chain.members.contains(id))) continue;
-      const Module::OnBehalfOf scope(*module, source.node(id).origin);
+      const OnBehalfOf scope(*module, source.node(id).origin);
       unscaled[*factor] = filled(*module, 1.0, source.node(*factor).type);
       for (const Value& operand : source.node(id).operands)
         needed[id_of(operand)] = id_of(operand) != *factor;
@@ -110,13 +110,13 @@ struct Streamer {
   }
 
   Values loop() {
-    const Module::OnBehalfOf scope(*module, node_of(chain.seed).origin);
+    const OnBehalfOf scope(*module, node_of(chain.seed).origin);
     const Selector select = drops_rows ? kept_rows() : consecutive_rows();
     Values initial;
     for (const int id : chain.exits)
       initial.push_back(Block::initial(*module, source.value(id), chain.members.at(id)));
     const auto body = [&](Dim step, const Values& state) {
-      Block block(chain, select(module->innermost(), step), unscaled);
+      Block block(chain, select(module->builder().innermost(), step), unscaled);
       block.run();
       Values next;
       for (size_t i = 0; i < state.size(); ++i)
@@ -127,7 +127,7 @@ struct Streamer {
   }
 
   Value finished(const Value& state, const Value& exit) {
-    const Module::OnBehalfOf scope(*module, node_of(exit).origin);
+    const OnBehalfOf scope(*module, node_of(exit).origin);
     Value total = state;
     if (const std::optional<int> factor = chain.factors[id_of(exit)]) {
       const Value wide = widen(state);

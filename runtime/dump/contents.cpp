@@ -32,7 +32,7 @@ Graph with_sizes_declared(const Planned& planned) {
   const std::shared_ptr<Module> copy = source.empty_copy();
   // Every node is copied first, so that each keeps its id.
   std::vector<Value> copies(source.size());
-  copy_nodes(source, NodeSet(source.size(), true), *copy, copies, Module::Recheck::if_changed);
+  copy_nodes(source, NodeSet(source.size(), true), *copy, copies, Recheck::if_changed);
   for (const auto& [name, value] : source.outputs()) copy->add_output(name, copies[id_of(value)]);
   std::unordered_set<Dim> declared;
   for (const Port& port : graph.inputs())

@@ -96,10 +96,12 @@ Runnable Executable::make_runnable(const Plan& plan, Specialization& owner) {
 SpecializationPtr Executable::specialize(const std::string& pattern) {
   const SizeArena::Use arena(*arena_);
   std::optional<Compilation> compilation =
-      run_pipeline(request_, prepared_, signature_.conditions(pattern));
+      run_pipeline(request_, prepared_, signature_.conditions(pattern),
+                   !pattern.ends_with(Signature::unguessed));
   if (!compilation) return nullptr;
 
   const auto made = std::make_shared<Specialization>(Specialization{std::move(*compilation)});
+  made->guesses = Guard(signature_.symbols(), made->compilation.guesses);
   made->forward = make_runnable(made->compilation.forward.plan, *made);
   if (const std::optional<Planned>& backward = made->compilation.backward) {
     made->backward = make_runnable(backward->plan, *made);
@@ -158,6 +160,12 @@ SpecializationPtr Executable::specialization_for(std::span<const Tensor> inputs,
                                                  int64_t* registers) {
   signature_.bind(inputs, request_.options.device, registers);
   const std::string pattern = signature_.pattern(inputs, registers);
+  SpecializationPtr chosen = specialization_for(pattern);
+  if (chosen->guesses.passes(registers)) return chosen;
+  return specialization_for(pattern + Signature::unguessed);
+}
+
+SpecializationPtr Executable::specialization_for(const std::string& pattern) {
   // The usual one is never dropped, so threads need not contend for its count.
   if (pattern.empty() && usual_ != nullptr) return {SpecializationPtr(), usual_.get()};
   if (SpecializationPtr known = recall(pattern)) return known;

@@ -16,6 +16,7 @@ namespace frit {
 
 struct Specialization {
   Compilation compilation;
+  Guard guesses;
   Runnable forward, backward;
   /// These check what `backward` is given against the sizes of a forward call.
   std::optional<Signature> saved, cotangents;
@@ -67,6 +68,7 @@ class Executable {
   using Recent = std::pair<std::string, SpecializationPtr>;
 
   SpecializationPtr specialization_for(std::span<const Tensor> inputs, int64_t* registers);
+  SpecializationPtr specialization_for(const std::string& pattern);
   /// Null if no call can have the pattern.
   SpecializationPtr specialize(const std::string& pattern);
   Runnable make_runnable(const Plan& plan, Specialization& owner);

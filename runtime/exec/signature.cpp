@@ -1,6 +1,7 @@
 #include "runtime/exec/signature.h"
 
 #include <fmt/ranges.h>
+#include <llvm/ADT/SmallVector.h>
 
 #include <algorithm>
 #include <ranges>
@@ -77,12 +78,12 @@ Signature::Signature(std::vector<Port> ports, std::string role, std::vector<Dim>
 }
 
 void Signature::add_requirements(const Module& module) {
-  for (const Requirement& requirement : module.requirements()) {
+  for (const Requirement& requirement : module.sizes().requirements()) {
     const auto& [relation, a, b] = requirement.condition;
     if (module.facts().epoch(a) > 0 || module.facts().epoch(b) > 0) continue;
     checks_.push_back({relation, program_.add(a), program_.add(b), requirement.message});
   }
-  pairs_ = module.broadcast_pairs();
+  pairs_ = module.sizes().broadcast_pairs();
   for (const auto& [a, b] : pairs_) pair_registers_.emplace_back(program_.add(a), program_.add(b));
 }
 
@@ -159,7 +160,8 @@ std::string Signature::pattern(std::span<const Tensor> tensors, const int64_t* r
   return result;
 }
 
-std::vector<Condition> Signature::conditions(const std::string& pattern) const {
+std::vector<Condition> Signature::conditions(std::string_view pattern) const {
+  if (pattern.ends_with(unguessed)) pattern.remove_suffix(1);
   std::vector<Condition> result;
   for (size_t i = 0; i < pairs_.size(); ++i) {
     const char which = pattern.empty() ? '=' : pattern[i];
@@ -172,6 +174,22 @@ std::vector<Condition> Signature::conditions(const std::string& pattern) const {
     if (pattern[i] == '0') result.push_back(equal(symbols_[i - pairs_.size()], 0));
   }
   return result;
+}
+
+Guard::Guard(std::span<const Dim> symbols, std::span<const Condition> conditions)
+    : symbols_(symbols.size()), program_(symbols) {
+  for (const auto& [relation, a, b] : conditions)
+    checks_.push_back({relation, program_.add(a), program_.add(b), {}});
+}
+
+bool Guard::passes(const int64_t* symbols) const {
+  if (checks_.empty()) return true;
+  llvm::SmallVector<int64_t, 64> registers(symbols, symbols + symbols_);
+  registers.resize_for_overwrite(program_.registers());
+  program_.run(registers.data());
+  return std::ranges::all_of(checks_, [&](const step::Check& check) {
+    return Condition::holds(check.relation, registers[check.a], registers[check.b]);
+  });
 }
 
 }  // namespace frit

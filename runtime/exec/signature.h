@@ -32,7 +32,9 @@ class Signature {
   /// Usually empty, which says that each pair is equal.
   std::string pattern(std::span<const Tensor> tensors, const int64_t* registers) const;
   /// What a pattern says about the sizes.
-  std::vector<Condition> conditions(const std::string& pattern) const;
+  std::vector<Condition> conditions(std::string_view pattern) const;
+  /// Ends the pattern of a call that fails a guess, which needs a compilation that makes none.
+  static constexpr char unguessed = '!';
 
  private:
   struct Place {
@@ -64,6 +66,19 @@ class Signature {
   std::vector<step::Check> checks_;
   std::vector<BroadcastPair> pairs_;
   std::vector<std::pair<int, int>> pair_registers_;
+};
+
+/// Tests some conditions on the symbols of a Signature.
+class Guard {
+ public:
+  Guard() = default;
+  Guard(std::span<const Dim> symbols, std::span<const Condition> conditions);
+  bool passes(const int64_t* symbols) const;
+
+ private:
+  size_t symbols_ = 0;
+  SizeProgram program_;
+  std::vector<step::Check> checks_;
 };
 
 /// Whether it has no elements, though its other axes have very many. A value for each empty row,

@@ -87,7 +87,7 @@ class Interpreter {
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Shape& declared = as<Input>(region.inputs()[i].value)->shape;
       for (size_t axis = 0; axis < declared.size(); ++axis) {
-        if (std::ranges::count(region.enclosure().on_entry, declared[axis]) > 0)
+        if (std::ranges::count(region.sizes().enclosure()->on_entry, declared[axis]) > 0)
           sizes.set(declared[axis].str(), inputs[i]->tensor.value.shape()[axis]);
       }
     }
@@ -176,8 +176,9 @@ class Interpreter {
 }  // namespace
 
 void check_requirements(const Module& module, const SizeValues& sizes) {
-  const size_t inherited = module.is_region() ? module.enclosure().requirements : 0;
-  for (const Requirement& requirement : std::span(module.requirements()).subspan(inherited)) {
+  const size_t inherited = module.is_region() ? module.sizes().enclosure()->requirements : 0;
+  for (const Requirement& requirement :
+       std::span(module.sizes().requirements()).subspan(inherited)) {
     if (sizes.knows(requirement.condition) && !sizes.holds(requirement.condition))
       throw Error(sizes.spell(requirement.message));
   }

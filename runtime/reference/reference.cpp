@@ -12,7 +12,7 @@ Graph lower_for(const Graph& graph, const SizeValues& sizes) {
   check_requirements(module, sizes);
   if (module.lowered()) return graph;
   std::vector<Condition> assumed;
-  for (const auto& [a, b] : module.broadcast_pairs()) {
+  for (const auto& [a, b] : module.sizes().broadcast_pairs()) {
     // Only a region's pair can fail to broadcast here, and that matters only if it is entered.
     if (!sizes.holds(broadcastable(a, b))) continue;
     assumed.push_back(sizes(a) == sizes(b) ? equal(a, b) : equal(sizes(a) == 1 ? a : b, 1));

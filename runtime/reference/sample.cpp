@@ -25,13 +25,30 @@ struct SizeSearch {
   int64_t preferred = smallest_default;
   int trials = 0;
   std::optional<SizeValues> found{};
+  /// By how many symbols must have values, the conditions that can then be tested.
+  std::vector<std::vector<Condition>> testable{};
+
+  void run(const SizeValues& pinned) {
+    testable.resize(symbols.size() + 1);
+    for (const Condition& condition : conditions) {
+      Shape needed;
+      for (const Dim side : {condition.a, condition.b}) note_symbols(side, needed);
+      size_t count = 0;
+      for (const Dim symbol : needed) {
+        const size_t place = std::ranges::find(symbols, symbol) - symbols.begin();
+        if (!pinned.knows(symbol)) count = std::max(count, place + 1);
+      }
+      if (count <= symbols.size()) testable[count].push_back(condition);
+    }
+    extend(pinned, 0);
+  }
 
   // Gives the symbols that had a part in its failure, so that it can jump straight back to one.
   Shape extend(SizeValues sizes, size_t next) {
     ++trials;
     Shape culprits;
-    for (const Condition& condition : conditions) {
-      if (!sizes.knows(condition) || sizes.holds(condition)) continue;
+    for (const Condition& condition : testable[next]) {
+      if (sizes.holds(condition)) continue;
       for (const Dim side : {condition.a, condition.b}) note_symbols(side, culprits);
       return culprits;
     }
@@ -52,7 +69,7 @@ struct SizeSearch {
   std::vector<int64_t> candidates(const SizeValues& sizes, size_t next) const {
     const int64_t own = preferred + static_cast<int64_t>(next);
     std::vector<int64_t> values = {own};
-    for (const auto& [relation, a, b] : conditions) {
+    for (const auto& [relation, a, b] : testable[next + 1]) {
       if (sizes.unknowns(a - b) != std::vector{symbols[next].str()}) continue;
       SizeValues solved = sizes;
       solved.solve(a - b, 0);
@@ -123,14 +140,15 @@ struct Sampler {
       for (const Dim symbol : search.symbols) doubled.set(symbol.str(), 2 * search.preferred);
       if (!std::ranges::all_of(module.inputs(), fits)) break;
     }
-    search.extend(pinned, 0);
+    search.run(pinned);
     return std::move(search.found);
   }
 
   // Sizes that may broadcast are made equal if they can be, since that is the usual case.
   std::optional<SizeValues> choose(const SizeValues& pinned) const {
-    auto sizes = search(pinned, requirements.size(), module.broadcast_pairs());
-    return sizes || module.broadcast_pairs().empty() ? sizes : search(pinned, requirements.size());
+    auto sizes = search(pinned, requirements.size(), module.sizes().broadcast_pairs());
+    return sizes || module.sizes().broadcast_pairs().empty() ? sizes
+                                                             : search(pinned, requirements.size());
   }
 
   // Lets the first requirement that cannot be met speak for itself.
@@ -218,7 +236,8 @@ Sample sample_inputs(const Graph& graph, const SampleOptions& options) {
            size.constant() ? got : Message::of("{}, where {} is {}", got, size.str(), size)});
     }
   }
-  std::ranges::copy(sampler.module.requirements(), std::back_inserter(sampler.requirements));
+  std::ranges::copy(sampler.module.sizes().requirements(),
+                    std::back_inserter(sampler.requirements));
   return sampler.settle();
 }
 

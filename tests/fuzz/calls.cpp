@@ -44,10 +44,11 @@ int64_t draw_size(Dice& dice, Scale scale, bool is_long) {
 // Moves one symbol at a time so that a requirement holds. Gives whether they all do in the end.
 bool meet_requirements(const Module& module, SizeValues& sizes, Dice& dice, bool may_broadcast) {
   for (int round = 0; round < 8; ++round) {
-    const auto unmet = std::ranges::find_if(module.requirements(), [&](const Requirement& r) {
-      return sizes.knows(r.condition) && !sizes.holds(r.condition);
-    });
-    if (unmet == module.requirements().end()) return true;
+    const auto unmet =
+        std::ranges::find_if(module.sizes().requirements(), [&](const Requirement& r) {
+          return sizes.knows(r.condition) && !sizes.holds(r.condition);
+        });
+    if (unmet == module.sizes().requirements().end()) return true;
     const Condition& condition = unmet->condition;
     const std::vector<std::string> symbols = SizeValues().unknowns(condition.a - condition.b);
     if (symbols.empty()) return false;
@@ -125,7 +126,7 @@ text::Reading read_program(const Case& test, const std::map<std::string, int64_t
   for (const std::string& statement : test.statements) lines += statement + "\n";
   text::Lexer lexer(lines, "case");
   text::read_statements(lexer, reading);
-  Module::of(reading.graph).set_location("");
+  Module::of(reading.graph).builder().set_location("");
   return reading;
 }
 

@@ -2,6 +2,7 @@
 
 // Judges one case.
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <string_view>
@@ -21,6 +22,10 @@ struct Failure {
 class Tally {
  public:
   void add(std::string_view name, int64_t amount = 1);
+  /// Raises a count to `amount`, if it is less.
+  void raise(std::string_view name, int64_t amount) {
+    add(name, std::max<int64_t>(amount - (*this)[name], 0));
+  }
   int64_t operator[](std::string_view name) const;
   std::string str() const;
 

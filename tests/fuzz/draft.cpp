@@ -25,6 +25,15 @@ void Draft::state(const std::string& statement) {
   }
 }
 
+void Draft::restart(const std::vector<std::string>& earlier, const std::vector<Named>& its_values) {
+  values = its_values;
+  if (statements == earlier) return;
+  reading_ = {};
+  statements.clear();
+  for (const std::string& statement : earlier) state(statement);
+  std::erase_if(symbols_, [&](Dim symbol) { return !module().sizes().is_bound(symbol); });
+}
+
 Named Draft::assign(const std::string& expression) {
   const std::string name = fmt::format("v{}", names_++);
   state(name + " = " + expression);

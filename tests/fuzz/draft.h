@@ -33,7 +33,10 @@ class Draft {
   std::vector<std::string> statements;
   std::vector<Named> values;
 
+  const Module& module() const { return Module::of(reading_.graph); }
   void state(const std::string& statement);
+  /// Goes back to an earlier state, but for the dice.
+  void restart(const std::vector<std::string>& earlier, const std::vector<Named>& its_values);
   Named assign(const std::string& expression);
   Named input(DType dtype, const Shape& shape);
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "runtime/reference/sizes.h"
 #include "tests/fuzz/draft.h"
 
 namespace frit::fuzz {
@@ -55,14 +56,44 @@ void add_steps(Draft& draft, int count) {
   }
 }
 
-void add_outputs(Draft& draft) {
+// Whether what was added since the marks is valid and small in a call with these sizes. A new
+// symbol gets the first value that makes it so.
+bool suits(const Module& module, reference::SizeValues& sizes, int nodes, size_t requirements) {
+  constexpr double most_elements = 2000;
+  const auto is_met = [&](const Requirement& requirement) {
+    return sizes.knows(requirement.condition) && sizes.holds(requirement.condition);
+  };
+  const auto is_fine = [&] {
+    for (int id = nodes; id < module.size(); ++id) {
+      double elements = module.node(id).type.shape.size() <= 5 ? 1 : 0;
+      for (const Dim size : module.node(id).type.shape)
+        elements *= sizes.knows(size) ? static_cast<double>(sizes(size)) : 0;
+      if (elements < 1 || elements > most_elements) return false;
+    }
+    return std::ranges::all_of(std::span(module.sizes().requirements()).subspan(requirements),
+                               is_met);
+  };
+  std::set<std::string> fresh;
+  for (const NamedValue& input : module.inputs()) {
+    for (const Dim size : input.value.shape()) {
+      for (const std::string& symbol : sizes.unknowns(size)) fresh.insert(symbol);
+    }
+  }
+  for (const int64_t value : {4, 3, 2, 6, 8, 1}) {
+    for (const std::string& symbol : fresh) sizes.set(symbol, value);
+    if (is_fine()) return true;
+  }
+  return false;
+}
+
+void add_outputs(Draft& draft, int most = most_outputs) {
   std::set<std::string> used;
   for (const std::string& statement : draft.statements) {
     const std::vector<std::string> names = names_in(statement);
     if (statement.starts_with('v')) used.insert(names.begin() + 1, names.end());
   }
   int outputs = 0;
-  for (auto v = draft.values.rbegin(); v != draft.values.rend() && outputs < most_outputs; ++v) {
+  for (auto v = draft.values.rbegin(); v != draft.values.rend() && outputs < most; ++v) {
     const bool is_last = !is_input(*v) && !used.contains(v->name);
     if (outputs == 0 || is_last || draft.dice.chance(is_input(*v) ? 1 : 10))
       draft.state(fmt::format("output y{} = {}", outputs++, v->name));
@@ -116,6 +147,40 @@ void drop_unused(Case& test) {
   std::erase_if(test.sources, [&](const std::string& name) {
     return name.starts_with('x') && !names_in(name).empty() && !needed.contains(name);
   });
+}
+
+Case generate_long(uint64_t seed, int ops) {
+  Draft draft(seed);
+  reference::SizeValues sizes;
+  std::vector<std::string> kept;
+  // A step that does not suit the call leaves facts behind, so the draft is read again without it.
+  const auto try_to = [&](void (*add)(Draft&)) {
+    const Module& module = draft.module();
+    const std::vector<Named> values = draft.values;
+    const int nodes = module.size();
+    const size_t requirements = module.sizes().requirements().size();
+    reference::SizeValues tried = sizes;
+    attempt(draft, add);
+    const bool fits =
+        draft.values.size() > values.size() && suits(module, tried, nodes, requirements);
+    if (fits) {
+      sizes = tried;
+      kept = draft.statements;
+    } else {
+      draft.restart(kept, values);
+    }
+    return fits;
+  };
+  try {
+    while (!try_to([](Draft& at) { at.input(at.real, at.shape(at.dice.between(2, 3))); })) continue;
+    for (int tries = 0, made = 0; made < ops && tries < 4 * ops; ++tries)
+      made += int{try_to(add_step)};
+    if (draft.dice.chance(40)) try_to(add_gradients);
+    add_outputs(draft, ops);
+  } catch (const InternalError&) {
+    return {.statements = draft.statements};
+  }
+  return {.statements = draft.statements, .calls = {{.seed = seed, .sizes = sizes.values()}}};
 }
 
 Case generate(uint64_t seed) {

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <ctime>
 #include <filesystem>
 #include <fstream>
 #include <sstream>
@@ -30,6 +31,7 @@ namespace fs = std::filesystem;
 constexpr const char* usage = R"(usage: fuzz [options] [FILE or FOLDER of .frit cases ...]
   --from N      the first seed (0)
   --count N     how many programs to generate (100, or 0 if files are given)
+  --ops N       make long programs, of N ops, N/2, N/4 and N/8 in turn
   --seconds N   start no program after this long
   --calls N     make at most this many of the calls drawn for each, which spares compiles
   --device D    cpu or cuda; by default, each that the tests use
@@ -48,6 +50,7 @@ struct Settings {
   std::optional<uint64_t> count;
   double seconds = 1e9;
   size_t calls = 100;
+  int ops = 0;
   bool keep_going = false;
   bool shrinks = true;
   bool prints = false;
@@ -125,6 +128,7 @@ class Campaign {
   uint64_t seed() const {
     return settings_.from + (is_file() ? 0 : shared_.next - settings_.files.size());
   }
+  int ops() const { return std::max(settings_.ops >> seed() % 4, 1); }
   Device device() const { return test::devices()[device_]; }
 
   bool has_work() const {
@@ -167,11 +171,19 @@ class Campaign {
       text << std::ifstream(settings_.files[shared_.next]).rdbuf();
       test = Case::read(text.str());
     } else {
-      test = generate(seed());
+      test = settings_.ops > 0 ? generate_long(seed(), ops()) : generate(seed());
     }
     put(shared_.text, test.str());
     try {
+      const std::clock_t start = std::clock();
       const Graph graph = read_program(test).graph;
+      if (settings_.ops > 0 && !is_file()) {
+        compile(graph, {.device = device()});
+        shared_.tally.raise(fmt::format("ms for the slowest compile of {:>4} ops", ops()),
+                            (std::clock() - start) * 1000 / CLOCKS_PER_SEC);
+        for (Call& call : draw_calls(graph, seed(), std::min<size_t>(settings_.calls, 2)))
+          test.calls.push_back(std::move(call));
+      }
       if (test.calls.empty()) test.calls = draw_calls(graph, seed(), settings_.calls);
     } catch (const Error&) {
       if (is_file()) throw;
@@ -222,8 +234,9 @@ class Campaign {
 };
 
 Settings read_settings(int argc, char** argv) {
-  static constexpr std::array<option, 10> options = {{{"from", 1, nullptr, 'f'},
+  static constexpr std::array<option, 11> options = {{{"from", 1, nullptr, 'f'},
                                                       {"count", 1, nullptr, 'c'},
+                                                      {"ops", 1, nullptr, 'O'},
                                                       {"seconds", 1, nullptr, 's'},
                                                       {"calls", 1, nullptr, 'l'},
                                                       {"device", 1, nullptr, 'd'},
@@ -237,6 +250,7 @@ Settings read_settings(int argc, char** argv) {
     switch (key) {
       case 'f': settings.from = std::stoull(optarg); break;
       case 'c': settings.count = std::stoull(optarg); break;
+      case 'O': settings.ops = std::stoi(optarg); break;
       case 's': settings.seconds = std::stod(optarg); break;
       case 'l': settings.calls = std::max(std::stoi(optarg), 1); break;
       case 'd': setenv("FRIT_TEST_DEVICE", optarg, 1); break;

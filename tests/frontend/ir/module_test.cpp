@@ -44,7 +44,7 @@ TEST(Module, ForgetsAFailedOp) {
       [&] { concat({a, b}, 2); },
       ThrowsMessage<Error>(
           "concat: cannot join f32[n, 3, 2] and f32[m, 4, 2] along axis 2: they differ in axis 1"));
-  EXPECT_TRUE(Module::of(g).requirements().empty());
+  EXPECT_TRUE(Module::of(g).sizes().requirements().empty());
   EXPECT_FALSE(Module::of(g).facts().same(Dim("n"), Dim("m")));
 }
 
@@ -69,7 +69,9 @@ TEST(Module, BroadcastsManyUnknownSizesQuickly) {
   for (int i = 1; i < 16; ++i)
     y = y * g.input(fmt::format("x{}", i), f32, {Dim::symbol(fmt::format("n{}", i))});
   g.output("dx", gradients(sum(y), {first})[0]);
-  EXPECT_EQ(Module::of(g).requirements().size(), 15);
+  // One check for each product, and a few for its gradient where a name hides what was broadcast.
+  EXPECT_THAT(Module::of(g).sizes().requirements().size(),
+              testing::AllOf(testing::Ge(15), testing::Le(20)));
   EXPECT_LT(std::clock() - start, 3 * CLOCKS_PER_SEC);
 }
 
@@ -114,27 +116,59 @@ TEST(Module, KeepsTheSizesOfRepeatedSlicesSmall) {
   EXPECT_EQ(after_50([](Value y) { return concat({slice(y, 0, 2), slice(y, 0, 0, 2)}, 0); }), "n");
   EXPECT_EQ(after_50([](Value y) { return concat({slice(y, 0, -2), slice(y, 0, 0, -2)}, 0); }),
             "n");
-  EXPECT_TRUE(Module::of(g).requirements().empty());
-  EXPECT_THAT([&] { after_50([](Value y) { return pad(y, {0, y.size(0) / 3}); }); },
-              ThrowsMessage<Error>(testing::HasSubstr("have grown past 10000 factors")));
+  EXPECT_TRUE(Module::of(g).sizes().requirements().empty());
+}
+
+TEST(Module, NamesASizeThatDoublesWithEachOp) {
+  Graph g;
+  Value y = g.input("x", f32, {"n"});
+  int64_t wanted = 7;
+  for (int i = 0; i < 100; ++i) {
+    y = i % 2 == 0 ? pad(y, {0, y.size(0) / 3}) : slice(y, 0, y.size(0) / 5);
+    wanted += i % 2 == 0 ? wanted / 3 : -(wanted / 5);
+    ASSERT_LE(makeup_of(y.size(0)).weight, most_weight);
+    ASSERT_EQ(evaluate(y.size(0), [](const Atom* /*n*/) { return 7; }), wanted);
+  }
+  g.output("y", y);
+  const std::string listing = g.str();
+  EXPECT_LT(listing.size(), 200'000);
+  const Graph read = parse(listing);
+  EXPECT_EQ(read.str(), listing);
+  EXPECT_EQ(evaluate(read.outputs()[0].type.shape[0], [](const Atom* /*n*/) { return 7; }), wanted);
+}
+
+TEST(Module, ProvesAsMuchAmongManyFacts) {
+  Graph g;
+  const Dim n = "n";
+  const Value x = g.input("x", f32, {n});
+  for (int i = 0; i < 50; ++i) {
+    const Value other = g.input(fmt::format("x{}", i), f32, {Dim::symbol(fmt::format("m{}", i))});
+    window(other, 0, 0, n);
+  }
+  const Dim a = n / 2 + (n + 1) / 2;
+  g.output("y", reshape(x, {a}) + x);
+  const Facts& facts = Module::of(g).facts();
+  EXPECT_TRUE(facts.same(a, n));
+  EXPECT_NO_THROW(verify(g));
+  EXPECT_TRUE(facts.can_differ(n, "m0"));
+  EXPECT_TRUE(facts.can_differ(n, n + 1));
 }
 
 TEST(Module, StaysValidWhenTheProverNoLongerShowsWhatItDid) {
   Graph g;
   const Dim n = "n";
   const Value x = g.input("x", f32, {n});
-  const Dim a = n / 2 + (n + 1) / 2;
-  g.output("y", reshape(x, {a}) + x);
-  Module& module = Module::of(g);
-  ASSERT_TRUE(module.facts().same(a, n));
-  for (int i = 0; i < 50; ++i) {
-    const Value other = g.input(fmt::format("x{}", i), f32, {Dim::symbol(fmt::format("m{}", i))});
-    window(other, 0, 0, n);
-  }
-  ASSERT_FALSE(module.facts().same(a, n));
+  g.output("y", reshape(x, {n / 2 + (n + 1) / 2}) + x);
+  const Facts& facts = Module::of(g).facts();
+  const auto shows_for = [&](Dim m) { return facts.same(m / 2 + (m + 1) / 2, m); };
+  ASSERT_TRUE(shows_for(n));
+  // Questions that only isl can answer use up its budget.
+  int asked = 0;
+  while (asked < 1000 && shows_for(Dim::symbol(fmt::format("m{}", asked)))) ++asked;
+  EXPECT_LT(asked, 1000);
+  const Graph lowered = rebuild(g, Module::of(g).empty_lowered_copy({}));
   EXPECT_NO_THROW(verify(g));
-  EXPECT_TRUE(module.facts().can_differ(n, "m0"));
-  EXPECT_TRUE(module.facts().can_differ(n, n + 1));
+  EXPECT_NO_THROW(verify(lowered));
 }
 
 TEST(Module, SettlesBroadcastsWhenLowered) {

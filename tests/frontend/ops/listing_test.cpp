@@ -12,7 +12,7 @@ namespace {
 Graph lowered(const Graph& graph) {
   const Module& module = Module::of(graph);
   std::vector<Condition> assumed;
-  for (const auto& [a, b] : module.broadcast_pairs()) assumed.push_back(equal(a, b));
+  for (const auto& [a, b] : module.sizes().broadcast_pairs()) assumed.push_back(equal(a, b));
   const std::shared_ptr<Module> empty = module.empty_lowered_copy(assumed);
   return empty != nullptr ? rebuild(graph, empty) : graph;
 }

@@ -32,6 +32,18 @@ TEST(Facts, ProveWhatFollowsAndNoMore) {
   EXPECT_TRUE(facts.refutes(equal(m, 1)));
 }
 
+TEST(Facts, SolveForThePiecesOfAnEvenSplit) {
+  const Dim piece = (n + 2) / 3;
+  const Dim second = min(2 * piece, n) - piece;
+  const Dim third = n - piece - second;
+  Facts facts;
+  for (const Dim part : {piece, second, third}) facts.assume(equal(part % 4, 0));
+  facts.assume(equal(piece / 4, second / 4));
+  EXPECT_EQ(facts.simplify(third), facts.simplify(piece));
+  EXPECT_EQ(facts.simplify(n), 3 * facts.simplify(piece));
+  EXPECT_EQ(evaluate(facts.simplify(third), [](const Atom* /*n*/) { return 24; }), 8);
+}
+
 TEST(Facts, UndoFlatteningWithinRanges) {
   const Dim i = index_symbol("i");
   const Dim j = index_symbol("j");

@@ -141,11 +141,11 @@ TEST(SizeProperties, FactsAreSound) {
   std::seed_seq seed{4};
   test::Random random(seed);
   int proved = 0;
-  for (int round = 0; round < rounds(100) && !HasFailure(); ++round) {
+  for (int round = 0; round < rounds(300) && !HasFailure(); ++round) {
     Facts facts;
     std::vector<Point> points = all_sizes(7);
     std::string assumed;
-    for (size_t count = random() % 4; count > 0; --count) {
+    for (size_t count = random() % 6; count > 0; --count) {
       const Condition fact = random_condition(random, 1, 3);
       facts.assume(fact);
       assumed += fact.str() + "; ";

@@ -41,7 +41,7 @@ std::string printed(const Graph& graph) {
 Graph lowered(const Graph& graph) {
   const Module& module = Module::of(graph);
   std::vector<Condition> assumed;
-  for (const auto& [a, b] : module.broadcast_pairs()) assumed.push_back(equal(a, b));
+  for (const auto& [a, b] : module.sizes().broadcast_pairs()) assumed.push_back(equal(a, b));
   return rebuild(graph, module.empty_lowered_copy(assumed));
 }
 

@@ -27,12 +27,6 @@ loss = sum(y * y)
 output loss
 )";
 
-const std::vector<Tensor>& inputs() {
-  static const std::vector tensors = {Tensor::from(std::vector(32, 0.5), f32, {2, 16}),
-                                      Tensor::from(std::vector(16, 0.5), f32, {16})};
-  return tensors;
-}
-
 Files dump_of(const std::string& text) {
   const Program program = compile(parse(text));
   Dump dump;

@@ -249,6 +249,8 @@ int code_mappings() {
   return count;
 }
 
+size_t heap_bytes() { return mallinfo2().uordblks + mallinfo2().hblkhd; }
+
 TEST(Programs, LeaveNothingBehind) {
   const auto table = std::make_shared<KernelTable>();
   const auto make = [&](int width) {
@@ -261,7 +263,6 @@ TEST(Programs, LeaveNothingBehind) {
     EXPECT_THAT(sums.forward(x, {}).tensors[0].values(), ElementsAre(width));
   };
   make(2);
-  const size_t sizes = interned_count();
   const int mappings = code_mappings();
   {
     // The second uses the first's kernel, and so its sizes.
@@ -269,11 +270,14 @@ TEST(Programs, LeaveNothingBehind) {
     const auto second = make(1001);
     first.reset();
     check(*second, 1001);
-    EXPECT_GT(interned_count(), sizes);
     EXPECT_GT(code_mappings(), mappings);
   }
   for (int width = 3; width < 30; ++width) check(*make(width), width);
-  EXPECT_EQ(interned_count(), sizes);
+  // Each of these makes sizes of its own, such as `width * i`.
+  constexpr int programs = 300;
+  const size_t before = heap_bytes();
+  for (int width = 100; width < 100 + programs; ++width) make(width);
+  EXPECT_LT(heap_bytes(), before + programs * size_t{100});
   EXPECT_EQ(code_mappings(), mappings);
 }
 
@@ -283,7 +287,6 @@ TEST(Programs, LeaveFewEntriesInATableThatOutlivesThem) {
                                                    .specialization_for(std::vector{ones({1})})
                                                    ->forward.plan->kernels.at(0)
                                                    .kernel;
-  const auto heap_bytes = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
   // An entry has the name of its architecture, which CUDA reads only when it compiles.
   constexpr size_t name_bytes = 1 << 20;
   const auto arena = std::make_shared<SizeArena>();
