@@ -3,6 +3,7 @@
 // What the executor needs from a device. Everything here may be called from many threads at once.
 
 #include <atomic>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -27,6 +28,8 @@ struct Launch {
   /// As in RunOptions.
   bool deterministic = false;
   bool fatal_faults = false;
+  /// Called first if the variant is not compiled yet, so that others can be compiled beside it.
+  std::function<void()> before_compiling{};
 
   Arguments arguments() const { return {sizes, buffers, dense}; }
 };
@@ -42,6 +45,7 @@ class KernelVariants {
   /// The number of the variant that a launch would take, or `none` if it would have nothing to do.
   /// Only the alignment of the buffers' addresses matters.
   virtual int find(const Arguments& arguments) = 0;
+  virtual bool is_ready(int variant) const = 0;
   /// Makes a variant ready, unless it is. Threads can compile different ones side by side.
   virtual void compile(int variant, Stream stream) = 0;
   /// Does both, and runs the variant. Any extent may be 0. A failed check is an Error, now or, on

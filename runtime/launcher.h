@@ -23,12 +23,14 @@ class Launcher : public KernelVariants {
       : table_(std::move(table)), slots_(table_.rows().size()) {}
 
   int find(const Arguments& arguments) final { return table_.find(arguments); }
+  bool is_ready(int variant) const final { return slots_[variant].ready.load() != nullptr; }
   void compile(int variant, Stream stream) final { loaded(variant, stream); }
 
   void launch(const Launch& launch) override {
     const int variant = find(launch.arguments());
     if (variant == none) return;
     if (launch.variant != nullptr) *launch.variant = table_.rows()[variant].name;
+    if (!is_ready(variant) && launch.before_compiling) launch.before_compiling();
     run(loaded(variant, launch.stream), launch);
   }
 

@@ -255,7 +255,8 @@ void Call::perform(const step::Launch& step) {
   const std::shared_ptr<const Kernel>& kernel = plan_.kernels[step.kernel].kernel;
   timed(kernel->name, step.buffers, [&](std::string* variant) {
     runnable_.kernels[step.kernel]->launch({kernel, sizes, buffers, dense, options_.stream, variant,
-                                            options_.deterministic, options_.fatal_faults});
+                                            options_.deterministic, options_.fatal_faults,
+                                            [this] { compile_ahead(); }});
   });
   for (size_t i = 0; i < step.buffers.size() && observer_ != nullptr; ++i) {
     if (kernel->buffers[i].written) observe(kernel->name, step.buffers[i]);

@@ -73,6 +73,10 @@ class Call {
   const Tensor* given_for(const Buffer& buffer) const;
   void place_output(int id);
   void check_given_outputs() const;
+  /// Compiles side by side the variants of this launch and the later ones whose sizes are known.
+  void compile_ahead();
+  /// What a launch would give its kernel for a buffer, if that is sure to be row-major.
+  std::optional<BufferArgument> foresee(int buffer) const;
   template <class Work>
   void timed(std::string_view name, std::span<const int> buffers, const Work& work);
   /// Shows the observer, if there is one, a buffer that `writer` has just written.
@@ -99,6 +103,7 @@ class Call {
   llvm::SmallVector<Slot, 8> slots_;
   size_t known_symbols_ = 0;
   size_t next_step_ = 0;
+  size_t looked_ahead_to_ = 0;
 };
 
 }  // namespace frit

@@ -17,6 +17,7 @@ class SharedKernel final : public KernelVariants {
                const std::string& arch, std::shared_ptr<SizeArena> arena);
 
   int find(const Arguments& arguments) override { return variants_->find(arguments); }
+  bool is_ready(int variant) const override { return variants_->is_ready(variant); }
   void compile(int variant, Stream stream) override;
   void launch(const Launch& launch) override;
   Files dump() override;
