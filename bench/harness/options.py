@@ -15,6 +15,7 @@ PARTS = {
     "stream": "100 different shapes from a cold start",
     "threads": "one thread against several",
     "latency": "the first result, and the cost of a call",
+    "compile": "the first result of whole programs, as they grow",
     "rnn": "a loop of 1,000 steps",
     "head": "time and peak memory of a language model's loss head",
     "gpt2": "a whole training step that returns only its loss",
