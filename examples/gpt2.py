@@ -100,7 +100,8 @@ def main() -> None:
         import jax
 
         peer = jax.jit(jax.value_and_grad(functools.partial(loss_in_jax, **settings)))
-        steps["jax.jit"] = functools.partial(peer, jax.block_until_ready(jax.device_put(weights)))
+        placed = {name: jax.device_put(x).block_until_ready() for name, x in weights.items()}
+        steps["jax.jit"] = functools.partial(peer, placed)
 
     agrees = True
     for text in TEXTS:

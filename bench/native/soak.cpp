@@ -20,6 +20,8 @@ namespace frit {
 namespace {
 
 constexpr double most_growth_mb = 4;
+// How many times as long ten times the size may take.
+constexpr double most_slowdown = 15;
 
 template <class Work>
 double seconds_of(const Work& work) {
@@ -76,8 +78,7 @@ void norms(Graph& g, int ops) {
   g.output("y", x);
 }
 
-// Every input has sizes of its own, which broadcast against all the others. The size of the nth sum
-// has n parts, so this work grows as the square.
+// Every input has sizes of its own, which broadcast against all the others.
 void unknown_sizes(Graph& g, int count) {
   std::vector<Value> inputs;
   Value total;
@@ -96,8 +97,6 @@ struct Family {
   const char* name;
   void (*build)(Graph&, int);
   int small;
-  /// How many times as long ten times the size may take.
-  double most_slowdown = 15;
 };
 
 double time_to_first_result(const Family& family, int count) {
@@ -117,7 +116,7 @@ bool compile_time(const Family& family) {
   const double small = time_to_first_result(family, family.small);
   const double slowdown = time_to_first_result(family, 10 * family.small) / small;
   fmt::print("{:<9}ten times the size takes {:.1f} times as long\n", "", slowdown);
-  return slowdown <= family.most_slowdown;
+  return slowdown <= most_slowdown;
 }
 
 // The cache, and memory.
@@ -210,7 +209,7 @@ bool run(const std::vector<std::string>& chosen) {
                                {"views", views, 1000},
                                {"slices", slices, 1000},
                                {"norms", norms, 1000},
-                               {"sizes", unknown_sizes, 20, 100}}) {
+                               {"sizes", unknown_sizes, 100}}) {
     if (!wanted(family.name)) continue;
     fmt::print("{}", std::exchange(header, ""));
     met &= compile_time(family);

@@ -83,8 +83,8 @@ std::vector<Condition> Facts::nearest_to(const Condition& goal, const Scope& sco
   std::ranges::stable_sort(lists, {}, &std::vector<int>::size);
   std::vector<int> taken;
   // The lists grow meanwhile.
-  for (size_t next = 0; next < lists.size(); ++next) {
-    for (const int id : *lists[next] | std::views::reverse | std::views::take(2 * most)) {
+  for (size_t next = 0; next < lists.size();) {
+    for (const int id : *lists[next++] | std::views::reverse | std::views::take(2 * most)) {
       const Fact& fact = facts_[id];
       if (fact.stale || fact.epoch > latest || std::ranges::count(taken, id) > 0) continue;
       if (near.size() == most) return near;

@@ -19,10 +19,9 @@ def torch_grad(function, argnums=0, with_value=False):
 
 AS_TORCH = SimpleNamespace(
     **{name: getattr(F, name) for name in ("linear", "layer_norm", "gelu", "cross_entropy")},
-    **{name: getattr(torch, name) for name in "arange chunk concat exp relu sin sqrt tanh".split()},
-    embedding=F.embedding,
-    softmax=torch.softmax,
-    masked_fill=torch.masked_fill,
+    **{name: getattr(F, name) for name in ("embedding", "softmax", "relu")},
+    **{name: getattr(torch, name) for name in ("arange", "chunk", "concat", "masked_fill")},
+    **{name: getattr(torch, name) for name in ("exp", "sin", "sqrt", "tanh")},
     grad=torch_grad,
     value_and_grad=lambda function: torch_grad(function, with_value=True),
 )
