@@ -113,7 +113,7 @@ struct Carry {
     for (const int other : rows.axes) {
       if (other > axis) slice.inner = slice.inner * whole.size(other);
     }
-    const Rows part{rows.axes, std::make_shared<const Slice>(slice)};
+    Rows part{rows.axes, std::make_shared<const Slice>(slice)};
     if (from_whole) return part;
     return same(facts_of(v), part, rows) ? std::optional(Rows{rows.axes, slice.whole})
                                          : std::nullopt;
