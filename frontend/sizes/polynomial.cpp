@@ -40,7 +40,7 @@ std::string to_string(const Atom& atom, bool in_product) {
     case Atom::Kind::symbol:
     case Atom::Kind::index: return atom.name;
     case Atom::Kind::quotient:
-      if (atom.a.constant() && atom.b == 1) return "(" + atom.a.str() + ")";
+      if (atom.b == 1 && makeup_of(atom.a).weight <= 8) return "(" + atom.a.str() + ")";
       return atom.is_name() ? fmt::format("_n{:08x}", atom.hash >> 32) : infix("//");
     case Atom::Kind::floordiv: return infix("//");
     case Atom::Kind::mod: return infix("%");

@@ -25,7 +25,9 @@ Dim map_symbols(Dim size, const std::function<Dim(const Atom*)>& replace) {
   });
 }
 
-std::string key_of(const Atom* symbol) { return to_dim(symbol).str(); }
+std::string key_of(const Atom* symbol) {
+  return symbol->is_name() ? fmt::format("_n{:016x}", symbol->hash) : symbol->name;
+}
 
 Dim without_quotients(Dim size) {
   return map_symbols(size, [](const Atom* symbol) { return to_dim(symbol); });
@@ -251,12 +253,12 @@ class Printer {
     for_each_quotient(in_listed_symbols(size), is_done, [&](const Atom* atom) {
       seen.insert(atom);
       if (!atom->is_name() || !can_spell(atom->a / atom->b)) return;
-      const std::string name = declare(to_dim(atom));
+      const std::string name = declare(Dim::symbol(key_of(atom)));
       const std::string line = fmt::format("size {} = {}\n", name, show(atom->a / atom->b).str());
       read(line);
       text_ += line;
       const Dim known = context_.symbols[key_of(atom)] = *evaluate(name).get<Dim>();
-      context_.shown.emplace(known.str(), Dim::symbol(name));
+      if (!known.constant()) context_.shown.emplace(key_of(as_atom(known)), Dim::symbol(name));
     });
   }
 

@@ -34,6 +34,27 @@ void pass_row_numbers(Kernel& kernel) {
   if (numbers.size() <= most_numbers) kernel.code = std::move(code);
 }
 
+// The same for a bound such as `min(7 * piece, n)`, which alone tells one piece of a chunk from the
+// next.
+void pass_bounds(Kernel& kernel) {
+  const std::function<Dim(Dim)> named = [&](Dim size) {
+    return map_atoms(size, [&](const Atom* atom) {
+      if (atom->is_leaf()) return to_dim(atom);
+      const Makeup& makeup = atom->alone.makeup;
+      if (atom->kind == Atom::Kind::min && atom->nonnegative && makeup.weight > 3 &&
+          !makeup.has_index)
+        return quotient(to_dim(atom), 1);
+      const Shape arguments = {named(atom->a), named(atom->b)};
+      return arguments == Shape{atom->a, atom->b} ? to_dim(atom)
+                                                  : combine(atom->kind, arguments[0], arguments[1]);
+    });
+  };
+  for (Parameter& buffer : kernel.buffers)
+    std::ranges::transform(buffer.shape, buffer.shape.begin(), named);
+  for (Axis& axis : kernel.axes) axis.extent = named(axis.extent);
+  for (Instruction& in : kernel.code) map_sizes(in, named);
+}
+
 // Drops the parameters that simplifying left unused, and lists the sizes that a launch must give.
 void finish_signature(Kernel& kernel, std::vector<int>& buffers) {
   std::vector<Parameter> used;
@@ -236,6 +257,7 @@ struct Planner {
     Kernel& kernel = lowered.kernel;
     const RewriteReport report = simplify(kernel, options.compile->rewrite_limits);
     pass_row_numbers(kernel);
+    pass_bounds(kernel);
     finish_signature(kernel, lowered.buffers);
     const std::optional<InPlace> pair = allow_in_place(kernel, [&](int read, int written) {
       return !allocated.contains(lowered.buffers[written]) && dies_in(lowered.buffers[read], group);
