@@ -42,7 +42,7 @@ def loss_in_frit(weights: Weights, tokens: Any, *, layers: int, heads: int) -> A
     for layer in (f"h.{at}" for at in range(layers)):
         parts = frit.chunk(linear(norm(x, f"{layer}.ln_1"), f"{layer}.attn.c_attn"), 3, -1)
         q, k, v = (part.reshape(batch, length, heads, -1).transpose(1, 2) for part in parts)
-        scores = q @ k.transpose(-1, -2) / frit.sqrt(frit.cast(q.shape[-1], q.dtype))
+        scores = q @ k.transpose(-1, -2) / q.shape[-1] ** 0.5
         mixed = frit.softmax(frit.masked_fill(scores, later, -np.inf), -1) @ v
         x = x + linear(mixed.transpose(1, 2).reshape(batch, length, -1), f"{layer}.attn.c_proj")
         hidden = frit.gelu(linear(norm(x, f"{layer}.ln_2"), f"{layer}.mlp.c_fc"), "tanh")
@@ -89,9 +89,9 @@ def main() -> None:
     name = parser.parse_args().model
     os.environ["FRIT_CACHE_SIZE"] = "0"
     tokenizer = AutoTokenizer.from_pretrained(name)
-    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float64).eval()
     parameters = dict(model.transformer.named_parameters())
-    weights = {name: parameter.detach().numpy() for name, parameter in parameters.items()}
+    weights = {name: parameter.detach().float().numpy() for name, parameter in parameters.items()}
     settings = {"layers": model.config.n_layer, "heads": model.config.n_head}
 
     step = frit.jit(frit.value_and_grad(functools.partial(loss_in_frit, **settings)))
@@ -106,9 +106,10 @@ def main() -> None:
     agrees = True
     for text in TEXTS:
         tokens = tokenizer(text, return_tensors="pt").input_ids
-        wanted = model(tokens, labels=tokens).loss
+        # The model's own loss would be rounded to f32.
+        wanted = torch.nn.functional.cross_entropy(model(tokens).logits[0, :-1], tokens[0, 1:])
         gradients = torch.autograd.grad(wanted, list(parameters.values()))
-        print(f"{tokens.shape[1]} tokens: Hugging Face's loss is {wanted.item():.6f}")
+        print(f"{tokens.shape[1]} tokens: Hugging Face's loss in f64 is {wanted.item():.6f}")
         for who, run in steps.items():
             first, loss, found = timed(run, tokens.numpy())
             gap = max(
