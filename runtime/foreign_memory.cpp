@@ -17,7 +17,8 @@ ForeignMemory::~ForeignMemory() { innermost = outer_; }
 
 std::shared_ptr<void> ForeignMemory::allocate(Device device, DType dtype, size_t bytes) {
   const ForeignMemory* memory = innermost;
-  if (memory == nullptr || memory->device_ != device) return nullptr;
+  while (memory != nullptr && memory->device_ != device) memory = memory->outer_;
+  if (memory == nullptr) return nullptr;
   return memory->allocate_(dtype,
                            std::max<int64_t>(static_cast<int64_t>(bytes / size_of(dtype)), 1));
 }

@@ -55,7 +55,14 @@ Argument apply_op(Graph& graph, std::string_view name, std::vector<Argument> pos
   const auto found = all_ops().find(name);
   if (found == all_ops().end()) fail("there is no op named {}", name);
   const OpDef& op = found->second;
-  return Module::of(graph).builder().apply(op, bind_arguments(op, std::move(positional), keywords));
+  std::vector<Argument> arguments = bind_arguments(op, std::move(positional), keywords);
+  // A caller may pass the size of an axis without knowing whether it is fixed.
+  for (Argument& argument : arguments) {
+    for_each_leaf(argument, [](Argument& leaf) {
+      if (const auto* size = leaf.get<Dim>()) leaf = pack(*size);
+    });
+  }
+  return Module::of(graph).builder().apply(op, std::move(arguments));
 }
 
 }  // namespace frit

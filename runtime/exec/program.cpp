@@ -30,7 +30,7 @@ const Tensor& Outputs::operator[](size_t position) const {
 }
 
 const Tensor& Outputs::operator[](std::string_view name) const {
-  if (size() == 0) fail("there is no output named {}: there are none", name);
+  if (size() == 0 || names_ == nullptr) fail("there is no output named {}: there are none", name);
   const auto found = std::ranges::find(*names_, name);
   if (found == names_->end())
     fail("there is no output named {}: there are {}", name, fmt::join(*names_, ", "));
@@ -38,7 +38,9 @@ const Tensor& Outputs::operator[](std::string_view name) const {
 }
 
 const std::string& Outputs::name(size_t position) const {
-  return (*names_)[&(*this)[position] - tensors_.data()];
+  const size_t at = &(*this)[position] - tensors_.data();
+  if (names_ == nullptr || at >= names_->size()) fail("output {} has no name", at);
+  return (*names_)[at];
 }
 
 Stats CompiledGraph::stats() const { return Executable::of(*this).stats(); }

@@ -70,8 +70,7 @@ TEST(Module, BroadcastsManyUnknownSizesQuickly) {
     y = y * g.input(fmt::format("x{}", i), f32, {Dim::symbol(fmt::format("n{}", i))});
   g.output("dx", gradients(sum(y), {first})[0]);
   // One check for each product, and a few for its gradient where a name hides what was broadcast.
-  EXPECT_THAT(Module::of(g).sizes().requirements().size(),
-              testing::AllOf(testing::Ge(15), testing::Le(20)));
+  EXPECT_EQ(Module::of(g).sizes().requirements().size(), 15 + 5);
   EXPECT_LT(std::clock() - start, 3 * CLOCKS_PER_SEC);
 }
 

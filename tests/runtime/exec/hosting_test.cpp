@@ -56,6 +56,29 @@ TEST(OpsByName, AreRefusedWithTheirPlace) {
               fails_with("model.py:7:12: softmax: argument axis: expected an integer"));
 }
 
+TEST(OpsByName, TakeAFixedSizeForAnInteger) {
+  Graph graph;
+  const Value x = graph.input("x", f32, {6, 2});
+  const Argument pieces = apply_op(graph, "chunk", {{x}, {x.size(1)}});
+  EXPECT_EQ(pieces.get<Argument::List>()->size(), 2);
+}
+
+TEST(Outputs, WithoutNamesRefuseToGiveOne) {
+  const Outputs outputs(nullptr, {Tensor::empty(f32, {1})});
+  EXPECT_THAT([&] { outputs.name(0); }, fails_with("output 0 has no name"));
+  EXPECT_THAT([&] { outputs["y"]; }, fails_with("there is no output named y"));
+}
+
+TEST(HostsMemory, ServesItsDeviceBehindThatForAnother) {
+  const auto block = std::make_shared<double>();
+  const auto give = [&](DType /*dtype*/, int64_t /*count*/) -> std::shared_ptr<void> {
+    return block;
+  };
+  const ForeignMemory outer(Device::cpu(), give);
+  const ForeignMemory inner(Device::cuda(), give);
+  EXPECT_EQ(Tensor::empty(f64, {1}).data(), block.get());
+}
+
 TEST(SavedTensors, CanBeTakenAwayAndPutBack) {
   const Vjp pair = compile_vjp(
       parse("frit 1\ninput k: f32[]\ninput x: f32[n]\noutput z = -k, y = x * sum(x * x)"), {"x"});

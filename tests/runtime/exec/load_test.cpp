@@ -278,6 +278,9 @@ TEST(Programs, LeaveNothingBehind) {
   const size_t before = heap_bytes();
   for (int width = 100; width < 100 + programs; ++width) make(width);
   EXPECT_LT(heap_bytes(), before + programs * size_t{100});
+  // Just one such size for each would show, if it were made outside a program and so never freed.
+  for (int width = 100; width < 100 + programs; ++width) Dim("kept") * width + Dim("m");
+  EXPECT_GT(heap_bytes(), before + programs * size_t{100});
   EXPECT_EQ(code_mappings(), mappings);
 }
 
