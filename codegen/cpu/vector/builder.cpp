@@ -1,7 +1,10 @@
 #include "codegen/cpu/vector/builder.h"
 
+#include <llvm/Analysis/ValueTracking.h>
+#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/Verifier.h>
+#include <llvm/Support/KnownBits.h>
 
 #include <algorithm>
 
@@ -22,6 +25,38 @@ llvm::Type* memory_type(Builder::State& state, DType dtype) {
 }
 
 llvm::Align alignment(DType dtype) { return llvm::Align(size_of(dtype)); }
+
+// Where a mask that is not constant is sure to be off for a whole AVX register, LLVM 19 may read
+// that register's memory with no mask at all. Such a load is made a register at a time, without
+// those.
+llvm::Value* masked_load(Builder::State& state, Pointer from, Reg mask) {
+  auto& ir = state.ir;
+  llvm::Type* element = memory_type(state, from.dtype);
+  const auto zeros = [&](int lanes) {
+    return llvm::Constant::getNullValue(with_lanes(element, lanes));
+  };
+  const auto load = [&](llvm::Value* place, int lanes, llvm::Value* on) -> llvm::Value* {
+    return ir.CreateMaskedLoad(with_lanes(element, lanes), place, alignment(from.dtype), on,
+                               zeros(lanes));
+  };
+  const auto each = static_cast<int>(32 / size_of(from.dtype));
+  std::vector<bool> off;
+  for (int first = 0; first + each <= mask.lanes; first += each) {
+    const auto lanes = llvm::APInt::getBitsSet(mask.lanes, first, first + each);
+    off.push_back(
+        llvm::computeKnownBits(mask.value, lanes, ir.GetInsertBlock()->getDataLayout()).isZero());
+  }
+  if (llvm::isa<llvm::Constant>(mask.value) || std::ranges::count(off, true) == 0)
+    return load(from.value, mask.lanes, mask.value);
+  std::vector<llvm::Value*> parts(off.size(), zeros(each));
+  for (size_t i = 0; i < off.size(); ++i) {
+    if (off[i]) continue;
+    parts[i] =
+        load(ir.CreateConstGEP1_64(element, from.value, i * each), each,
+             ir.CreateShuffleVector(mask.value, llvm::createSequentialMask(i * each, each, 0)));
+  }
+  return parts.size() == 1 ? parts[0] : llvm::concatenateVectors(ir, parts);
+}
 
 llvm::Value* to_memory(Reg x, Pointer to) {
   ensure(x.dtype == to.dtype, "a stored value has the dtype of its pointer");
@@ -251,11 +286,8 @@ Reg Builder::load(Pointer from, int lanes, Reg mask) {
     return ir.CreateAlignedLoad(type, from.value, alignment(from.dtype));
   };
   if (!mask || known(mask) == 1) return from_memory(*this, load_all(), from.dtype, lanes);
-  if (mask.lanes > 1 && target().masks_accesses(size_of(from.dtype))) {
-    llvm::Value* value = ir.CreateMaskedLoad(type, from.value, alignment(from.dtype), mask.value,
-                                             llvm::Constant::getNullValue(type));
-    return from_memory(*this, value, from.dtype, lanes);
-  }
+  if (mask.lanes > 1 && target().masks_accesses(size_of(from.dtype)))
+    return from_memory(*this, masked_load(*state_, from, mask), from.dtype, lanes);
   llvm::Value* result = state_->allocate(type);
   if (mask.lanes == 1 && lanes > 1) {
     // A row that is off reads zeros of our own. Which rows are is often data, and unpredictable.
