@@ -208,16 +208,17 @@ std::optional<Constraints> Constraints::settle(std::span<const Condition> assume
   // With the assumptions first, the broadcasts in the other facts reduce to plain sizes.
   bool possible = true;
   for (const Condition& condition : assumed) possible &= result.take_on(condition, may_guess);
-  for (const bool early : {true, false}) {
+  const auto take_on_requirements = [&](bool early) {
     for (const Requirement& requirement : requirements_) {
       if ((facts_.epoch(requirement.condition) == 0) == early)
         possible &= result.take_on(requirement.condition, may_guess);
     }
     result.facts_.reconsider();
-    if (!early) break;
-    result.settled_ = std::make_shared<const Facts>(result.facts_);
-    for (const Dim symbol : facts_.computed()) result.facts_.declare_computed(symbol);
-  }
+  };
+  take_on_requirements(true);
+  result.settled_ = std::make_shared<const Facts>(result.facts_);
+  for (const Dim symbol : facts_.computed()) result.facts_.declare_computed(symbol);
+  take_on_requirements(false);
   // Without assumptions, a contradiction is the program's own, which its checks report.
   if (!possible && !(assumed.empty() && result.guesses_.empty())) return {};
   return result;

@@ -4,11 +4,7 @@
 
 namespace frit {
 
-bool is_invariant(Dim size) {
-  bool invariant = true;
-  for_each_atom(size, [&](const Atom* atom) { invariant &= atom->kind != Atom::Kind::index; });
-  return invariant;
-}
+bool is_invariant(Dim size) { return !makeup_of(size).has_index; }
 
 std::vector<Monomial> monomials_of(Dim size) {
   std::vector<Monomial> monomials;
