@@ -28,8 +28,8 @@ from bench.harness.race import wait_for_idle_threads
 from bench.harness.report import Failure, figure, print_table
 from bench.programs.model_zoo import MODELS, Scale, loss_of
 from frit import _core
+from frit._support.report import Report
 from frit._torch import backend
-from frit._torch.report import Report
 
 CONTENDERS = {"eager": "eager", "inductor": "Inductor", "frit": "frit"}
 COLUMNS = {"step_ms": "Step, ms", "own_s": "Own compile, s", "first_s": "First step, s"}

@@ -12,8 +12,8 @@ from torch import Tensor
 from bench.bundle.turns import Figures, compete, parse_options
 from bench.programs.dropout import MasksOfFrit
 from bench.programs.model_zoo import MODELS, Scale, loss_of
+from frit._support.report import Report
 from frit._torch.backend import Compiler
-from frit._torch.report import Report
 
 # The scale, the batch and the length. A name that ends in _loss returns no logits.
 REAL = {

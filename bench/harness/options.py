@@ -17,6 +17,7 @@ PARTS = {
     "latency": "the first result, and the cost of a call",
     "compile": "the first result of whole programs, as they grow",
     "rnn": "a loop of 1,000 steps",
+    "paddle": "Paddle programs, beside dynamic mode and Paddle's to_static",
     "head": "time and peak memory of a language model's loss head",
     "gpt2": "a whole training step that returns only its loss",
     "native": "the workloads from C++, by direction, on the CPU or a GPU",

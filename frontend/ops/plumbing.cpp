@@ -28,8 +28,23 @@ struct Watch {
   Gradients gradient(Value dy, Value /*y*/) const { return {{x, dy}}; }
 };
 
-// Only the text form and Python build it, by name.
+// x is never computed, so it may be any expression that has the wanted derivative.
+struct StraightThrough {
+  static constexpr auto signature = "straight_through(x, value)";
+  static constexpr auto summary = "value in x's shape and dtype, whose gradient goes to x instead.";
+  Value x, value;
+
+  Type type(Module& module) const {
+    module.require_broadcasts_to(value.shape(), x.shape());
+    return floating(x);
+  }
+  Value decompose() const { return broadcast_to(cast(value, x.dtype()), x.shape()); }
+  Gradients gradient(Value dy, Value /*y*/) const { return {{x, dy}}; }
+};
+
+// Only the text form and Python build these, by name.
 [[maybe_unused]] const OpDef* const watch = &reflect::definition<Watch>;
+[[maybe_unused]] const OpDef* const straight_through = &reflect::definition<StraightThrough>;
 
 struct SumToShape {
   static constexpr auto signature = "sum_to_shape(x, shape)";

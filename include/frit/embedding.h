@@ -34,6 +34,27 @@ class ForeignMemory {
   const ForeignMemory* outer_;
 };
 
+/// While one lives, the kernels that this thread launches run on the threads of the host's own
+/// OpenMP library, such as Intel's. Idle threads spin, so two pools in turn slow each other many
+/// times over. frit's own OpenMP still says how many threads to use.
+class ForeignThreads {
+ public:
+  /// That library's `GOMP_parallel` and `omp_get_thread_num`.
+  struct OpenMp {
+    void (*parallel)(void (*work)(void*), void* data, unsigned threads, unsigned flags);
+    int (*thread_number)();
+  };
+
+  /// `library` must outlive it.
+  explicit ForeignThreads(const OpenMp& library);
+  ~ForeignThreads();
+  ForeignThreads(const ForeignThreads&) = delete;
+  ForeignThreads& operator=(const ForeignThreads&) = delete;
+
+ private:
+  const OpenMp* outer_;
+};
+
 /// Lets the caller of a long call look up from it, and end it. While one lives, the calls that its
 /// thread makes ask it often whether to go on. They nest. It may do anything meanwhile, even call
 /// frit or fork, since it is asked only where its thread holds no lock.

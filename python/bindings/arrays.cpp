@@ -1,5 +1,7 @@
 #include "python/bindings/arrays.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -26,8 +28,22 @@ constexpr auto elements = std::to_array<dlpack::Element>({
     {dlpack::real, 64},
 });
 
-// Known once a tensor of PyTorch's has been seen.
+// Known once a tensor of that library has been seen.
 const dlpack::Exchange* pytorch_exchange = nullptr;
+const dlpack::Exchange* paddle_exchange = nullptr;
+
+// Paddle's x86 wheels bring Intel's OpenMP. Its others use the same library as frit.
+const std::optional<ForeignThreads::OpenMp>& paddle_openmp() {
+  using OpenMp = ForeignThreads::OpenMp;
+  static const auto found = []() -> std::optional<OpenMp> {
+    void* const library = dlopen("libiomp5.so", RTLD_LAZY | RTLD_NOLOAD);
+    if (library == nullptr) return std::nullopt;
+    return OpenMp{
+        reinterpret_cast<decltype(OpenMp::parallel)>(dlsym(library, "GOMP_parallel")),
+        reinterpret_cast<decltype(OpenMp::thread_number)>(dlsym(library, "omp_get_thread_num"))};
+  }();
+  return found;
+}
 
 int32_t kind_of(Device device) {
   return device.kind == Device::Kind::cpu ? dlpack::cpu : dlpack::cuda;
@@ -244,6 +260,7 @@ const ArrayType& ArrayType::of(nb::handle type) {
                      derives_from(type, "torch.masked", "MaskedTensor");
   if (traits.exchange != nullptr && derives_from(type, "torch", "Tensor"))
     pytorch_exchange = exchange_of(nb::module_::import_("torch").attr("Tensor"));
+  if (derives_from(type, "paddle", "Tensor")) paddle_exchange = traits.exchange;
   // The reference keeps another type from taking this address.
   return known[type.inc_ref().ptr()] = traits;
 }
@@ -270,8 +287,12 @@ nb::object share_tensor(Tensor tensor, const dlpack::Exchange* exchange, nb::han
   return nb::steal(array);
 }
 
-Guest::Guest(Device device, const dlpack::Exchange* exchange) {
+Guest::Guest(Device device, const dlpack::Exchange* exchange, bool shares_memory) {
   if (exchange == nullptr) return;
+  if (exchange == paddle_exchange) {
+    if (const auto& library = paddle_openmp()) threads.emplace(*library);
+  }
+  if (!shares_memory) return;
   if (device.kind == Device::Kind::cuda &&
       exchange->current_stream(dlpack::cuda, device.index, &options.stream) != 0)
     throw nb::python_error();

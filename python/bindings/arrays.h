@@ -34,13 +34,15 @@ Tensor borrow_array(nb::handle array, const dlpack::Exchange* exchange);
 /// one, and otherwise by that library's `from_dlpack`.
 nb::object share_tensor(Tensor tensor, const dlpack::Exchange* exchange, nb::handle from_dlpack);
 
-/// While one lives, calls on `device` use the memory of the library that owns `exchange`, if any.
+/// While one lives, calls use the threads of the library that owns `exchange`, if any, and if asked
+/// its memory on `device`.
 struct Guest {
-  Guest(Device device, const dlpack::Exchange* exchange);
+  Guest(Device device, const dlpack::Exchange* exchange, bool shares_memory);
 
   /// With that library's current stream and switches.
   RunOptions options;
   std::optional<ForeignMemory> memory;
+  std::optional<ForeignThreads> threads;
 };
 
 void bind_arrays(nb::module_& module);

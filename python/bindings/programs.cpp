@@ -149,7 +149,7 @@ struct Compiled {
 
   Guest guest_of(const dlpack::Exchange* exchange) const {
     adopt_torch_threads();
-    return {device, is_guest ? exchange : nullptr};
+    return {device, exchange, is_guest};
   }
 
   template <class Work>

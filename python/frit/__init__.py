@@ -2,7 +2,11 @@
 
 step = frit.jit(frit.value_and_grad(loss))
 model = torch.compile(model, backend="frit")
+layer = frit.paddle.to_static(layer)
 """
+
+import importlib as _importlib
+from typing import Any as _Any
 
 from frit import _core
 from frit._control import TensorArray as TensorArray
@@ -12,6 +16,7 @@ from frit._core import DType as DType
 from frit._core import Error as Error
 from frit._core import InternalError as InternalError
 from frit._core import clear_cache as clear_cache
+from frit._explain import explain as explain
 from frit._gradients import grad as grad
 from frit._gradients import stop_gradient as stop_gradient
 from frit._gradients import value_and_grad as value_and_grad
@@ -19,7 +24,6 @@ from frit._gradients import vjp as vjp
 from frit._jit import jit as jit
 from frit._ops import *  # noqa: F403
 from frit._support.pool import empty_pool as empty_pool
-from frit._torch.explain import explain as explain
 from frit._values import Dim as Dim
 from frit._values import Value as Value
 from frit._values import methods as _methods  # noqa: F401
@@ -35,3 +39,10 @@ f16 = DType.f16
 bf16 = DType.bf16
 f32 = DType.f32
 f64 = DType.f64
+
+
+def __getattr__(name: str) -> _Any:
+    """`frit.paddle` imports Paddle, which takes seconds, so that waits until it is used."""
+    if name != "paddle":
+        raise AttributeError(f"module 'frit' has no attribute {name!r}")
+    return _importlib.import_module("frit.paddle")

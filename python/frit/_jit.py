@@ -12,10 +12,11 @@ from typing import Any, overload
 
 from frit import _core
 from frit._core import Error, Inputs, flatten_arguments, unflatten
+from frit._support.stats import Stats
 from frit._support.trees import Static
 from frit._traced import Options, TracedCall, trace_call
+from frit._traced.cache import Traces
 from frit._traced.parameters import parameter_names, static_parameters
-from frit._traces import Stats, Traces
 from frit._values.trace import Trace, tracing
 
 

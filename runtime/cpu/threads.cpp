@@ -7,8 +7,10 @@
 #include <algorithm>
 #include <atomic>
 #include <memory>
+#include <utility>
 #include <vector>
 
+#include "frit/embedding.h"
 #include "frit/program.h"
 #include "runtime/cpu/forks.h"
 
@@ -42,28 +44,53 @@ bool claim_team(int threads) {
          busy.compare_exchange_strong(seen, others + threads);
 }
 
+thread_local const ForeignThreads::OpenMp* foreign = nullptr;
+
+// Calls `work` on each thread of a team, with its number.
+template <class Work>
+void on_each_thread(int threads, const Work& work) {
+  if (foreign == nullptr) {
+    cpu::end_pool_before_forks();
+#pragma omp parallel
+    work(omp_get_thread_num());
+    return;
+  }
+  auto member = [&work, library = foreign] {
+    // Our OpenMP does not know that this thread is in a team, and would let it start another.
+    const int allowed = omp_get_max_threads();
+    omp_set_num_threads(1);
+    work(library->thread_number());
+    omp_set_num_threads(allowed);
+  };
+  foreign->parallel([](void* held) { (*static_cast<decltype(member)*>(held))(); }, &member, threads,
+                    0);
+}
+
 // Each thread begins with the same share in every kernel, so it finds its own data in its own
 // cache. It then helps the others, since cores seldom run at one speed, and OpenMP may grant fewer
 // threads than were asked for. The team keeps its full size, since resizing it costs more than an
 // idle thread.
 void run_on_team(int threads, int64_t first, int64_t count, int64_t piece,
                  const std::function<void(int64_t, int64_t)>& body) {
-  cpu::end_pool_before_forks();
   std::vector<Cursor> cursors(threads);
   for (int i = 0; i < threads; ++i) cursors[i].next = first + count * i / threads;
-#pragma omp parallel
-  for (int turn = 0; turn < threads; ++turn) {
-    const int owner = (omp_get_thread_num() + turn) % threads;
-    const int64_t end = first + count * (owner + 1) / threads;
-    std::atomic<int64_t>& next = cursors[owner].next;
-    while (next.load(std::memory_order_relaxed) < end) {
-      const int64_t begin = next.fetch_add(piece, std::memory_order_relaxed);
-      if (begin < end) body(begin, std::min(begin + piece, end));
+  on_each_thread(threads, [&](int thread) {
+    for (int turn = 0; turn < threads; ++turn) {
+      const int owner = (thread + turn) % threads;
+      const int64_t end = first + count * (owner + 1) / threads;
+      std::atomic<int64_t>& next = cursors[owner].next;
+      while (next.load(std::memory_order_relaxed) < end) {
+        const int64_t begin = next.fetch_add(piece, std::memory_order_relaxed);
+        if (begin < end) body(begin, std::min(begin + piece, end));
+      }
     }
-  }
+  });
 }
 
 }  // namespace
+
+ForeignThreads::ForeignThreads(const OpenMp& library) : outer_(std::exchange(foreign, &library)) {}
+ForeignThreads::~ForeignThreads() { foreign = outer_; }
 
 void set_parallel_for(ParallelFor parallel_for) {
   const bool given = parallel_for != nullptr;

@@ -1,5 +1,9 @@
 #include "runtime/dump/contents.h"
 
+#include <fmt/ranges.h>
+#include <llvm/ADT/MapVector.h>
+
+#include <map>
 #include <unordered_set>
 
 #include "frontend/ir/node_set.h"
@@ -9,11 +13,28 @@
 namespace frit {
 namespace {
 
+// Each line of the user's source, in the order of first use, with the values that came from it.
+std::string describe_lines(const Module& module) {
+  llvm::MapVector<std::string, std::vector<int>, std::map<std::string, unsigned>> by_origin;
+  const std::vector<bool> live = module.live();
+  for (int id = 0; id < module.size(); ++id) {
+    const Node& node = module.node(id);
+    if (live[id] && !node.operands.empty() && !node.origin->location.empty())
+      by_origin[node.origin->prefix()].push_back(id);
+  }
+  std::string text;
+  for (const auto& [origin, ids] : by_origin)
+    text += fmt::format("{}v{}\n", origin, fmt::join(ids, " v"));
+  return text;
+}
+
 void add_program(Files& files, const std::string& prefix, const Planned& planned,
                  const DumpVariants& variants) {
   files[prefix + "groups.txt"] = describe_groups(planned.groups, planned.plan);
   files[prefix + "groups.dot"] = draw_groups(planned.groups, planned.plan);
   files[prefix + "plan.txt"] = describe_plan(planned.plan);
+  if (std::string lines = describe_lines(Module::of(planned.groups.roots.graph)); !lines.empty())
+    files[prefix + "lines.txt"] = std::move(lines);
   for (size_t i = 0; i < planned.plan.regions.size(); ++i) {
     add_program(files, fmt::format("{}region{}/", prefix, i), *planned.plan.regions[i], variants);
   }

@@ -130,15 +130,22 @@ def test_commands(example):
             assert Path(words[0]).exists(), line
 
 
-@pytest.mark.parametrize("page", {e.page: 0 for e in written_in("python")}, ids=lambda at: at.name)
-def test_python(page, capsys):
-    import torch
-
-    names = {"torch": torch, "model": torch.nn.Linear(4, 4)}
+def run_python(page, names, capsys):
     for example in written_in("python"):
         if example.page == page:
             exec(compile("\n" * (example.line - 1) + example.text, page, "exec"), names)
             example.check_output(capsys.readouterr().out)
+
+
+# Paddle's page runs with its tests, in another process.
+PYTHON_PAGES = {e.page: 0 for e in written_in("python") if e.page.name != "paddle.md"}
+
+
+@pytest.mark.parametrize("page", PYTHON_PAGES, ids=lambda at: at.name)
+def test_python(page, capsys):
+    import torch
+
+    run_python(page, {"torch": torch, "model": torch.nn.Linear(4, 4)}, capsys)
 
 
 def test_cpp_in_an_outside_project(installed):

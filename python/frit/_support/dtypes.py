@@ -28,9 +28,9 @@ def is_dtype(value: Any) -> bool:
 
 
 def dtype_named(spelling: Any) -> DType | None:
-    """For a dtype of NumPy, PyTorch or JAX, or a class of scalars."""
-    name = getattr(spelling, "__name__", None) or str(spelling).removeprefix("torch.")
-    return DTYPE_NAMED.get(name)
+    """For a dtype of NumPy, PyTorch, Paddle or JAX, or a class of scalars."""
+    name = getattr(spelling, "__name__", None) or str(spelling)
+    return DTYPE_NAMED.get(name.removeprefix("torch.").removeprefix("paddle."))
 
 
 def equals(dtype: DType, other: Any) -> bool:

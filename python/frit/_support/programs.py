@@ -1,7 +1,8 @@
 """The programs of a traced graph, each compiled on first use, and their two passes."""
 
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,13 @@ def may_change_unseen(leaf: Any) -> bool:
     return not (isinstance(leaf, int | float | np.generic) or counts_changes(leaf))
 
 
+@functools.cache
+def copier(dtype: DType, rank: int, cuda_index: int) -> _core.Program:
+    graph = _core.Graph()
+    graph.output("y", graph.input("x", dtype, [_core.symbol(f"n{at}") for at in range(rank)]))
+    return compile_graph(graph, None, cuda_index)
+
+
 class Programs:
     def __init__(
         self,
@@ -62,19 +70,36 @@ class Programs:
 
         return self.programs.get(sources) or self.programs.make(sources, build)
 
-    def forward(self, sources: tuple[int, ...], leaves: list[Any], inputs: Inputs) -> Forward:
-        """Of the saved arrays, the caller can change only those that count their changes."""
-        exposed = {id(x) for x in leaves if may_change_unseen(x)}
+    def forward(
+        self,
+        sources: tuple[int, ...],
+        leaves: list[Any],
+        inputs: Inputs,
+        safe_inputs: Container[int] = (),
+        safe_outputs: Container[int] = (),
+    ) -> Forward:
+        """Of the saved arrays, the caller can change only those that count their changes, and those
+        at the places that it calls safe."""
+        exposed = {
+            id(x) for at, x in enumerate(leaves) if at not in safe_inputs and may_change_unseen(x)
+        }
         if self.stacks and exposed:
-            inputs = Inputs([copy_of(x) if id(x) in exposed else x for x in leaves])
+            inputs = Inputs([self.copy(x) if id(x) in exposed else x for x in leaves])
         program = self.program(sources)
         outputs, saved, call = program.forward(inputs, self.from_dlpack)
         kept = set(map(id, saved))
-        return (
-            [copy_of(y) if id(y) in kept and may_change_unseen(y) else y for y in outputs],
-            [copy_of(x) if id(x) in exposed else x for x in saved],
-            (program, call),
-        )
+        for at, y in enumerate(outputs):
+            if id(y) in kept and at not in safe_outputs and may_change_unseen(y):
+                outputs[at] = self.copy(y)
+        return outputs, [self.copy(x) if id(x) in exposed else x for x in saved], (program, call)
+
+    def copy(self, array: Any) -> Any:
+        """Paddle's own copy takes one thread and fresh pages, and so ten times as long."""
+        if not is_of(array, "paddle"):
+            return copy_of(array)
+        inputs = Inputs([array])
+        ((dtype, shape),) = inputs.types()
+        return copier(dtype, len(shape), inputs.cuda_index).run(inputs, self.from_dlpack)[0]
 
     def backward(self, kept: Any, saved: list[Any], cotangents: Sequence[Any]) -> list[Any]:
         """Takes a cotangent for each output, and ignores those of integers."""

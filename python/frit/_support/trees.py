@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import types
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,15 @@ def static_key(value: Any) -> Any:
         if dataclasses.is_dataclass(cls) and not is_setting(value):
             return Identity(value)
     return value_key(value, static_key)
+
+
+def objects_in(key: Any) -> Iterator[weakref.ref[Any]]:
+    """Those that a structure of `flatten_arguments` does not keep alive."""
+    if isinstance(key, weakref.ref):
+        yield key
+    elif isinstance(key, tuple | frozenset):
+        for part in key:
+            yield from objects_in(part)
 
 
 def fields_of(instance: Any) -> dict[str, Any]:

@@ -19,14 +19,13 @@ from torch._functorch.partitioners import default_partition
 from frit import _core
 from frit._support.devices import compile_graph
 from frit._support.once import ProcessLock
+from frit._support.report import Failures, Report
 from frit._torch import aten_calls, heads, losses, rewrites
 from frit._torch.cotangents import Backward
 from frit._torch.coverage import Coverage, computes
-from frit._torch.failures import Failures
 from frit._torch.graphs import Boxed, attributes_of, copy_of, forward_of, name_of
 from frit._torch.region import Region
 from frit._torch.replay import Replay, runner
-from frit._torch.report import Report
 from frit._torch.saved import protect_saved
 from frit._torch.schedule import schedule
 from frit._torch.sizes import learn_fixed_sizes

@@ -7,12 +7,13 @@ import torch
 from torch import fx
 
 from frit._core import Error
-from frit._torch.failures import Failures
+from frit._support.report import Failures
 from frit._torch.graphs import name_of, tensors_in
-from frit._torch.lowering.table import Role, aten, need
+from frit._torch.lowering.table import Role, aten
 from frit._torch.refusals import check_accepted
 from frit._torch.region import Region, operands, role_of
 from frit._torch.sizes import Expr, is_dense, solvable, symbols_in
+from frit._values.lowering import need
 
 SIZED_BY_DATA = (aten.index.Tensor, aten.masked_select.default, aten.nonzero.default)
 SCATTERS_OF_VIEWS = (aten.slice_scatter.default, aten.select_scatter.default)

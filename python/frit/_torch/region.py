@@ -15,7 +15,7 @@ from frit._support.dtypes import DTYPE_NAMED
 from frit._torch import lowering  # noqa: F401
 from frit._torch.lazy import is_lazy
 from frit._torch.lowering.products import IN_HEAD, PRODUCTS
-from frit._torch.lowering.table import LOWERINGS, Lowering, Role, Type, need
+from frit._torch.lowering.table import LOWERINGS, Lowering, Role, Type
 from frit._torch.sizes import (
     Expr,
     expr_of,
@@ -26,6 +26,7 @@ from frit._torch.sizes import (
     to_size,
 )
 from frit._values import Dim, Size, Value, new_input, same, unwrap
+from frit._values.lowering import need
 from frit._values.trace import Trace
 
 DTYPES = {getattr(torch, name): dtype for name, dtype in DTYPE_NAMED.items()}

@@ -13,7 +13,7 @@ from torch import Tensor, fx
 from torch.autograd import forward_ad
 
 from frit._core import Error, InternalError
-from frit._torch.failures import Failures
+from frit._support.report import Failures
 from frit._torch.graphs import Boxed, attributes_of, boxed, copy_of, forward_of
 from frit._torch.lowering.table import Role, aten
 from frit._torch.region import Magnitude, Region, inverse, role_of

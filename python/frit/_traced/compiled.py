@@ -1,4 +1,4 @@
-"""Calls the programs of a traced graph, and has PyTorch's autograd record a call that needs it."""
+"""Calls the programs of a traced graph, and has autograd record a call that needs it."""
 
 from __future__ import annotations
 
@@ -12,15 +12,7 @@ import numpy as np
 from frit import _core
 from frit._core import DType, Error, Inputs
 from frit._support.libraries import is_of, needs_gradient
-from frit._support.programs import Programs, counts_changes
-
-
-def refuse_paddle_gradients(leaves: list[Any]) -> None:
-    if any(is_of(x, "paddle") and needs_gradient(x) for x in leaves):
-        raise Error(
-            "a Paddle tensor needs a gradient, which a jitted function cannot give it: detach it "
-            "or call under paddle.no_grad(), and use frit.grad"
-        )
+from frit._support.programs import Forward, Programs, counts_changes
 
 
 class Compiled(Programs):
@@ -40,6 +32,7 @@ class Compiled(Programs):
             from frit._torch.autograd import JittedFunction
 
             self.autograd: Any = JittedFunction
+        self.is_paddles = is_of(inputs.first, "paddle")
 
     @functools.cached_property
     def text(self) -> str:
@@ -50,9 +43,18 @@ class Compiled(Programs):
         return ours == theirs and self.text == other.text
 
     def needing_gradients(self, leaves: list[Any]) -> tuple[int, ...]:
-        """The places of the inputs that PyTorch's autograd will ask about."""
+        """The places of the inputs that the framework's autograd will ask about."""
         if "paddle" in sys.modules:
-            refuse_paddle_gradients(leaves)
+            library = "torch" if self.is_paddles else "paddle"
+            if library in sys.modules and any(
+                is_of(x, library) and needs_gradient(x) for x in leaves
+            ):
+                raise Error(
+                    "a tensor needs a gradient, but the results would be another library's: "
+                    "do not mix PyTorch's and Paddle's tensors in one call"
+                )
+        if self.is_paddles and any(self.floating):
+            return tuple([at for at, x in enumerate(leaves) if needs_gradient(x)])
         if (torch := self.torch) is None:
             return ()
         if torch.autograd.forward_ad._current_level >= 0:
@@ -68,10 +70,19 @@ class Compiled(Programs):
     def run(self, leaves: list[Any], inputs: Inputs) -> list[Any]:
         # This path is timed in microseconds, so it spares the calls that it can.
         if (self.torch or "paddle" in sys.modules) and (sources := self.needing_gradients(leaves)):
-            forward = self.forward(sources, leaves, inputs)
-            return list(self.autograd.apply(self, sources, forward, *leaves))
+            # A framework takes its parameters to be unchanged when its own backward pass runs.
+            safe = {at for at, x in enumerate(leaves) if is_of(x, "paddle.nn", "Parameter")}
+            return self.record(sources, self.forward(sources, leaves, inputs, safe), leaves)
         program = self.programs.get(None) or self.program(None)
         return program.run(inputs, self.from_dlpack)
+
+    def record(self, sources: tuple[int, ...], forward: Forward, leaves: list[Any]) -> list[Any]:
+        """The outputs, as those of a node of the framework's autograd."""
+        if not self.is_paddles:
+            return list(self.autograd.apply(self, sources, forward, *leaves))
+        from frit.paddle.autograd import record
+
+        return record(self, forward, [leaves[at] for at in sources])
 
     def vjp(
         self, count: int, leaves: list[Any], inputs: Inputs
@@ -81,7 +92,7 @@ class Compiled(Programs):
         sources = tuple(sorted({*range(count), *recorded}))
         outputs, saved, kept = forward = self.forward(sources, leaves, inputs)
         if recorded:
-            outputs = list(self.autograd.apply(self, sources, forward, *leaves))
+            outputs = self.record(sources, forward, leaves)
         versions = [(x, x._version) for x in saved if counts_changes(x)]
 
         def pull(cotangents: list[Any]) -> list[Any]:

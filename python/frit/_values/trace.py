@@ -49,6 +49,8 @@ class Trace:
         self.stacks = False
         """Whether a backward pass may hold inputs or outputs as the elements of an array."""
         self.watches = 0
+        self.is_for_cpu = True
+        """For the ops of a framework whose meaning depends on the device."""
 
     def __enter__(self) -> Trace:
         self.outer, tracing.current = tracing.current, self

@@ -13,8 +13,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from frit._support.devices import compile_graph
+from frit._support.report import Report
 from frit._torch import backend, coverage
-from frit._torch.report import Report
 
 
 def pretend():

@@ -10,7 +10,7 @@ NB_MODULE(guest_probe, module) {
       [](nb::handle array, bool is_guest) {
         const dlpack::Exchange* exchange = ArrayType::of(array.type()).exchange;
         const frit::RunOptions options =
-            Guest(borrow_array(array, exchange).device(), is_guest ? exchange : nullptr).options;
+            Guest(borrow_array(array, exchange).device(), exchange, is_guest).options;
         return nb::make_tuple(options.deterministic, options.allow_tf32, options.fatal_faults);
       },
       nb::arg("array"), nb::arg("is_guest") = true);

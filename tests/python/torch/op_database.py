@@ -27,10 +27,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tqdm import tqdm
 
 from frit._support.dtypes import DTYPE_NAMED
+from frit._support.report import Report
 from frit._torch import losses, rewrites
 from frit._torch.backend import Compiler
 from frit._torch.lowering.table import LOWERINGS
-from frit._torch.report import Report
 from tests.python.torch.single_calls import SingleCalls, attempt, described
 
 aten = torch.ops.aten

@@ -15,10 +15,10 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from frit._support.report import Report
 from frit._torch.backend import Compiler
 from frit._torch.graphs import add_call
 from frit._torch.lowering.table import LOWERINGS
-from frit._torch.report import Report
 
 aten = torch.ops.aten
 # These are given a sum that eager made in their own dtype, and frit makes it again.

@@ -11,8 +11,8 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import frit
+from frit._support.report import Report
 from frit._torch.backend import Compiler
-from frit._torch.report import Report
 
 INF, NAN = math.inf, math.nan
 LEFT_TO_ATEN = {"a matmul", "a convolution", "fused attention", "pooling", "random numbers"}

@@ -10,8 +10,8 @@ from torch import nn
 from torch.multiprocessing.spawn import spawn
 from torch.testing import assert_close
 
+from frit._support.report import Report
 from frit._torch.backend import Compiler
-from frit._torch.report import Report
 
 
 class Net(nn.Module):

@@ -11,10 +11,10 @@ from torch.testing import assert_close
 from torch.testing._internal.two_tensor import TwoTensor
 
 import frit
+from frit._support.report import Report
 from frit._torch import backend, heads, rewrites, saved
 from frit._torch.backend import Compiler
 from frit._torch.lowering.table import LOWERINGS, Lowering, Role, aten
-from frit._torch.report import Report
 from tests.python.torch.test_backend import agree, leaf, observe
 
 

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 import frit
+from frit._support.report import Report
 from frit._torch.backend import Compiler
-from frit._torch.report import Report
 
 DEPTH, CLASSES = 6, 1100
 

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 import frit
+from frit._support.report import Report
 from frit._torch.backend import Compiler
-from frit._torch.report import Report
 from tests.python.torch.single_calls import SingleCalls, attempt
 
 BYTES = torch.tensor([0, 3, 100, 255], dtype=torch.uint8)

@@ -6,8 +6,8 @@ from torch.testing import assert_close
 
 from bench.programs.dropout import MasksOfFrit
 from bench.programs.model_zoo import MODELS, Scale, loss_of
+from frit._support.report import Report
 from frit._torch.backend import Compiler
-from frit._torch.report import Report
 from tests.python.torch.test_backend import LEFT_TO_ATEN
 
 

@@ -1,8 +1,6 @@
 """grad, value_and_grad, vjp and PyTorch's autograd, against PyTorch and calculus."""
 
 import pickle
-import sys
-import types
 
 import numpy as np
 import pytest
@@ -172,20 +170,6 @@ def test_a_result_that_nothing_uses_adds_nothing():
         found = [torch.autograd.grad(pick(f(x)), x) for f in (frit.jit(function), function)]
         assert_close(*found, equal_nan=True)
     assert frit.vjp(function, np.zeros(1), has_aux=True)[1](1.0)[0] == 3
-
-
-def test_a_paddle_tensor_that_needs_a_gradient_is_refused(monkeypatch):
-    class Tensor(np.ndarray):
-        stop_gradient = False
-
-    paddle = types.SimpleNamespace(Tensor=Tensor, is_grad_enabled=lambda: True)
-    monkeypatch.setitem(sys.modules, "paddle", paddle)
-    w, x = np.ones(2).view(Tensor), np.ones(2)
-    for call in frit.jit(lambda x: x * w), lambda x: frit.vjp(frit.mul, x, w):
-        with pytest.raises(frit.Error, match="Paddle tensor needs a gradient"):
-            call(x)
-    w.stop_gradient = True
-    assert frit.jit(frit.mul)(x, w).tolist() == [1, 1]
 
 
 def test_autograd_sees_a_saved_input_change():

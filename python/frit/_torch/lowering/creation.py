@@ -5,8 +5,9 @@ from typing import Any
 from frit import _ops as ops
 from frit._core import DType
 from frit._support.dtypes import FLOATING
-from frit._torch.lowering.table import Role, Type, aten, lowers, need, prims
+from frit._torch.lowering.table import Role, Type, aten, lowers, prims
 from frit._values import Value
+from frit._values.lowering import need
 
 
 def filled(out: Type, value: Any, pin_memory: bool | None = None, **options: Any) -> Value:

@@ -6,10 +6,10 @@ from typing import Any
 from frit import _ops as ops
 from frit._core import DType
 from frit._support.dtypes import FLOATING
-from frit._torch.lowering.table import Role, Type, aten, lowers, need, pullback, widen
-from frit._torch.lowering.views import require_sizes
+from frit._torch.lowering.table import Role, Type, aten, lowers, pullback
 from frit._values import Value, apply, same
 from frit._values.indexing import coordinates, gathered, leading_mask, require_mask_fits
+from frit._values.lowering import need, require_sizes, widen
 
 Indices = Sequence[Value | None]
 INDEX_DTYPES = (DType.i64, DType.i32, DType.boolean)

@@ -6,8 +6,9 @@ from typing import Any
 
 from frit import _ops as ops
 from frit._core import DType
-from frit._torch.lowering.table import Role, Type, aten, lowers, need, pullback, real, widen
+from frit._torch.lowering.table import Role, Type, aten, lowers, pullback, real
 from frit._values import Size, Value, apply, same
+from frit._values.lowering import need, widen
 
 REDUCTIONS = ("none", "mean", "sum")
 

@@ -10,17 +10,9 @@ from torch.utils._python_dispatch import _disable_current_modes
 from frit import _ops as ops
 from frit._core import DType
 from frit._support.dtypes import DTYPE_NAMED, FLOATING
-from frit._torch.lowering.table import (
-    Type,
-    aten,
-    compute_dtype,
-    lowers,
-    need,
-    prims,
-    pullback,
-    real,
-)
+from frit._torch.lowering.table import Type, aten, lowers, prims, pullback, real
 from frit._values import Dim, Value, as_value, same
+from frit._values.lowering import compute_dtype, need
 
 TORCH_DTYPES = {dtype: getattr(torch, name) for name, dtype in DTYPE_NAMED.items()}
 

@@ -3,8 +3,9 @@
 from typing import Any
 
 from frit import _ops as ops
-from frit._torch.lowering.table import Lowering, Role, Type, aten, need, widen
+from frit._torch.lowering.table import Lowering, Role, Type, aten
 from frit._values import Value
+from frit._values.lowering import need, widen
 
 IN_HEAD = "frit_in_head"
 """The key in a node's `meta` that marks it as such."""

@@ -6,8 +6,9 @@ from typing import Any
 
 from frit import _ops as ops
 from frit._core import DType
-from frit._torch.lowering.table import Role, Type, aten, lowers, need, real, widen
+from frit._torch.lowering.table import Role, Type, aten, lowers, real
 from frit._values import Value, apply, same
+from frit._values.lowering import need, widen
 
 
 def reduction(function: Callable[..., Value], *targets: Any) -> None:

@@ -14,10 +14,14 @@ import torch
 from torch._ops import OpOverload
 
 from frit import _ops as ops
-from frit._core import DType, Error
+from frit._core import DType
 from frit._support.dtypes import FLOATING
 from frit._values import Size, Value
 from frit._values.autodiff import gradients, watch
+from frit._values.lowering import (
+    compute_dtype,
+    need,
+)
 
 aten: Any = torch.ops.aten
 prims: Any = torch.ops.prims
@@ -63,19 +67,6 @@ def lowers(*targets: Any, role: Role = Role.PLAIN) -> Callable[[Function], Funct
         return function
 
     return register
-
-
-def need(condition: object, otherwise: str) -> None:
-    if not condition:
-        raise Error(otherwise)
-
-
-def compute_dtype(dtype: DType) -> DType:
-    return DType.f32 if dtype in (DType.f16, DType.bf16) else dtype
-
-
-def widen(x: Value) -> Value:
-    return ops.cast(x, compute_dtype(x.dtype))
 
 
 def real(x: Value, out: Type) -> Value:

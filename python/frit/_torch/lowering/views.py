@@ -4,23 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from frit import _ops as ops
-from frit._torch.lowering.table import Role, Type, aten, lowers, need, pullback
-from frit._values import Size, Value, apply, same, size_arithmetic, unwrap
-from frit._values.indexing import along, from_start, selected
-from frit._values.trace import active
-
-
-def window(x: Value, axis: int, start: Size, length: Size, step: int = 1) -> Value:
-    result: Value = apply("window", x, axis, start, length, step)
-    return result
-
-
-def require_sizes(sizes: Sequence[Size], wanted: Sequence[Size]) -> None:
-    """Each call checks what cannot be proved."""
-    need(len(sizes) == len(wanted), "its tensors differ in rank")
-    for a, b in zip(sizes, wanted, strict=True):
-        if not same(a, b):
-            active("a lowering").graph.require_equal(unwrap(a), unwrap(b))
+from frit._torch.lowering.table import Role, Type, aten, lowers, pullback
+from frit._values import Size, Value, same, size_arithmetic
+from frit._values.indexing import selected
+from frit._values.lowering import (
+    position,
+    replaced,
+    require_sizes,
+    window,
+    with_slice,
+)
 
 
 @lowers(aten.view.default, aten._unsafe_view, aten.squeeze, aten.unsqueeze, role=Role.VIEW)
@@ -62,11 +55,6 @@ def slice_of(out: Type, x: Value, axis: int, start: Any, end: Any, step: int) ->
     return sliced(x, out.shape, axis, start, end, step)
 
 
-def position(x: Value, axis: int, at: Size) -> Size:
-    size = x.shape[axis]
-    return (size + at if at < 0 else at) if isinstance(at, int) else from_start(at, size)
-
-
 @lowers(aten.select.int, role=Role.VIEW)
 def select(out: Type, x: Value, axis: int, at: Size) -> Value:
     return selected(x, axis, position(x, axis, at))
@@ -93,30 +81,11 @@ def select_backward(out: Type, dy: Value, sizes: Any, axis: int, at: Size) -> Va
     return select_scatter(out, ops.full(out.shape, 0, out.dtype), dy, axis, at)
 
 
-def replaced(x: Value, part: Value, axis: int, start: Size) -> Value:
-    end = start + part.shape[axis]
-    pieces = window(x, axis, 0, start), part, window(x, axis, end, x.shape[axis] - end)
-    return ops.concat([ops.cast(piece, x.dtype) for piece in pieces], axis)
-
-
 @lowers(aten.slice_scatter)
 def slice_scatter(
     out: Type, x: Value, part: Value, axis: int, start: Any, end: Any, step: int
 ) -> Value:
-    require_sizes(part.shape, ops.slice(x, axis, start, end, step).shape)
-    size, start = x.shape[axis], 0 if start is None else start
-    if isinstance(start, int):
-        clamped = ("max", size + start, 0) if start < 0 else ("min", size, start)
-        start = size_arithmetic(*clamped)
-    else:
-        start = size_arithmetic("min", size_arithmetic("max", from_start(start, size), 0), size)
-    if step == 1:
-        return replaced(x, part, axis, start)
-    places = [along(n, at, x.ndim) for at, n in enumerate(part.shape)]
-    places[axis] = places[axis] * step + start
-    everywhere, values = ops.full((), True), ops.cast(part, x.dtype)
-    result: Value = apply("put_at", x, places, everywhere, values, None, True)
-    return result
+    return with_slice(x, part, axis, start, end, step)
 
 
 @lowers(aten.select_scatter)

@@ -52,6 +52,18 @@ def slice_of(x, axis, start=None, end=None, step=1):
     return x[(slice(None),) * (axis % x.dim()) + (slice(start, end, min(step, 2**40)),)]
 
 
+class StraightThrough(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, value):
+        if not x.is_floating_point():
+            raise RuntimeError("an integer has no gradient to take")
+        return value.to(x.dtype).expand_as(x).clone()
+
+    @staticmethod
+    def backward(ctx, dy):
+        return dy, None
+
+
 def gate(x, flag):
     if not x.is_floating_point():
         raise RuntimeError("only gradients are gated")
@@ -193,6 +205,7 @@ NAMES = {
     "cast": lambda x, dtype: x.to(dtype),
     "stop_gradient": torch.detach,
     "gate": gate,
+    "straight_through": StraightThrough.apply,
     "watch": lambda x, tag: x,
     "div": lambda a, b, rounding_mode=None: torch.div(a, b, rounding_mode=rounding_mode),
     "floor_divide": lambda a, b: torch.div(a, b, rounding_mode="floor"),

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 from frit import _core
 from frit._outside.guards import Step
 from frit._support.libraries import same_elements
 from frit._support.once import ProcessLock
+from frit._support.stats import Stats, combined
+from frit._support.trees import objects_in
 from frit._traced import TracedCall
 from frit._traced.compiled import Compiled
 
@@ -26,35 +27,6 @@ KEPT_NOTES = 16
 
 Found = tuple[TracedCall, list[Any]]
 """A trace, and the arrays that it captures in this call."""
-
-
-@dataclass(frozen=True)
-class Stats:
-    """What a jitted function has cost so far, over all of its traces."""
-
-    graph_compiles: int = 0
-    specializations: int = 0
-    """Further compiles, for calls in which a size of 1 broadcasts against another unknown size."""
-    kernel_compiles: int = 0
-    """Kernel variants turned into machine code."""
-    kernels: int = 0
-    peak_bytes: int = 0
-    """The most memory that one call's tensors have held at once: outputs, but no step's scratch."""
-    traces: int = 0
-    """How often its Python code has run."""
-
-
-def combined(each: list[tuple[int, ...]]) -> tuple[int, ...]:
-    *counts, peaks = zip(*each, strict=True)
-    return *map(sum, counts), max(peaks)
-
-
-def objects_in(key: Any) -> Iterator[weakref.ref[Any]]:
-    if isinstance(key, weakref.ref):
-        yield key
-    elif isinstance(key, tuple | frozenset):
-        for part in key:
-            yield from objects_in(part)
 
 
 class Traces:
