@@ -48,8 +48,13 @@ def replaced(x: Value, part: Value, axis: int, start: Size) -> Value:
     return ops.concat([ops.cast(piece, x.dtype) for piece in pieces], axis)
 
 
-def with_slice(x: Value, part: Value, axis: int, start: Any, end: Any, step: int) -> Value:
-    """`x`, with `part` in place of Python's `start:end:step` along an axis."""
+def with_slice(
+    x: Value, part: Value, axis: int, start: Any, end: Any, step: int, scatters: bool = False
+) -> Value:
+    """`x`, with `part` in place of Python's `start:end:step` along an axis.
+
+    A join fuses with its neighbours. A scatter does not, but can take the memory of `x`.
+    """
     require_sizes(part.shape, ops.slice(x, axis, start, end, step).shape)
     size, start = x.shape[axis], 0 if start is None else start
     if isinstance(start, int):
@@ -57,7 +62,7 @@ def with_slice(x: Value, part: Value, axis: int, start: Any, end: Any, step: int
         start = size_arithmetic(*clamped)
     else:
         start = size_arithmetic("min", size_arithmetic("max", from_start(start, size), 0), size)
-    if step == 1:
+    if step == 1 and not scatters:
         return replaced(x, part, axis, start)
     places = [along(n, at, x.ndim) for at, n in enumerate(part.shape)]
     places[axis] = places[axis] * step + start

@@ -1,5 +1,6 @@
 """A call of a compiled program as one node of Paddle's autograd."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,9 +64,26 @@ class Once:
             )
 
 
-class Compiled(paddle.autograd.PyLayer):  # type: ignore[misc]
+class Anchor(paddle.autograd.PyLayer):  # type: ignore[misc]
+    """A tensor that leads to all sources, and passes nothing on."""
+
     @staticmethod
-    def forward(ctx: Any, given: dict[str, Any], *sources: Any) -> tuple[Any, ...]:
+    def forward(ctx: Any, *sources: Any) -> Any:
+        ctx.set_materialize_grads(False)
+        ctx.count = len(sources)
+        return paddle._C_ops.empty([0], paddle.float32, sources[0].place)
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Any) -> tuple[None, ...]:
+        return (None,) * int(ctx.count)
+
+
+class Compiled(paddle.autograd.PyLayer):  # type: ignore[misc]
+    """A `PyLayer` may not give a gradient that `paddle.grad` did not ask for, and is not told which
+    those are. But of a list Paddle looks only at the first tensor, so an `Anchor` leads it."""
+
+    @staticmethod
+    def forward(ctx: Any, given: dict[str, Any], sources: list[Any]) -> tuple[Any, ...]:
         ctx.call, ctx.once, ctx.count = given["call"], given["once"], len(sources)
         outputs = given.pop("outputs")
         ctx.set_materialize_grads(False)
@@ -75,9 +93,12 @@ class Compiled(paddle.autograd.PyLayer):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
-        found = ctx.call.gradients(cotangents, ctx.count)
-        ctx.once.is_used = True
-        return tuple(found)
+        has_anchor = ctx.count > 1
+        found = ctx.call.gradients(cotangents, ctx.count - has_anchor)
+        # `paddle.grad` runs a copy of the node, and leaves the original whole. It is our caller's
+        # caller, since the engine between has no frames.
+        ctx.once.is_used |= sys._getframe(2).f_code.co_name != "grad"
+        return ([None] * has_anchor + found,)
 
 
 def record(
@@ -91,7 +112,7 @@ def record(
         reach = [(1 << len(sources)) - 1 if x else 0 for x in programs.floating]
     once = Once()
     given = {"call": Call(programs, forward, reach), "once": once, "outputs": forward[0]}
-    done = Compiled.apply(given, *sources)
+    done = Compiled.apply(given, [Anchor.apply(*sources), *sources] if sources[1:] else sources)
     outputs = list(done) if isinstance(done, tuple) else [done]
     for y, bits in zip(outputs, reach, strict=True):
         if bits:

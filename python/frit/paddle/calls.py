@@ -52,7 +52,8 @@ class Call:
         except Error:
             types = tuple((x.dtype, x.ndim, str(x.place)) for x in self.tensors)
         flags = tuple([x.stop_gradient for x in self.tensors])
-        return self.structure, self.places, types, flags, paddle.is_grad_enabled(), casting()
+        modes = paddle.is_grad_enabled(), paddle.get_default_dtype(), casting()
+        return self.structure, self.places, types, flags, modes
 
     def arguments(self, tensors: Sequence[Any]) -> tuple[Any, Any]:
         leaves = [

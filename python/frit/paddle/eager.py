@@ -75,6 +75,12 @@ def joined(array: Array, axis: int, stacks: bool) -> Any:
     return (paddle.stack if stacks else paddle.concat)(array.elements(), axis)
 
 
+def array_sizes(array: Array, axis: int) -> Any:
+    """A stack may add an axis that the elements lack."""
+    sizes = [x.shape[axis] if -x.ndim <= axis < x.ndim else 1 for x in array.elements()]
+    return paddle.to_tensor(sizes)
+
+
 def extreme(function: Any) -> Callable[..., Any]:
     """Dynamic mode takes only the Python function's arguments for these, not the C++ one's."""
     return lambda x, axis, keep, flat, dtype: function(x, None if flat else axis, keep, dtype)
@@ -92,7 +98,7 @@ OURS: dict[str, Callable[..., Any]] = {
     "array_read": array_read,
     "array_length": lambda array: paddle.full([1], array.length, "int64"),
     "array_join": joined,
-    "array_sizes": lambda array, axis: paddle.to_tensor([x.shape[axis] for x in array.elements()]),
+    "array_sizes": array_sizes,
     "array_slice": lambda array, a, b: array_of(array.elements()[first_of(a) : first_of(b)]),
     "array_pop": array_pop,
     # Static mode does not broadcast sizes that it does not know.

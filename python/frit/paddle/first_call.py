@@ -76,7 +76,9 @@ def are_close(ours: Any, theirs: Any) -> bool:
 def is_number(ours: Any, theirs: Any) -> bool:
     if ours.size != 1 or type(number := ours.item()) is not type(theirs):
         return False
-    return bool(np.isclose(number, theirs, TOLERANCE * isinstance(theirs, float), 0, True))
+    if isinstance(theirs, float):
+        return bool(np.isclose(number, theirs, TOLERANCE, 0, equal_nan=True))
+    return bool(number == theirs)
 
 
 @dataclass

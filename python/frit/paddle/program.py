@@ -15,7 +15,9 @@ Most nodes are Paddle's ops, whose arguments are in the order of Paddle's C++ AP
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+import operator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -70,6 +72,8 @@ class Node:
     """The places of the arguments that Paddle's kernel overwrites, and so must get copies of."""
     inert: tuple[int, ...] = ()
     """The places of the arguments that get no gradient from it, such as labels."""
+    through: list[Node] | None = None
+    """For a result of a loop or a branch, the inputs of that which its gradient may reach."""
     needs_gradient: bool = False
     """Whether Paddle may record it. It does so for an integer too, if that is cast from a float."""
     example: tuple[int, ...] | None = None
@@ -94,6 +98,8 @@ class Node:
 
     def differentiable_inputs(self) -> list[Node]:
         """Those that a gradient may reach through it."""
+        if self.through is not None:
+            return self.through
         if not self.inert:
             return self.inputs
         return list(nodes_in([x for at, x in enumerate(self.arguments) if at not in self.inert]))
@@ -119,3 +125,28 @@ class Block:
             yield node
             for block in node.blocks:
                 yield from block.walk()
+
+
+def reach_of(nodes: Iterable[Node], sources: Sequence[Node], results: Sequence[Node]) -> list[int]:
+    """For each result, a bit for each source that its gradient reaches."""
+    bits = {x: 1 << at for at, x in enumerate(sources) if x.is_inexact}
+    for node in nodes:
+        bits[node] = 0
+        for x in node.differentiable_inputs() if node.is_inexact else ():
+            bits[node] |= bits.get(x, 0)
+    return [bits.get(x, 0) for x in results]
+
+
+def gradient_sources(control: Node) -> list[list[Node]]:
+    """For each result of a loop or a branch, the inputs that its gradient may reach."""
+    is_loop, state = control.op == "while", control.blocks[0].arguments
+    sources = [*state, *control.inputs]
+    each = [reach_of(x.nodes, sources, x.results[is_loop:]) for x in control.blocks]
+    reach = [functools.reduce(operator.or_, bits) for bits in zip(*each, strict=True)]
+    # A loop's result is its argument after any number of iterations.
+    for at in range(len(state)):
+        reach[at] |= (1 << at) * state[at].is_inexact
+    for at in range(len(state)):
+        reach = [bits | reach[at] if bits >> at & 1 else bits for bits in reach]
+    given = [*control.arguments[1:], *control.inputs]
+    return [[x for at, x in enumerate(given) if bits >> at & 1] for bits in reach]

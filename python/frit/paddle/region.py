@@ -1,6 +1,6 @@
 """A set of nodes as one compiled program, and its call."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,7 @@ from frit._support.report import Failures
 from frit.paddle import eager
 from frit.paddle.autograd import record
 from frit.paddle.lowering.sizes import as_tensor
-from frit.paddle.program import Block, Node
+from frit.paddle.program import Block, Node, reach_of
 from frit.paddle.translation import Translation
 
 
@@ -24,16 +24,6 @@ class Setting:
     failures: Failures
     programs: dict[Any, Programs] = field(default_factory=dict)
     """By text and lines, so that layers and traces that compute the same thing share their code."""
-
-
-def reach_of(nodes: Sequence[Node], inputs: Sequence[Node], outputs: Sequence[Node]) -> list[int]:
-    """For each output, a bit for each input that its gradient reaches."""
-    bits = {x: 1 << at for at, x in enumerate(inputs) if x.is_inexact}
-    for node in nodes:
-        bits[node] = 0
-        for x in node.differentiable_inputs() if node.is_inexact else ():
-            bits[node] |= bits.get(x, 0)
-    return [bits[x] for x in outputs]
 
 
 class Region:

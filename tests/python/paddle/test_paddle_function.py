@@ -1,5 +1,6 @@
 """What surrounds a program: state, changes in place, autograd, errors, and dynamic mode."""
 
+import collections
 import copy
 import dataclasses
 import functools
@@ -195,6 +196,11 @@ def copying(x):
     return paddle.to_tensor(x) * x + x // 0.3
 
 
+def defaulting(x):
+    rows = x.shape[0]
+    return x * (rows // 4 or 1) / ((x > 1).sum() or 1) * rows**-1
+
+
 class Reversal(paddle.autograd.PyLayer):
     @staticmethod
     def forward(ctx, x, factor):
@@ -207,7 +213,7 @@ class Reversal(paddle.autograd.PyLayer):
 
 
 @pytest.mark.parametrize(
-    "function", [adding, stopping, checking, measuring, differencing, limiting, copying]
+    "function", [adding, stopping, checking, measuring, differencing, limiting, copying, defaulting]
 )
 def test_what_paddles_own_trace_loses(function):
     agree(function, *CALLS)
@@ -222,6 +228,96 @@ def test_paddles_own_code_is_not_misled_by_unknown_sizes():
     calls = [(normal(3, 4), normal(3, columns)) for columns in (4, 1)]
     agree(lambda x, y: F.cosine_similarity(x, y), *calls, traces=2)
     agree(lambda x: x.unbind(0), *CALLS, traces=3)
+
+
+def looking_up(x):
+    return x * {3: 1.0, 5: 2.0}.get(x.shape[0], 1.0)
+
+
+def catching(x):
+    try:
+        return x * math.log(x.shape[0])
+    except Exception:
+        return x * math.log(3)
+
+
+def test_a_size_that_python_needs_is_fixed():
+    agree(looking_up, *CALLS, traces=3)
+    agree(catching, *CALLS, traces=3)
+    agree(lambda x: x * 2 ** (x.shape[0] - 2), *CALLS, left={"elementwise_pow"})
+    agree(lambda x: x * (x.shape[0] if isinstance(x.shape[0] + 1, int) else 3), *CALLS)
+
+
+class Toggling(nn.Linear):
+    def forward(self, x):
+        self.weight.stop_gradient = True
+        y = super().forward(x)
+        self.weight.stop_gradient = False
+        return y * super().forward(x)
+
+
+class SometimesNormal(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.norm = nn.Linear(4, 4), nn.BatchNorm1D(4)
+
+    def forward(self, x):
+        y, count = self.linear(x), paddle.zeros([])
+        if x.shape[0] > 2:
+            y, count = self.norm(y), count + 1
+        return y + self.linear.bias * self.norm.weight.sum() * self.norm.bias.sum(), count
+
+
+def test_only_what_depends_on_a_source_needs_a_gradient():
+    agree(Toggling(4, 4), *CALLS)
+    agree(SometimesNormal(), *CALLS, *CALLS)
+
+
+@pytest.mark.parametrize("rows", [0, 1])
+def test_batch_norm_of_too_few_values(rows):
+    plain = nn.BatchNorm1D(4)
+    static = to_static(copy.deepcopy(plain))
+    for x in tensor(normal(3, 4)), tensor(normal(rows, 4)):
+        assert_close(static(x), plain(x))
+        assert_close(static._mean, plain._mean)
+
+
+@pytest.mark.parametrize("compile", [to_static, frit.jit])
+def test_paddle_grad_may_ask_for_some_sources(compile):
+    static = compile(lambda x, y, z: (x * y * z).sum())
+    x, y, z = (tensor(np.array([n], "float32")) for n in (2, 3, 5))
+    for _ in range(2):
+        loss = static(x, y, z)
+        found = [paddle.grad(loss, each, retain_graph=True)[0].item() for each in (x, y, z)]
+        assert (found, x.grad) == ([15, 10, 6], None)
+    loss.backward()
+    assert [each.grad.item() for each in (x, y, z)] == [15, 10, 6]
+
+
+def test_paddles_objects_and_any_container_are_followed():
+    schedule = paddle.optimizer.lr.StepDecay(1.0, 1, 0.5)
+    normal, queue = paddle.distribution.Normal(ones(4), ones(4)), collections.deque([ones(4)])
+
+    def function(x):
+        return normal.log_prob(x) * schedule.get_lr() * queue[0]
+
+    static, x = to_static(function, full_graph=True), ones(4) * 3
+    for change in schedule.step, lambda: queue.__setitem__(0, x), lambda: normal.loc.zero_(), int:
+        assert_close(static(x), function(x))
+        change()
+
+
+def test_a_sum_that_starts_as_a_number_goes_on():
+    totals = {"sum": 0}
+
+    def function(x):
+        totals["sum"] += x.sum()
+        return x * 2
+
+    static = to_static(function, full_graph=True)
+    for rows in range(1, 5):
+        static(ones(rows))
+    assert totals["sum"].item() == 10
 
 
 def test_a_gradient_goes_through_integers_as_in_paddle():
@@ -347,6 +443,21 @@ def collecting_unread(x):
     return x + 1
 
 
+def aliasing(x):
+    row, rows = x[0] * 1, []
+    for _ in range(x.shape[0] - 2):
+        row[0] = row[0] * 2
+        rows.append(row)
+    return row
+
+
+HIDDEN = {ones(4)}
+
+
+def hiding(x):
+    return x * sum(each * 2 for each in HIDDEN)
+
+
 def differentiating(x):
     return paddle.grad((x * x).sum(), x, create_graph=True)[0]
 
@@ -359,6 +470,8 @@ def differentiating(x):
         (through_a_view, "another view"),
         (collecting, "adds tensors to the list SEEN"),
         (collecting_unread, "adds tensors to the list SEEN"),
+        (aliasing, "a tensor that a list holds"),
+        (hiding, "a tensor that frit cannot find"),
         (differentiating, "dynamic mode has no op"),
     ],
 )

@@ -200,7 +200,13 @@ EDGES = np.array([-math.inf, -100, -6, -3, -1, -0.5, 0, 0.5, 1, 1.5, 3, 3, 6], "
     [
         lambda x: [F.relu(x), F.relu6(x), F.hardtanh(x), F.hardsigmoid(x), x.clip(-1, 1)],
         lambda x: [f(x[1:]) for f in (F.leaky_relu, F.elu, F.hardswish, paddle.abs, paddle.round)],
-        lambda x: [x.maximum(x[6]), x.minimum(x[8]), x[:-1].max(), x[6:7].norm(2, 0)],
+        lambda x: [
+            x.maximum(x[6]),
+            x.minimum(x[8]),
+            x[:-1].max(),
+            x[6:7].norm(2, 0),
+            x[1:].abs().sqrt(),
+        ],
         lambda x: [F.softmax(x).log(), F.log_softmax(x), F.softmax(x) * F.softmax(x).log()],
         lambda x: F.cross_entropy(x[1:].tile([2, 1]), paddle.to_tensor([0, 3])),
     ],

@@ -45,7 +45,7 @@ def sequences(*sizes):
 
 
 @pytest.mark.parametrize("stacks", [False, True])
-@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("axis", [0, 1, -1, -2])
 def test_an_array_that_a_loop_fills_becomes_a_tensor(axis, stacks):
     def function(x):
         array, i, h = create_array("float32"), paddle.zeros([1], "int64"), x[0]
@@ -110,6 +110,21 @@ def breaking(x):
     return total * x[0]
 
 
+def decoding(x):
+    for _ in range(5):
+        x = x * 1.5
+        if x.abs().sum() > 12:
+            break
+    while True:
+        x = x / 2
+        if x.abs().sum() < 3:
+            break
+    rows = []
+    for t in range(x.shape[0]):
+        rows.append(x[t].exp())
+    return paddle.stack(rows, -1), paddle.stack(rows, 1)
+
+
 def filling(x):
     out = paddle.zeros_like(x)
     for t in range(x.shape[0]):
@@ -128,7 +143,7 @@ def stopping_after_an_array(x):
 
 
 @pytest.mark.parametrize(
-    "function", [growing, branching, breaking, filling, stopping_after_an_array]
+    "function", [growing, branching, breaking, decoding, filling, stopping_after_an_array]
 )
 def test_control_flow(function):
     agree(function, *sequences((3, 4), (2, 3), (1, 5), (7, 2), (2, 6)))

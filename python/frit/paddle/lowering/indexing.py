@@ -63,6 +63,7 @@ def index_put(out: Node, x: Value, indices: list[Value], value: Value, accumulat
     mask, *others = indices
     is_fill = mask.dtype == DType.boolean and not others and value.shape in ((), (1,))
     need(is_fill and not accumulate, "it does more than fill what a mask selects")
+    need(not out.arguments[2].needs_gradient, "Paddle has its own gradient for the value")
     require_sizes(mask.shape, x.shape[: mask.ndim])
     return ops.where(mask.reshape(*mask.shape, *[1] * (x.ndim - mask.ndim)), value.reshape(()), x)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from frit import _ops as ops
 from frit._core import DType
-from frit._values import Value, apply
+from frit._values import Value, apply, size_arithmetic
 from frit._values.lowering import need, require_sizes, widen
 from frit._values.trace import active
 from frit.paddle.lowering.sizes import fixed_list
@@ -127,8 +127,11 @@ def batch_norm(out: Node, x: Value, mean: Value, variance: Value, *rest: Any) ->
     if not trains:
         return [y, *old]
     axes = [0, *range(2, x.ndim)]
+    count = math.prod(x.shape[at] for at in axes)
+    # With fewer values, Paddle neither normalizes nor updates, and so gets the call.
+    require_sizes([size_arithmetic("min", count, 2)], [2])
     centre, squares = apply("moments", x, axes)
-    seen = centre, squares / math.prod(x.shape[at] for at in axes)
+    seen = centre, squares / count
     moved = (
         a * momentum + b.reshape(a.shape) * (1 - momentum) for a, b in zip(old, seen, strict=True)
     )

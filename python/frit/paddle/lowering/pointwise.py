@@ -67,7 +67,8 @@ def round_to(out: Node, x: Value, decimals: int) -> Value:
 
 
 UNARY: dict[str, Callable[[Value], Value]] = {
-    "abs": ops.abs,
+    # Its gradient at 0 is 0, even of an infinite cotangent.
+    "abs": lambda x: ops.where(x == 0, 0, abs(x)) if x.dtype in FLOATING else abs(x),
     "square": lambda x: x * x,
     "logical_not": ops.logical_not,
     "bitwise_not": ops.bitwise_not,
@@ -159,6 +160,7 @@ def where(out: Node, condition: Value, a: Value, b: Value) -> Value:
 
 @lowers("masked_fill")
 def masked_fill(out: Node, x: Value, mask: Value, value: Value) -> Value:
+    need(not out.arguments[2].needs_gradient, "Paddle has its own gradient for the value")
     return ops.where(mask, ops.cast(value, x.dtype), x)
 
 

@@ -132,7 +132,7 @@ def assign_part(out: Node, x: Value, value: Value, starts: Any, ends: Any, *rest
             first, last = bound(x, axis, start), bound(x, axis, end)
             first = x.shape[axis] if first is None else first
             part = ops.slice(x, axis, first, last, step)
-        layers.append((x, axis, first, last, step))
+        layers.append((x, axis, first, last, step, isinstance(start, Value)))
         x = part
     shape = [size for at, size in enumerate(x.shape) if at not in dropped]
     if (spare := value.ndim - len(shape)) > 0:

@@ -21,9 +21,9 @@ from paddle.jit.dy2static.utils import graph_tracing_guard
 from frit.paddle.program import Block, Node, Type, Untraceable
 from frit.paddle.tracing.cells import Cells
 from frit.paddle.tracing.conversion import Conversion, Raised
-from frit.paddle.tracing.lending import Store, lending
+from frit.paddle.tracing.lending import Changes, Store, lending
 from frit.paddle.tracing.reader import Reader
-from frit.paddle.tracing.shims import Notes, shimmed
+from frit.paddle.tracing.shims import UNSEEN, Flagged, Notes, shimmed
 from frit.paddle.tracing.state import State
 from frit.paddle.tracing.trees import Value, split_tree
 
@@ -98,6 +98,12 @@ def attempt(
                         result = invoke(conversion.converted(function), values[:given])
             outputs, leaves, structure = split_tree((result, [x for _, x in stores]), state.holds)
 
+    flags = {x.value.hash(): x.stops for x in notes.events.values() if isinstance(x, Flagged)}
+    if any(
+        flags.get(v.hash(), x.stop_gradient) != x.stop_gradient
+        for v, x in zip(values, tensors, strict=True)
+    ):
+        raise Changes("it changes the stop_gradient of an argument or a parameter")
     cells, arguments = Cells(), []
     for value, tensor, shape in zip(values, tensors, shapes, strict=True):
         node = Node("input", [], Type(tensor.dtype, tuple(shape)), example=tuple(tensor.shape))
@@ -108,7 +114,7 @@ def attempt(
     known = {id(tensor): value for tensor, value in zip(tensors, values, strict=True)}
     for tensor, value in zip(*recorded.get_params_with_values(), strict=True):
         if id(tensor) not in known:
-            raise Untraceable("it uses a tensor that frit cannot find from its code or arguments")
+            raise Untraceable(UNSEEN)
         cells[value] = cells[known[id(tensor)]]
     block = Reader(cells, notes).read(program.global_block(), arguments)
     cells.settle_arrays()

@@ -21,6 +21,8 @@ class Cell:
     views: list[Cell] = field(default_factory=list)
     """The cells that share its memory in dynamic mode, itself among them. All have this list."""
     is_written: bool = False
+    is_held: bool = False
+    """Whether it is an element of an array, which in dynamic mode is a list of the very tensors."""
 
     def __post_init__(self) -> None:
         self.views.append(self)
@@ -48,6 +50,8 @@ class Cells:
         """New nodes go here."""
         self.line = ""
         self.records_gradients = True
+        self.flagged: set[Node] = set()
+        """The stops that come of `stop_gradient`, which can be taken back."""
         self.elements: dict[Node, list[Type]] = {}
         """For an array, the types that are written to it. Its other versions have the same list."""
 
@@ -91,7 +95,21 @@ class Cells:
         cell = self[value] = Cell(node)
         return cell
 
+    def flag(self, value: Value, stops: bool) -> None:
+        if (cell := self.get(value)) is None or cell.node is None:
+            return
+        if stops and cell.node.needs_gradient:
+            cell.node = self.stopped(cell.node)
+            self.flagged.add(cell.node)
+        elif not stops and cell.node in self.flagged:
+            cell.node = cell.node.arguments[0]
+
+    def require_unheld(self, cell: Cell) -> None:
+        if any(view.is_held for view in cell.views):
+            raise Untraceable(f"it changes in place a tensor that a list holds ({self.line})")
+
     def write(self, cell: Cell, node: Node) -> None:
+        self.require_unheld(cell)
         if not self.records_gradients and self.held_by(cell).needs_gradient and not node.is_array:
             raise Untraceable(
                 f"it overwrites a tensor that needs a gradient, with no record of it ({self.line})"

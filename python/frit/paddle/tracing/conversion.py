@@ -24,8 +24,9 @@ from paddle.jit.dy2static import convert_operators as operators
 from paddle.jit.dy2static.utils import ORIGIN_INFO, TransformOptions, patch_method_guard
 from paddle.utils import gast
 
+from frit.paddle.program import Untraceable
 from frit.paddle.tracing.names import is_users
-from frit.paddle.tracing.shims import shape_of
+from frit.paddle.tracing.numbers import either, of_sizes, shape_of
 from frit.paddle.tracing.trees import is_value
 
 
@@ -34,21 +35,19 @@ def length(x: Any) -> Any:
     return found.reshape([]) if is_value(found) and found.ndim else found
 
 
-def of_sizes(plain: Any, traced: Callable[..., Any]) -> Callable[..., Any]:
-    """Python's function of numbers, some of which may be placeholders for sizes."""
+def step(iterator: Any, *default: Any) -> Any:
+    if paddle.pir.get_current_insertion_point().block().parent_op.name() != "builtin.module":
+        raise Untraceable("it calls next() in a loop or a branch on tensors")
+    return next(iterator, *default)
 
-    def function(*args: Any, **kwargs: Any) -> Any:
-        items = args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args
-        values = [x for x in items if is_value(x)]
-        if kwargs or not values or not all(x.ndim == 0 and x.is_integer() for x in values):
-            return plain(*args, **kwargs)
-        if not all(is_value(x) or type(x) is int for x in items):
-            return plain(*args)
-        return traced(
-            [x.astype("int64") if is_value(x) else paddle.full([], x, "int64") for x in items]
-        )
 
-    return function
+def loop(condition: Any, body: Any, *args: Any, **kwargs: Any) -> None:
+    """It runs in Python until its condition is a tensor, as it is after a `break` on one."""
+    while not is_value(running := condition()):
+        if not running:
+            return
+        body()
+    operators.convert_while_loop(condition, body, *args, **kwargs)
 
 
 BUILTINS: dict[Any, Any] = {
@@ -56,6 +55,7 @@ BUILTINS: dict[Any, Any] = {
     max: of_sizes(max, functools.partial(functools.reduce, paddle.maximum)),
     math.sqrt: of_sizes(math.sqrt, lambda sizes: sizes[0].astype("float32").sqrt()),
     len: length,
+    next: step,
     zip: operators.convert_zip,
     range: operators.convert_range,
     enumerate: operators.convert_enumerate,
@@ -139,7 +139,10 @@ class Conversion:
             "Call": self.converted,
             "IfElse": self.branch,
             # Paddle does not mark the calls of these.
-            "Ld": lambda x: BUILTINS[x] if x is min or x is max else x,
+            "Ld": lambda x: BUILTINS[x] if x is min or x is max or x is next else x,
+            "Or": functools.partial(either, True, operators.convert_logical_or),
+            "And": functools.partial(either, False, operators.convert_logical_and),
+            "While": loop,
             "Shape": lambda x: shape_of(x) if is_value(x) else x.shape,
         }
         self.helpers = types.CellType(types.SimpleNamespace(**vars(dy2static) | ours))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import operator
 import random
+from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -13,8 +14,9 @@ import paddle
 
 from frit._outside.kinds import is_plain
 from frit._outside.objects import MISSING, same_value
+from frit._support.libraries import same_elements
 from frit.paddle.program import Untraceable
-from frit.paddle.tracing.state import State, Table, entries_of
+from frit.paddle.tracing.state import MUTABLE, State, Table, entries_of
 from frit.paddle.tracing.trees import Value, holds, is_value
 
 
@@ -33,7 +35,7 @@ class Store(NamedTuple):
 
 def put(holder: Any, key: Any, value: Any) -> None:
     """MISSING deletes it."""
-    if isinstance(holder, dict | list):
+    if isinstance(holder, dict | list | deque):
         operator.delitem(holder, key) if value is MISSING else operator.setitem(holder, key, value)
     else:
         name = "cell_contents" if key is None else key
@@ -41,7 +43,7 @@ def put(holder: Any, key: Any, value: Any) -> None:
 
 
 def stored_in(holder: Any, key: Any) -> Any:
-    if isinstance(holder, dict | list):
+    if isinstance(holder, MUTABLE):
         return entries_of(holder).get(key)
     return getattr(holder, "cell_contents" if key is None else key, None)
 
@@ -74,19 +76,25 @@ def lending(state: State, values: list[Value]) -> Iterator[list[tuple[Store, Any
 
     tables = [(table, contents(state, table)) for table in state.tables.values()]
     for table, before in tables:
-        for key, item in before.items():
+        for key, item in () if isinstance(table.place.value, set) else before.items():
             if (placeholder := lent(item)) is not item:
                 put(table.place.value, key, placeholder)
     given = [contents(state, table) for table, _ in tables]
     misses, drawn = [x.cache_info().misses for x in state.caches], random_states()
+    arrays = [(x, x.value.copy()) for x in state.arrays if x.value.flags.writeable]
     stores: list[tuple[Store, Any]] = []
     try:
         yield stores
         if drawn != random_states():
             raise Untraceable("it draws from Python's or NumPy's generator, not from Paddle's")
+        for array, copy in arrays:
+            if not same_elements(array.value, copy):
+                raise Changes(f"it changes {array.name}, which it also reads")
         for (table, _), entries in zip(tables, given, strict=True):
             stores += stores_in(state, table, entries)
     finally:
+        for array, copy in arrays:
+            np.copyto(array.value, copy)
         random.setstate(drawn[0])
         np.random.set_state(drawn[1])
         for cache, count in zip(state.caches, misses, strict=True):
@@ -108,8 +116,12 @@ def stores_in(state: State, table: Table, given: dict[Any, Any]) -> Iterator[tup
             is_attribute = table.owner is not table.place
             name = f"{table.owner.name}.{key}" if is_attribute else f"{table.place.name}[{key!r}]"
         if holds(new, is_value):
-            if isinstance(holder, list) and old is MISSING:
-                raise Untraceable(f"it adds tensors to the list {table.place.name}")
+            if isinstance(holder, set) or (old is MISSING and isinstance(holder, list | deque)):
+                raise Untraceable(
+                    f"it adds tensors to the {type(holder).__name__} {table.place.name}"
+                )
+            if isinstance(old, int | float) and (id(holder), key) not in state.guarded:
+                state.require_entry(table, key, old, name)
             is_layer = isinstance(table.owner.value, paddle.nn.Layer)
             yield Store((table.owner if is_layer else table.place).at, key, name), new
         elif (id(holder), key) in state.guarded or (
@@ -120,8 +132,10 @@ def stores_in(state: State, table: Table, given: dict[Any, Any]) -> Iterator[tup
 
 def restore(state: State, table: Table, before: dict[Any, Any]) -> None:
     holder, now = table.place.value, contents(state, table)
-    if isinstance(holder, list):
-        holder[:] = before.values()
+    if isinstance(holder, list | deque | set):
+        if list(map(id, now.values())) != list(map(id, before.values())):
+            holder.clear()
+            (holder.update if isinstance(holder, set) else holder.extend)(before.values())
         return
     for key in {**before, **now}:
         if before.get(key, MISSING) is not now.get(key, MISSING):

@@ -60,6 +60,8 @@ def read_op(cells: Cells, op: Any, notes: Notes) -> None:
     elif name == "assert":
         cells.add("assume", [cells.node_of(operands[0])])
     elif name not in ("data", "builtin.parameter"):
+        if name == "array_write_":
+            hold(cells, operands[1])
         written = written_operands(op)
         for at, node in enumerate(nodes_of(cells, op, notes)):
             if at in written:
@@ -70,6 +72,14 @@ def read_op(cells: Cells, op: Any, notes: Notes) -> None:
                 cells[results[at]] = made if isinstance(node, list) else made[0]
                 for cell in made if name in VIEWS else ():
                     cell.share(cells[operands[0]])
+
+
+def hold(cells: Cells, element: Value) -> None:
+    cells[element].is_held = True
+    # Static mode casts an element to the dtype that it has already.
+    op = element.get_defining_op()
+    if op is not None and name_of(op) == "cast" and op.operand_source(0).dtype == element.dtype:
+        hold(cells, op.operand_source(0))
 
 
 def nodes_of(cells: Cells, op: Any, notes: Notes) -> list[Any]:
@@ -86,7 +96,7 @@ def nodes_of(cells: Cells, op: Any, notes: Notes) -> list[Any]:
             return [cells.add("prod", [sizes, [], False, True], type)]
         return [cells.add("cast", [sizes, op.result(0).dtype], type) if name == "shape" else sizes]
     if "array" in name and name != "full_int_array":
-        return array_nodes(cells, op, operands)
+        return array_nodes(cells, op, operands, notes)
     return plain_nodes(cells, op, operands, notes)
 
 
@@ -155,7 +165,7 @@ def types_in(value: Value) -> list[Type | None]:
     return [type_of(x) for x in splits[0].results()] if splits else []
 
 
-def array_nodes(cells: Cells, op: Any, operands: list[Any]) -> list[Any]:
+def array_nodes(cells: Cells, op: Any, operands: list[Any], notes: Notes) -> list[Any]:
     name, given, types = name_of(op), op.attrs(), list(map(type_of, op.results()))
     if name == "create_array":
         array = cells.add(name, [], types[0])
@@ -170,7 +180,7 @@ def array_nodes(cells: Cells, op: Any, operands: list[Any]) -> list[Any]:
     if name == "array_length":
         return [cells.add(name, operands, types[0], inert=(0,))]
     if name == "array_to_tensor":
-        axis, vector = given["axis"], Type(paddle.int64, (-1,))
+        axis, vector = notes.numbers.get(op.id(), given)["axis"], Type(paddle.int64, (-1,))
         joined = cells.add("array_join", [array, axis, given["use_stack"]], types[0])
         return [joined, cells.add("array_sizes", [array, axis], vector, inert=(0,))]
     if name == "slice_array":

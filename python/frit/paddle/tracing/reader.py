@@ -13,10 +13,10 @@ from typing import Any
 import paddle
 
 from frit._values.trace import PACKAGE
-from frit.paddle.program import Block, Node, Type, Untraceable
+from frit.paddle.program import Block, Node, Type, Untraceable, gradient_sources
 from frit.paddle.tracing.cells import Cell, Cells, type_of
 from frit.paddle.tracing.ops import name_of, read_op, written_operands
-from frit.paddle.tracing.shims import CallBegins, CallEnds, GradientMode, Notes, Stopped
+from frit.paddle.tracing.shims import CallBegins, CallEnds, Flagged, GradientMode, Notes
 
 LIBRARY_FOLDERS = (f"{Path(paddle.__file__).parent}/", PACKAGE, "<frozen")
 STANDARD_FOLDER = sysconfig.get_path("stdlib")
@@ -61,9 +61,8 @@ class Reader:
                     self.read_call(self.skip_call(ops))
                 case GradientMode(enabled):
                     cells.records_gradients = enabled
-                case Stopped(value):
-                    if (cell := cells.get(value)) and cell.node and cell.node.needs_gradient:
-                        cell.node = cells.stopped(cell.node)
+                case Flagged(value, stops):
+                    cells.flag(value, stops)
                 case _ if name_of(op) == "cf.yield":
                     cells.block.results = list(map(cells.node_of, op.operands_source()))
                 case _ if name_of(op) in ("if", "while"):
@@ -94,7 +93,7 @@ class Reader:
         written: dict[int, Cell] = {}
         for inner in ops_within(op):
             event = self.notes.events.get(inner.id())
-            pairs = [(event.value, event.value)] if isinstance(event, Stopped) else []
+            pairs = [(event.value, event.value)] if isinstance(event, Flagged) else []
             for result, at in written_operands(inner).items():
                 pairs.append((inner.result(result), inner.operand_source(at)))
             # A result that overwrites an operand stands for that operand's cell.
@@ -111,12 +110,12 @@ class Reader:
 
     def bind_results(self, op: Any, whole: Node, yielded: list[Node], carried: list[Cell]) -> None:
         """The op's own come first."""
-        cells, results = self.cells, op.results()
+        cells, results, sources = self.cells, op.results(), gradient_sources(whole)
         for at, inner in enumerate(yielded):
             is_own = at < len(results)
             type = type_of(results[at]) if is_own and whole.op == "if" else loosened(inner.type)
-            node = cells.version_of(inner, cells.add("part", [whole, at], type))
-            node.needs_gradient &= node.is_inexact
+            part = cells.add("part", [whole, at], type, through=sources[at])
+            node = cells.version_of(inner, part)
             if is_own:
                 cells.bind(results[at], node)
             else:
@@ -146,14 +145,20 @@ class Reader:
         named = [cell for cell in named if isinstance(cell, Cell) and cell.node is not None]
 
         arguments = [cells.version_of(x, Node("input", [], loosened(x.type))) for x in initial[1:]]
-        for node in arguments:
-            node.needs_gradient = node.is_inexact and paddle.is_grad_enabled()
+        for at, node in enumerate(arguments):
+            is_state = at < len(state) and node.is_inexact and paddle.is_grad_enabled()
+            node.needs_gradient = is_state or initial[1 + at].needs_gradient
         for value, node, start in zip(block.args(), arguments, starts, strict=False):
             cells.bind(value, node).share(start)
         for cell, node in zip(carried, arguments[len(state) :], strict=True):
             cell.node = node
         body = self.read_inner(block, arguments, carried)
-        # The next iteration would read them.
+        for argument, result in zip(block.args(), block.ops[-1].operands_source()[1:], strict=True):
+            cells[argument].share(cells[result])
+        # The next iteration would read them, or write them once an array holds them.
+        for cell in [*carried, *(cells[x] for x in block.args())]:
+            if cell.is_written:
+                cells.require_unheld(cell)
         for cell in named:
             cells.held_by(cell)
         self.bind_results(op, cells.add("while", initial, blocks=[body]), body.results[1:], carried)

@@ -10,7 +10,6 @@ from __future__ import annotations
 import builtins
 import contextlib
 import functools
-import operator
 import sys
 import types
 from collections.abc import Callable, Iterator
@@ -24,14 +23,26 @@ from paddle.utils import inplace_utils
 from frit._outside.kinds import library_of
 from frit.paddle.program import Untraceable
 from frit.paddle.signatures import parameters_of
+from frit.paddle.tracing.numbers import is_size, power, shape_of, stored_shape
 from frit.paddle.tracing.trees import Value, filled, is_value, leaves_of, with_holes
 from frit.paddle.tracing.unknown import Unknown, with_real_sizes
 
 # They take numbers that the program would round.
 ROUNDING_OPS = ("scale", "full", "full_like", "clip", "pow")
+SIGNS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul")
+EAGER_METHODS = [
+    *(
+        f"__{side}{name}__"
+        for name in SIGNS
+        for side in ("", "r")
+        if hasattr(paddle.Tensor, f"__{side}{name}__")
+    ),
+    *(f"__{name}__" for name in ("lt", "le", "gt", "ge", "eq", "ne", "getitem", "setitem")),
+    *("clone", "detach", "contiguous", "copy_", "item", "numpy"),
+]
+UNSEEN = "it uses a tensor that frit cannot find from its code or arguments"
 RESHAPING_OPS = ("reshape", "squeeze", "unsqueeze", "flatten", "transpose", "t", "cast")
 
-stored_shape = paddle.pir.Value.shape
 stored_flag = paddle.pir.Value.stop_gradient
 
 
@@ -39,8 +50,11 @@ class GradientMode(NamedTuple):
     enabled: bool
 
 
-class Stopped(NamedTuple):
+class Flagged(NamedTuple):
+    """Its `stop_gradient` is set."""
+
     value: Value
+    stops: bool
 
 
 class CallBegins(NamedTuple):
@@ -56,50 +70,20 @@ class CallEnds(NamedTuple):
 class Notes:
     def __init__(self, place: Any) -> None:
         self.place = place
-        self.events: dict[int, GradientMode | Stopped | CallBegins | CallEnds] = {}
+        self.events: dict[int, GradientMode | Flagged | CallBegins | CallEnds] = {}
         """By the id of the op that marks each."""
         self.numbers: dict[int, dict[str, int | float]] = {}
         """By the id of an op, the Python numbers that it was given."""
+        self.refusal: TypeError | None = None
+        """Set if Python has asked a placeholder for its value. The function may catch the error."""
 
-    def mark(self, event: GradientMode | Stopped | CallBegins | CallEnds) -> None:
+    def mark(self, event: GradientMode | Flagged | CallBegins | CallEnds) -> None:
         self.events[paddle.full([], 0).get_defining_op().id()] = event
 
 
 def is_asked_by_paddle() -> bool:
     """Of the shim that calls this. Paddle's own code is written for static mode."""
     return library_of(sys._getframe(2).f_globals.get("__name__")) == "paddle"
-
-
-class Size(list[Any]):
-    """A shape with a placeholder for each size that may change."""
-
-    def __getitem__(self, index: Any) -> Any:
-        found = super().__getitem__(index)
-        return Size(found) if isinstance(index, slice) else found
-
-    def __eq__(self, other: object) -> Any:
-        if not isinstance(other, list | tuple) or len(other) != len(self):
-            return False
-        same = list(map(operator.eq, self, other))
-        if any(x is False for x in same):
-            return False
-        flags = [x for x in same if is_value(x)]
-        return functools.reduce(paddle.logical_and, flags) if flags else True
-
-    def __ne__(self, other: object) -> Any:
-        same = self == other
-        return paddle.logical_not(same) if is_value(same) else not same
-
-    def numel(self) -> Any:
-        return functools.reduce(operator.mul, self, 1)
-
-
-def shape_of(x: Value) -> Any:
-    sizes = stored_shape.__get__(x)
-    if min(sizes, default=0) >= 0 or not x.is_dense_tensor_type():
-        return sizes
-    every = paddle.shape(x)
-    return Size(every[at] if size < 0 else size for at, size in enumerate(sizes))
 
 
 def view(x: Value, *shape: Any) -> Value:
@@ -168,6 +152,30 @@ def to_tensor(plain: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> A
     return plain(paddle.assign(x.detach()) if is_value(x) else x, *args, **kwargs)
 
 
+def join_array(notes: Notes, plain: Any, array: Any, axis: int, stacks: bool) -> Any:
+    """Paddle's own type rule corrupts memory for a negative axis, and refuses a new last one."""
+    joined, sizes = plain(array, 0, stacks)
+    array = joined.get_defining_op().operand_source(0)
+    shape, element = stored_shape.__get__(joined), stored_shape.__get__(array)
+    if not -len(shape) <= axis < len(shape):
+        raise ValueError(f"there is no axis {axis} to join an array's elements along")
+    shape = list(shape[1:]) if stacks else list(element)
+    at = axis % (len(shape) + stacks)
+    shape[at : at + (not stacks)] = [-1]
+    joined.set_shape(shape)
+    notes.numbers[joined.get_defining_op().id()] = {"axis": axis}
+    return joined, sizes
+
+
+def unseen(*args: Any, **kwargs: Any) -> Any:
+    """A real tensor's own methods would end the process in static mode."""
+    raise Untraceable(UNSEEN)
+
+
+def method_of(function: Callable[..., Any], *first: Any) -> Callable[..., Any]:
+    return lambda *rest: function(*first, *rest)
+
+
 def wrapping(owner: Any, name: str, shim: Callable[..., Any]) -> tuple[Any, str, Any]:
     """The shim is given the function that it replaces."""
     return owner, name, functools.partial(shim, getattr(owner, name))
@@ -219,14 +227,26 @@ def shimmed(notes: Notes) -> Iterator[None]:
     def is_instance(x: Any, cls: Any, plain: Any = isinstance) -> Any:
         if plain(x, cls):
             return True
-        is_tensor = is_value(x) and not is_asked_by_paddle() and x.is_dense_tensor_type()
-        return is_tensor and issubclass(paddle.Tensor, cls)
+        if not is_value(x) or is_asked_by_paddle() or not x.is_dense_tensor_type():
+            return False
+        return issubclass(int if is_size(x) else paddle.Tensor, cls)
+
+    def refusing(name: str) -> Callable[[Value], Any]:
+        plain = getattr(paddle.pir.Value, name)
+
+        def method(x: Value) -> Any:
+            if is_asked_by_paddle() or (name == "__hash__" and not is_size(x)):
+                return plain(x)
+            notes.refusal = TypeError(f"{name.strip('_')}() needs a tensor's value or its size")
+            raise notes.refusal
+
+        return method
 
     def set_flag(x: Value, stops: bool) -> None:
         stored_flag.__set__(x, stops)
         # Paddle's own code also flags its operands, but only in static mode.
-        if stops and not is_asked_by_paddle():
-            notes.mark(Stopped(x))
+        if not is_asked_by_paddle():
+            notes.mark(Flagged(x, bool(stops)))
 
     def note_mode(enabled: bool) -> None:
         set_mode(enabled)
@@ -253,6 +273,9 @@ def shimmed(notes: Notes) -> Iterator[None]:
         "__iter__": rows_of,
         # By this, `flatten` knows a leaf.
         "__dlpack__": None,
+        **{name: refusing(name) for name in ("__bool__", "__int__", "__float__", "__hash__")},
+        "__pow__": method_of(power, paddle.pir.Value.__pow__, False),
+        "__rpow__": method_of(power, paddle.pir.Value.__rpow__, True),
         "view": view,
         "view_as": view_as,
         "set_value": overwrite,
@@ -265,6 +288,14 @@ def shimmed(notes: Notes) -> Iterator[None]:
         *((paddle._C_ops, op, noting_numbers(op, notes)) for op in ROUNDING_OPS),
         *(wrapping(paddle._C_ops, op, unbind) for op in ("unbind", "unstack")),
         *(wrapping(paddle._C_ops, op, with_real_sizes) for op in ("reshape", "expand")),
+        *(
+            (paddle.Tensor, name, while_tracing(unseen, getattr(paddle.Tensor, name)))
+            for name in EAGER_METHODS
+        ),
+        *(
+            wrapping(owner, "array_to_tensor", functools.partial(join_array, notes))
+            for owner in (paddle._C_ops, paddle._pir_ops)
+        ),
         wrapping(creation, "_to_tensor_static", to_tensor),
         (builtins, "isinstance", is_instance),
         (paddle, "view", while_tracing(view, paddle.view)),
@@ -279,3 +310,5 @@ def shimmed(notes: Notes) -> Iterator[None]:
         for owner, name, shim in shims:
             stack.enter_context(mock.patch.object(owner, name, shim, create=True))
         yield
+    if notes.refusal is not None:
+        raise notes.refusal

@@ -7,6 +7,7 @@ and the same for each function found on the way. Of Paddle's own layers, all att
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import operator
@@ -37,6 +38,15 @@ LAYER_TABLES = (
 BOOKKEEPING = frozenset(vars(paddle.nn.Layer())) - {"training"}
 # Python calls any other special method with no read of its name.
 LIFE_CYCLE = {"__init__", "__new__", "__post_init__", "__del__", "__setstate__", "__repr__"}
+RECORDS = (
+    "argparse",
+    "collections",
+    "types",
+    "paddle.distribution",
+    "paddle.optimizer",
+    "paddle.metric",
+)
+MUTABLE = (dict, list, collections.deque, set)
 GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 
 
@@ -68,7 +78,7 @@ def has_sizes(tensor: Any, shape: list[int]) -> bool:
 
 
 class Table(NamedTuple):
-    """A dict, list, cell or class that the function may write to."""
+    """A container, cell or class that the function may write to."""
 
     place: Place
     owner: Place
@@ -92,6 +102,7 @@ class State:
         # Each object whose attributes are followed, with the names that have been.
         self.owners: list[tuple[Place, set[str]]] = []
         self.caches: list[Any] = []
+        self.arrays: list[Place] = []
         self.generator: str | None = None
         self.queue: list[tuple[Place, Step]] = []
 
@@ -124,6 +135,14 @@ class State:
             if self.is_varying(place) and max(shape, default=-1) >= 0:
                 self.guards.require(place, has_sizes, shape)
         vars(self.guards).pop("program", None)
+
+    def require_entry(self, table: Table, key: Any, value: Any, name: str) -> None:
+        """Guards a variable that has turned out to be read after all."""
+        self.guarded.add((id(table.place.value), key))
+        step = self.guards.add(
+            lambda x, key: entries_of(x).get(key, MISSING), table.place, key, name
+        )
+        step.test, step.expected = same_value, value
 
     def find(
         self, parent: Place, read: Callable[[Any, Any], Any], key: Any, name: str
@@ -165,6 +184,7 @@ class State:
             self.visit_tensor(place)
         elif isinstance(value, np.ndarray):
             self.guards.require(place, same_elements, value.copy())
+            self.arrays.append(place)
         elif isinstance(value, GENERATORS) or (
             hasattr(type(value), "__next__") and kind is Kind.OPAQUE
         ):
@@ -197,7 +217,7 @@ class State:
 
     def visit_container(self, place: Place, owner: Place | None = None) -> None:
         value = place.value
-        if isinstance(value, dict | list):
+        if isinstance(value, MUTABLE):
             self.tables[id(value)] = Table(place, owner or place)
         self.require_length(place)
         if isinstance(value, kinds.SETS):
@@ -215,16 +235,16 @@ class State:
     def watch(self, parent: Place, read: Callable[[Any, Any], Any], key: Any, name: str) -> None:
         """For what the function only adds to: it needs no guard, but must not keep placeholders."""
         value = read(parent.value, key)
-        if isinstance(value, dict | list) and id(value) not in self.tables:
+        if holds(value, lambda x: isinstance(x, paddle.Tensor | np.ndarray), 2):
+            # What `+=` stores there depends on what is there now.
+            self.guarded.add((id(parent.value), key))
+            self.step(parent, read, key, name)
+        elif isinstance(value, MUTABLE) and id(value) not in self.tables:
             place = self.guards.fixed(value, name)
             self.tables[id(value)] = Table(place, place)
             for at, item in entries_of(value).items():
-                if isinstance(item, dict | list):
+                if isinstance(item, MUTABLE):
                     self.watch(place, operator.getitem, at, f"{name}[{at!r}]")
-        elif holds(value, paddle.is_tensor, 1):
-            # `+=` gives a tensor that is stored, and so depends on this one.
-            self.guarded.add((id(parent.value), key))
-            self.step(parent, read, key, name)
 
     def visit_function(self, place: Place) -> None:
         function = place.value
@@ -290,7 +310,7 @@ class State:
             self.step(owner, slot_of, name, f"{owner.name}.{name}")
         if not hasattr(value, "__dict__"):
             return
-        reads_all = not self.read.isdisjoint(REFLECTING)
+        reads_all = not self.read.isdisjoint(REFLECTING) or is_record(value)
         if isinstance(value, paddle.nn.Layer):
             followed |= BOOKKEEPING
             reads_all |= has_paddles_code(cls)
@@ -323,8 +343,10 @@ class State:
 
 
 def is_record(value: Any) -> bool:
-    """Such as the options that `argparse` gives."""
-    return type(value).__name__ in ("SimpleNamespace", "Namespace")
+    """A library's object whose attributes are data, as a schedule's or a distribution's are."""
+    module = getattr(type(value), "__module__", "")
+    is_plain_object = kind_of(value) is Kind.INSTANCE and not isinstance(value, paddle.nn.Layer)
+    return is_plain_object and module.startswith(RECORDS)
 
 
 @functools.lru_cache(maxsize=1024)
