@@ -60,6 +60,24 @@ std::string Precondition::str() const {
   return all.empty() ? "no other variant applies" : fmt::to_string(fmt::join(all, " and "));
 }
 
+bool may_be_sliced(const Kernel& kernel) {
+  return std::ranges::any_of(kernel.buffers,
+                             [](const Parameter& x) { return x.external && x.shape.size() > 1; });
+}
+
+Chooser::Probe rows_are_contiguous(const Kernel& kernel) {
+  std::vector<std::pair<size_t, size_t>> strides;
+  for (size_t at = 0; at < kernel.buffers.size(); ++at) {
+    const Parameter& buffer = kernel.buffers[at];
+    if (buffer.external && !buffer.shape.empty() && buffer.shape.back() != 1)
+      strides.emplace_back(at, buffer.shape.size() - 1);
+  }
+  return [strides](const Arguments& x) {
+    return std::ranges::all_of(
+        strides, [&](const auto& last) { return x.buffers[last.first].strides[last.second] == 1; });
+  };
+}
+
 Chooser::Chooser(const Kernel& kernel)
     : symbols_(kernel.sizes), has_work_(compile(work_of(kernel) - 1)) {}
 

@@ -88,6 +88,11 @@ class Chooser {
   std::vector<std::vector<std::vector<Test>>> tests_;  ///< By row and clause.
 };
 
+/// Whether a caller's buffer has rows, between which there may be gaps.
+bool may_be_sliced(const Kernel& kernel);
+/// Tests that a launch which is not dense has `Layout::sliced`.
+Chooser::Probe rows_are_contiguous(const Kernel& kernel);
+
 template <class Code>
 struct Variant {
   std::string name;

@@ -2,8 +2,11 @@
 
 #include <chrono>
 
+#include "fusion/plan/buffers.h"
+#include "fusion/rewrite/arrange.h"
 #include "fusion/rewrite/rebuild.h"
 #include "fusion/rewrite/simplify.h"
+#include "fusion/rewrite/updates.h"
 #include "fusion/tiles/stream.h"
 
 namespace frit {
@@ -29,6 +32,19 @@ class StageRunner {
   std::vector<StageRecord>& records_;
 };
 
+Planned plan(StageRunner& stage, const std::string& label, const Graph& graph,
+             const PlanOptions& how, const std::vector<Update>& updates = {}) {
+  Groups groups = stage("group" + label, [&] { return group(graph, *how.compile, updates); });
+  Plan steps = stage("plan" + label, [&] { return plan_steps(groups, how); });
+  steps = stage("buffers" + label, [&] { return assign_buffers(std::move(steps), groups.roots); });
+  return {std::move(groups), std::move(steps)};
+}
+
+Graph simplified(Graph graph, const CompileOptions& options) {
+  simplify(graph, options.rewrite_limits);
+  return graph;
+}
+
 }  // namespace
 
 std::optional<Compilation> run_pipeline(const CompileRequest& request, const Graph& prepared,
@@ -40,38 +56,81 @@ std::optional<Compilation> run_pipeline(const CompileRequest& request, const Gra
   const CompileOptions& options = request.options;
   Compilation result{.guesses = lowered->sizes().guesses()};
   StageRunner stage(result.stages);
-  const auto plan = [&](const std::string& label, const Graph& graph, std::vector<Dim> given,
-                        size_t checked) {
-    Groups groups = stage("group" + label, [&] { return group(graph, options); });
-    const PlanOptions how{std::move(given), checked, request.parts, &options};
-    Plan steps = stage("plan" + label, [&] { return plan_steps(groups, how); });
-    return Planned{std::move(groups), std::move(steps)};
+  const auto how = [&](std::vector<Dim> given, size_t checked) {
+    return PlanOptions{std::move(given), checked, request.parts, &options};
   };
-  const size_t checked_by_caller = Module::of(prepared).sizes().requirements().size();
+  result.forward_checked = Module::of(prepared).sizes().requirements().size();
 
   Graph graph =
       stage(request.differentiated ? "differentiate" : "source", [&] { return prepared; });
   graph = stage("decompose", [&] { return rebuild(graph, lowered); });
   graph = stage("simplify",
                 [&] { return result.rewrites = simplify(graph, options.rewrite_limits), graph; });
+  result.needs_arranging = options.keep_layout && turns_an_output(graph, request.original.outputs);
+  if (const std::optional<Graph> turned = cancel_permutes(graph))
+    graph = stage("arrange", [&] { return widen_statistics(simplified(*turned, options)); });
   Streamed streamed = stage("stream", [&] {
     return stream_rows(graph, request.original.inputs, options, BlockLimits::of(options.device));
   });
   result.streaming = std::move(streamed.report);
-  if (streamed.loops > 0) {
-    graph = stage("blocks",
-                  [&] { return simplify(streamed.graph, options.rewrite_limits), streamed.graph; });
-  }
+  if (streamed.loops > 0)
+    graph = stage("blocks", [&] { return simplified(streamed.graph, options); });
   if (!request.differentiated) {
-    result.forward = plan("", graph, request.symbols, checked_by_caller);
+    result.forward = plan(stage, "", graph, how(request.symbols, result.forward_checked));
     return result;
   }
   const Partition halves = stage("partition", [&] { return partition(graph, request.original); });
   result.saved = halves.saved;
   result.gradients = halves.gradients;
-  result.forward = plan(" forward", halves.forward, request.symbols, checked_by_caller);
-  result.backward = plan(" backward", halves.backward, result.forward.plan.symbols,
-                         Module::of(halves.backward).sizes().requirements().size());
+  result.forward =
+      plan(stage, " forward", halves.forward, how(request.symbols, result.forward_checked));
+  result.backward_checked = Module::of(halves.backward).sizes().requirements().size();
+  result.backward = plan(stage, " backward", halves.backward,
+                         how(result.forward.plan.symbols, result.backward_checked));
+  return result;
+}
+
+Rearranged rearrange(const CompileRequest& request, const Compilation& compilation,
+                     const Arrangement& arrangement) {
+  const CompileOptions& options = request.options;
+  const bool backward = arrangement.backward;
+  const auto& [groups, usual] = backward ? compilation.backward.value() : compilation.forward;
+  Rearranged result{.inputs = arrangement.inputs};
+  StageRunner stage(result.stages);
+
+  Graph graph = groups.roots.graph;
+  const std::vector<Update> updates = choose_updates(graph, arrangement);
+  graph = stage("memory", [&] { return simplified(over_memory(graph, result.inputs), options); });
+
+  // A gradient lies as its input does, and what is saved for it may lie in any order.
+  const size_t row_major = backward              ? graph.outputs().size()
+                           : options.keep_layout ? 0
+                                                 : request.original.outputs;
+  std::vector<std::optional<AxisOrder>> wanted(row_major, AxisOrder());
+  wanted.resize(graph.outputs().size());
+  for (const auto& [port, order] : arrangement.outputs) wanted[port] = order;
+  for (const auto& [input, output, kind, is_dense] : updates)
+    wanted[output] = result.inputs.contains(input) ? result.inputs[input].axes : AxisOrder();
+  graph = stage("arrange", [&] {
+    Arranged arranged = follow_operands(
+        graph, wanted,
+        options.keep_layout && (!result.inputs.empty() || compilation.needs_arranging));
+    result.outputs = std::move(arranged.outputs);
+    return simplified(arranged.graph, options);
+  });
+  if (!updates.empty())
+    graph =
+        stage("check", [&] { return simplified(check_indices_first(graph, updates), options); });
+  if (!result.inputs.empty() || compilation.needs_arranging)
+    graph = stage("widen", [&] { return widen_statistics(graph); });
+
+  const PlanOptions how{{usual.symbols.begin(), usual.symbols.begin() + usual.given},
+                        backward ? compilation.backward_checked : compilation.forward_checked,
+                        request.parts,
+                        &options};
+  result.planned = plan(stage, "", graph, how, updates);
+  ensure(result.planned.plan.symbols == usual.symbols,
+         "arranging keeps every size that is computed");
   return result;
 }
 

@@ -6,6 +6,7 @@
 
 #include "fusion/partition.h"
 #include "fusion/plan/plan.h"
+#include "fusion/rewrite/arrangement.h"
 
 namespace frit {
 
@@ -28,6 +29,10 @@ struct Compilation {
   std::vector<int> gradients;
   /// What it relies on beyond the checks and the pattern. See `Constraints::guesses`.
   std::vector<Condition> guesses;
+  /// Whether the usual plan would not keep the layout even of row-major inputs.
+  bool needs_arranging = false;
+  /// For each direction, how many of its graph's requirements its plan leaves to the caller.
+  size_t forward_checked = 0, backward_checked = 0;
 };
 
 struct CompileRequest {
@@ -43,5 +48,18 @@ struct CompileRequest {
 /// `assumed` settles each broadcast pair of `prepared`. Gives nothing if that cannot be so.
 std::optional<Compilation> run_pipeline(const CompileRequest& request, const Graph& prepared,
                                         std::span<const Condition> assumed, bool may_guess = false);
+
+/// One direction of a compilation, planned again for an arrangement.
+struct Rearranged {
+  std::vector<StageRecord> stages;
+  Planned planned;
+  /// The plan sees each tensor with its axes in these orders.
+  std::map<int, MemoryOrder> inputs;
+  std::vector<AxisOrder> outputs;
+};
+
+/// Its plan has the symbols of the usual one, in the same registers.
+Rearranged rearrange(const CompileRequest& request, const Compilation& compilation,
+                     const Arrangement& arrangement);
 
 }  // namespace frit

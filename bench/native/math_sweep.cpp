@@ -35,8 +35,9 @@ bool sweep(const Target& target, uint32_t stride) {
     holds = holds && worst.ulp <= promised_ulp;
   };
   for (const ScalarOp op : unary_math) report(op, f32, sweep_f32(target, op, stride));
-  report(ScalarOp::pow, f32, sample_f32_pow(target, 8 * batches));
+  report(ScalarOp::pow, f32, sample_pow<float>(target, 8 * batches));
   for (const ScalarOp op : unary_math) report(op, f64, sample_f64(target, op, batches));
+  report(ScalarOp::pow, f64, sample_pow<double>(target, batches));
   return holds;
 }
 

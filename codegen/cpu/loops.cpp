@@ -16,6 +16,19 @@ Kernel with_columns(const Kernel& kernel) {
   return with_axes(kernel, std::move(axes));
 }
 
+// Where each element of a scatter has an index of its own, a row takes in every axis along which
+// two may meet. Rows are then apart, and each writes only a small part of the buffer.
+Kernel with_collisions_in_rows(const Kernel& kernel) {
+  const Instruction& store = kernel.code.back();
+  if (!store.collides || kernel.reduced_axes() != 0 || kernel.axes.size() < 3 ||
+      !kernel.is_gathered(store, AxisSet{1} << (kernel.axes.size() - 1)))
+    return kernel;
+  std::vector<Axis> axes = kernel.axes;
+  for (Axis& axis : axes)
+    axis.reduced = &axis == &axes.back() || std::ranges::count(store.coordinates, axis.index) == 0;
+  return std::ranges::all_of(axes, &Axis::reduced) ? kernel : with_axes(kernel, std::move(axes));
+}
+
 // Where a pointwise kernel permutes whole rows, a tile takes those that it reads side by side:
 // memory keeps up with scattered writes better than with scattered reads.
 Kernel with_reads_in_order(const Kernel& kernel) {
@@ -43,10 +56,44 @@ Kernel with_reads_in_order(const Kernel& kernel) {
   return with_axes(kernel, std::move(axes));
 }
 
+// Where the operands of a reduction disagree in their order, vectors lie along the rows. Only then
+// can those that lie across be turned in blocks.
+Kernel with_rows_last(const Kernel& kernel) {
+  const AxisSet reduced = kernel.reduced_axes();
+  if (std::popcount(reduced) != 1 || kernel.axes.back().reduced) return kernel;
+  const auto runs_along = [&](const Instruction& in, const Axis& axis) {
+    return in.is_access() && in.axes == kernel.all_axes() &&
+           slope_in(in.size, axis.index) == Dim(1);
+  };
+  std::vector<Axis> axes = kernel.axes;
+  const auto row = axes.begin() + std::countr_zero(reduced);
+  const auto is_along = [&](const Instruction& in) { return runs_along(in, *row); };
+  const auto is_stored_across = [&](const Instruction& in) {
+    return in.is_sink() && runs_along(in, axes.back());
+  };
+  if (std::ranges::none_of(kernel.code, is_along) ||
+      std::ranges::any_of(kernel.code, is_stored_across))
+    return kernel;
+  std::rotate(row, row + 1, axes.end());
+  return with_axes(kernel, std::move(axes));
+}
+
+// The last kept axis goes first, and the reduced ones last.
+Kernel with_tall_tiles(const Kernel& kernel) {
+  std::vector<Axis> axes = kernel.axes;
+  const auto band = axes.begin() + std::bit_width(kernel.kept_axes()) - 1;
+  std::rotate(axes.begin(), band, band + 1);
+  std::ranges::stable_partition(axes, std::logical_not(), &Axis::reduced);
+  return with_axes(kernel, std::move(axes));
+}
+
 Kernel laid_out_for(const Kernel& logical, Strategy strategy, Layout layout) {
-  const Kernel kernel =
-      lay_out(strategy == Strategy::split ? merge_passes(logical) : logical, layout);
-  return with_columns(layout == Layout::dense ? with_reads_in_order(kernel) : kernel);
+  const Kernel kernel = lay_out(
+      strategy == Strategy::split ? merge_passes(logical) : with_collisions_in_rows(logical),
+      layout, true);
+  const Kernel ordered = with_columns(
+      layout != Layout::strided ? with_rows_last(with_reads_in_order(kernel)) : kernel);
+  return strategy == Strategy::tall ? with_tall_tiles(ordered) : ordered;
 }
 
 // Whether each store that may collide has its buffer to itself, and passes the test.
@@ -69,9 +116,17 @@ bool rows_are_apart(const Kernel& logical, const Kernel& laid_out) {
   });
 }
 
-bool columns_are_apart(const Kernel& kernel, const Axis& column) {
-  return all_colliding(
-      kernel, [&](const Instruction& in) { return (in.size - column.index) % column.extent == 0; });
+bool columns_are_apart(const Kernel& logical, const Kernel& laid_out) {
+  const Axis& column = laid_out.axes[std::bit_width(laid_out.reduced_axes()) - 1];
+  const auto is_last_coordinate = [&](const Instruction& in) {
+    return !in.coordinates.empty() && in.coordinates.back() == logical.axes.back().index;
+  };
+  return all_colliding(laid_out,
+                       [&](const Instruction& in) {
+                         return (in.size - column.index) % column.extent == 0;
+                       }) ||
+         (!logical.axes.empty() && column.extent == logical.axes.back().extent &&
+          all_colliding(logical, is_last_coordinate));
 }
 
 std::vector<int> transposed_loads(const Loops& loops) {
@@ -110,10 +165,15 @@ Loops::Loops(const Kernel& logical, Strategy strategy, Layout layout)
       across(is_tiny() != (tile_axis > last_reduced)),
       accumulates(logical.reduced_axes() != 0),
       collides(std::ranges::any_of(kernel.code, &Instruction::collides)),
-      serial(collides && !rows_are_apart(logical, kernel)),
+      serial(collides && !rows_are_apart(with_collisions_in_rows(logical), kernel)),
       can_share_rows(accumulates && !collides && !kernel.has(Opcode::scan)),
-      strips(has_segments() && (kernel.has(Opcode::total) ||
-                                (serial && columns_are_apart(kernel, kernel.axes[last_reduced])))) {
+      strips(has_segments() &&
+             (kernel.has(Opcode::total) ||
+              (serial && first_reduced == last_reduced && columns_are_apart(logical, kernel)))) {
+  has_bins = (serial || kernel.extent(kernel.kept_axes()) == 1) && !strips && !accumulates &&
+             layout == Layout::dense && kernel.find_all(&Instruction::is_sink).size() == 1 &&
+             kernel.code.back().collides && kernel.code.back().combiner &&
+             size_of(kernel.code.back().dtype) >= 4;
   transposed = transposed_loads(*this);
   staged = staged_stores(*this);
   // Loads under predicates mostly take turns, as the pieces of a concat do.

@@ -15,8 +15,9 @@
 namespace frit::cpu {
 
 enum class Strategy : uint8_t {
-  tiny,        ///< The contiguous axis is shorter than a vector, so vectors lie along the other.
-  narrow,      ///< Rows of two or three vectors: the rows of a tile are the inner loop.
+  tall,    ///< As `tiny`, where the last kept axis is short too. Vectors lie along the one before.
+  tiny,    ///< The contiguous axis is shorter than a vector, so vectors lie along the other.
+  narrow,  ///< Rows of two or three vectors: the rows of a tile are the inner loop.
   short_rows,  ///< Rows of a few vectors: one plain loop.
   resident,    ///< All passes run while the tile is in cache, and costly values are kept.
   split,       ///< Long rows, in segments, with one phase for each pass.
@@ -55,6 +56,10 @@ struct Loops {
   /// through the tiles of one segment.
   bool strips;
 
+  /// Whether the tiles that must run in order only merge values into one dense buffer. Groups of
+  /// them can then each have *bins* of their own, which are merged at the end.
+  bool has_bins = false;
+
   /// The loads that are contiguous across a tile, and go through scratch in square blocks.
   std::vector<int> transposed;
   /// The stores of the passes, if each fills one run of memory for a tile. That run can be gathered
@@ -64,7 +69,7 @@ struct Loops {
   /// The bytes of each point that come from memory and are not shared with other rows.
   int64_t streamed_bytes = 0;
 
-  bool is_tiny() const { return strategy == Strategy::tiny; }
+  bool is_tiny() const { return strategy <= Strategy::tiny; }
   bool is_narrow() const { return strategy == Strategy::narrow; }
   bool is_short() const { return is_narrow() || strategy == Strategy::short_rows; }
   bool is_long() const { return strategy >= Strategy::resident; }

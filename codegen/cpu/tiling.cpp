@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 
 #include "support/rounding.h"
@@ -47,6 +48,11 @@ constexpr int64_t least_split_tile = 1 << 16;
 constexpr int64_t shortest_segment = 1 << 12;
 constexpr int64_t longest_segment = 1 << 15;
 constexpr int64_t most_segments = 256;
+
+// Private bins cost a pass to clear and one to merge, so each must take several values.
+constexpr int64_t values_per_bin = 16;
+constexpr int64_t least_binned_points = 1 << 15;
+constexpr int64_t most_bin_groups = 32;
 
 // In shorter lines, the odd elements at the two ends cost more than aligning the rest gains.
 constexpr int64_t least_peeled_line = 512;
@@ -148,7 +154,8 @@ Cuts choose_cuts(const Loops& loops, const Sizes& extents, int lanes, bool trans
   int64_t length = extents.length;
   if (extents.parts > 0)
     rows = std::min(rows, round_up(divide_up(extents.band, extents.parts), loops.across ? 16 : 1));
-  if (pointwise && columns > pointwise_segment && !loops.collides) length = pointwise_segment;
+  if (pointwise && columns > pointwise_segment && (!loops.collides || loops.has_bins))
+    length = pointwise_segment;
   // Each element takes its terms in the order of the rows, however the columns are dealt out.
   if (loops.serial && loops.strips)
     length = std::max<int64_t>(round_up(divide_up(columns, threads()), 32), 64);
@@ -213,7 +220,7 @@ Extents<Dim> extents_of(const Loops& loops) {
           kernel.parts};
 }
 
-Precondition should_split(const Loops& resident, Chooser& chooser) {
+Precondition should_split(const Loops& resident, Chooser& chooser, const std::string& name) {
   if (!resident.can_share_rows) return false;
   const Extents<Dim> extents = extents_of(resident);
   if (!resident.across) return is_worth_splitting<Dim>(resident, extents, 1);
@@ -224,7 +231,7 @@ Precondition should_split(const Loops& resident, Chooser& chooser) {
       };
   // The first comparison follows from the others, and spares a small launch the probe.
   return extents.band * extents.columns >= least_split_tile &&
-         is_worth_splitting(resident, extents, chooser.measure("tile_rows", tile_rows));
+         is_worth_splitting(resident, extents, chooser.measure(name, tile_rows));
 }
 
 Tiler::Tiler(Loops loops, const Emitted& function, const Target& target)
@@ -273,6 +280,14 @@ Tiling Tiler::tile(const Arguments& arguments, int (*threads)()) const {
         footprint_.workspace_bytes * tiling.items * round_up(cuts.tile_rows, lanes_);
   }
   tiling.groups = extents.parts > 0 ? extents.parts : loops_.serial ? 1 : 0;
+  if (loops_.has_bins) {
+    const int64_t points = extents.bands * extents.band * extents.columns;
+    const auto element = static_cast<int64_t>(size_of(loops_.kernel.code.back().dtype));
+    tiling.bins = values[6] / element;
+    tiling.groups = std::clamp<int64_t>(
+        points / std::max(values_per_bin * tiling.bins, least_binned_points), 1, most_bin_groups);
+    tiling.groups = std::bit_floor<uint64_t>(tiling.groups);
+  }
   tiling.strips = loops_.strips ? cuts.segments : 1;
   tiling.units = tiling.groups > 0 ? tiling.groups * tiling.strips : tiling.items;
   tiling.columns = extents.columns;

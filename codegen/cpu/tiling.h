@@ -21,8 +21,9 @@ struct Extents {
 
 Extents<Dim> extents_of(const Loops& loops);
 
-/// When threads should share the rows of a kernel, whose resident loops these are.
-Precondition should_split(const Loops& resident, Chooser& chooser);
+/// When threads should share the rows of a kernel, whose resident loops these are. If that
+/// depends on the rows in a tile, the condition calls their number by `name`.
+Precondition should_split(const Loops& resident, Chooser& chooser, const std::string& name);
 
 /// All that a launch does: in each phase, every unit runs once, on any thread. A unit is an item.
 /// Where the tiles form *groups* that each run in order, such as the parts of a column accumulator,
@@ -37,6 +38,8 @@ struct Tiling {
   int64_t items, groups, strips, units;
   /// The columns in a row, and in a strip.
   int64_t columns, strip_columns;
+  /// The elements of the buffer, where each group but the first merges into a copy of its own.
+  int64_t bins = 0;
   bool is_parallel;
 
   int64_t& operator[](Control which) { return arguments[static_cast<size_t>(which)]; }

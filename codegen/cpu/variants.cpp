@@ -1,6 +1,7 @@
 #include "codegen/cpu/variants.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "support/rounding.h"
 
@@ -15,37 +16,72 @@ constexpr int64_t shortest_tiny_line = 16;
 // Under four vectors, a loop over a row's own columns spends more on its ends than on its body.
 constexpr int64_t longest_narrow_row = 31;
 
-}  // namespace
+using Table = VariantTable<Code>;
 
-VariantTable<Code> variants_of(const std::shared_ptr<const Kernel>& kernel, const Target& target) {
-  VariantTable<Code> table(*kernel);
-  const Loops dense(*kernel, Strategy::resident, Layout::dense);
-  const Extents<Dim> extents = extents_of(dense);
-  const bool along = !dense.across;
+struct Rows {
+  Table& table;
+  const std::shared_ptr<const Kernel>& kernel;
+  const Target& target;
 
-  const Precondition strided =
-      std::ranges::any_of(kernel->buffers, &Parameter::external) &&
-      table.test("some buffer is not row-major", [](const Arguments& x) { return !x.dense; });
-  const Precondition tiny =
-      along ? !dense.collides && extents.columns <= longest_tiny_row
-            : extents.band <= longest_tiny_row && extents.line >= shortest_tiny_line;
-  const Precondition splits = should_split(dense, table);
-
-  const auto add = [&](const char* name, const Precondition& precondition, Strategy strategy,
-                       Layout layout = Layout::dense) {
-    table.add({name, precondition, [=] {
+  void add(const std::string& name, const Precondition& precondition, Strategy strategy,
+           Layout layout) const {
+    table.add({name, precondition, [=, kernel = kernel, target = target] {
                  Loops loops(*kernel, strategy, layout);
                  const Emitted function = emit(loops, target, kernel->name + "_" + name);
                  return Code{function, Tiler(std::move(loops), function, target)};
                }});
-  };
-  add("general_split", strided && splits, Strategy::split, Layout::strided);
-  add("general", strided, Strategy::resident, Layout::strided);
-  add("tiny", tiny, Strategy::tiny);
-  add("narrow", dense.may_overlap() && extents.columns <= longest_narrow_row, Strategy::narrow);
-  add("short", along && extents.columns <= longest_short_row, Strategy::short_rows);
-  add("split", splits, Strategy::split);
-  add("resident", true, Strategy::resident);
+  }
+
+  // `resident` are the loops for a layout, which holds when `memory` does.
+  void add_tuned(const std::string& prefix, const Precondition& memory, const Loops& resident,
+                 const Precondition& splits) const {
+    const Extents<Dim> extents = extents_of(resident);
+    const bool along = !resident.across;
+    const auto add_row = [&](const char* name, const Precondition& sizes, Strategy strategy) {
+      add(prefix + name, memory && sizes, strategy, resident.layout);
+    };
+    const Kernel& nest = resident.kernel;
+    if (const AxisSet outer = nest.kept_axes() & ~(AxisSet{1} << resident.tile_axis);
+        outer != 0 && !resident.collides && nest.parts == 0) {
+      add_row("tall",
+              extents.band <= longest_tiny_row &&
+                  extents.columns <= (along ? longest_tiny_row : shortest_tiny_line - 1) &&
+                  nest.axes[std::bit_width(outer) - 1].extent >= shortest_tiny_line,
+              Strategy::tall);
+    }
+    add_row("tiny",
+            along ? !resident.collides && extents.columns <= longest_tiny_row
+                  : extents.band <= longest_tiny_row && extents.line >= shortest_tiny_line,
+            Strategy::tiny);
+    if (resident.layout == Layout::dense)
+      add_row("narrow", resident.may_overlap() && extents.columns <= longest_narrow_row,
+              Strategy::narrow);
+    add_row("short", along && extents.columns <= longest_short_row, Strategy::short_rows);
+    add_row("split", splits, Strategy::split);
+    add_row("resident", true, Strategy::resident);
+  }
+};
+
+}  // namespace
+
+Table variants_of(const std::shared_ptr<const Kernel>& kernel, const Target& target) {
+  Table table(*kernel);
+  const Rows rows{table, kernel, target};
+  const Loops dense(*kernel, Strategy::resident, Layout::dense);
+  const Precondition splits = should_split(dense, table, "tile_rows");
+  const Precondition strided =
+      std::ranges::any_of(kernel->buffers, &Parameter::external) &&
+      table.test("some buffer is not row-major", [](const Arguments& x) { return !x.dense; });
+  if (may_be_sliced(*kernel)) {
+    const Loops sliced(*kernel, Strategy::resident, Layout::sliced);
+    rows.add_tuned(
+        "sliced_",
+        strided && table.test("every last axis has stride 1", rows_are_contiguous(*kernel)), sliced,
+        should_split(sliced, table, "sliced_tile_rows"));
+  }
+  rows.add("general_split", strided && splits, Strategy::split, Layout::strided);
+  rows.add("general", strided, Strategy::resident, Layout::strided);
+  rows.add_tuned("", true, dense, splits);
   return table;
 }
 

@@ -83,7 +83,7 @@ std::function<bool(const Arguments&)> narrow_indices(const Nest& nest) {
   for (const Instruction& in : kernel.code) bounder.bound(in.size);
   return [bounds = SizeList(kernel, bounder.bounds)](const Arguments& arguments) {
     try {
-      return arguments.dense && std::ranges::max(bounds.evaluate(arguments)) < index_limit;
+      return std::ranges::max(bounds.evaluate(arguments)) < index_limit;
     } catch (const Error&) {
       return false;  // A bound overflowed 64 bits.
     }

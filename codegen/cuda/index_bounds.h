@@ -13,7 +13,7 @@ namespace frit::cuda {
 /// A size that a `bind` stays below wherever it matters, if checks of its operand give one.
 std::optional<Dim> limit_of(const Kernel& kernel, const Instruction& bind);
 
-/// Tests that a launch is dense, and that every step in computing its indices fits an int.
+/// Tests that every step in computing a launch's indices fits an int.
 std::function<bool(const Arguments&)> narrow_indices(const Nest& nest);
 
 }  // namespace frit::cuda

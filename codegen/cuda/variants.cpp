@@ -92,27 +92,40 @@ int64_t most_steps(const Nest& nest, const Tuning& tuning, const Strategy& own, 
   return own.kind == Kind::resident ? std::min(steps, most_resident_steps(nest, tuning)) : steps;
 }
 
-// That every vector is whole and aligned.
-Precondition alignment_of(const Nest& nest, Table& table) {
-  if (nest.width == 1) return true;
-  const auto divides = [&](Dim size) -> Precondition {
-    return {-(size % nest.width), fmt::format("{} divides {}", nest.width, size.str())};
-  };
-  Precondition whole = divides(nest.last().extent);
-  std::vector<uintptr_t> masks(nest.kernel.buffers.size());
-  for (const Instruction& in : nest.kernel.code) {
-    if (!nest.is_contiguous(in)) continue;
-    masks[in.buffer] = std::min<size_t>(nest.width * size_of(in.dtype), 16) - 1;
-    if (in.opcode == Opcode::total)
-      whole = whole && divides(nest.kernel.buffers[in.buffer].shape.back());
-    for (const Monomial& monomial : monomials_of(in.size - nest.last().index))
-      whole = whole && divides(monomial.coefficient);
+// What makes every vector whole and aligned.
+struct Alignment {
+  explicit Alignment(const Nest& nest)
+      : multiples{nest.last().extent}, masks(nest.kernel.buffers.size()) {
+    for (const Instruction& in : nest.kernel.code) {
+      if (!nest.is_contiguous(in)) continue;
+      masks[in.buffer] = std::min<size_t>(nest.width * size_of(in.dtype), 16) - 1;
+      if (in.opcode == Opcode::total)
+        multiples.push_back(nest.kernel.buffers[in.buffer].shape.back());
+      for (const Monomial& monomial : monomials_of(in.size - nest.last().index))
+        multiples.push_back(monomial.coefficient);
+    }
   }
-  return whole && table.test("addresses are aligned", [masks](const Arguments& arguments) {
+
+  bool holds_for_addresses(const Arguments& arguments) const {
     uintptr_t misfit = 0;
     for (size_t i = 0; i < masks.size(); ++i)
       misfit |= reinterpret_cast<uintptr_t>(arguments.buffers[i].data) & masks[i];
     return misfit == 0;
+  }
+
+  std::vector<Dim> multiples;    // Of the width.
+  std::vector<uintptr_t> masks;  // By buffer: the bits of its address that must be 0.
+};
+
+Precondition alignment_of(const Nest& nest, Table& table) {
+  if (nest.width == 1) return true;
+  const Alignment alignment(nest);
+  Precondition whole = true;
+  for (const Dim size : alignment.multiples)
+    whole = whole && Precondition(-(size % nest.width),
+                                  fmt::format("{} divides {}", nest.width, size.str()));
+  return whole && table.test("addresses are aligned", [alignment](const Arguments& arguments) {
+    return alignment.holds_for_addresses(arguments);
   });
 }
 
@@ -146,6 +159,25 @@ void add_teams(Table& table, const Precondition& memory,
   }
 }
 
+// Rows with gaps between them get the one aligned strategy that takes any length.
+void add_sliced(Table& table, const Kernel& kernel, const Tuning& tuning) {
+  const auto nest = std::make_shared<const Nest>(lay_out(kernel, Layout::sliced), Memory::aligned);
+  const Alignment alignment(*nest);
+  const auto applies = [alignment, width = nest->width, contiguous = rows_are_contiguous(kernel),
+                        narrow = narrow_indices(*nest),
+                        multiples =
+                            SizeList(nest->kernel, alignment.multiples)](const Arguments& x) {
+    const auto is_whole = [&](int64_t size) { return size % width == 0; };
+    return !x.dense && contiguous(x) != 0 && narrow(x) && alignment.holds_for_addresses(x) &&
+           std::ranges::all_of(multiples.evaluate(x), is_whole);
+  };
+  table.add({"sliced_aligned",
+             table.test("rows are contiguous and aligned, with 32-bit indices", applies), [=] {
+               const Strategy strategy = strategies_for(*nest, tuning).back();
+               return emit_with_grid({merge_passes(nest->kernel), *nest}, *nest, strategy, tuning);
+             }});
+}
+
 }  // namespace
 
 VariantTable<Source> variants_of(const std::shared_ptr<const Kernel>& kernel) {
@@ -155,8 +187,9 @@ VariantTable<Source> variants_of(const std::shared_ptr<const Kernel>& kernel) {
   const auto aligned = std::make_shared<const Nest>(picking, Memory::aligned);
 
   Table table(*kernel);
-  const Precondition narrow =
-      table.test("buffers are dense with 32-bit indices", narrow_indices(*aligned));
+  const Precondition narrow = table.test(
+      "buffers are dense with 32-bit indices",
+      [fits = narrow_indices(*aligned)](const Arguments& x) { return x.dense && fits(x); });
   if (const int turned = transposition_of(*aligned).axis; turned != none) {
     // Below half a tile, most of its threads would be idle.
     const Precondition fills = aligned->kernel.axes[turned].extent >= tile_size / 2 &&
@@ -165,6 +198,7 @@ VariantTable<Source> variants_of(const std::shared_ptr<const Kernel>& kernel) {
   }
   add_teams(table, narrow && alignment_of(*aligned, table), dense, aligned, tuning);
   add_teams(table, narrow, dense, std::make_shared<const Nest>(picking, Memory::ragged), tuning);
+  if (may_be_sliced(*kernel)) add_sliced(table, *kernel, tuning);
   table.add({"general", true, [=] {
                const Nest nest(merge_passes(lay_out(*kernel, Layout::strided)), Memory::general);
                return emit_with_grid(nest, nest, strategies_for(nest, tuning).front(), tuning);

@@ -59,23 +59,31 @@ struct Norm {
   }
 
   Gradients backward(Value dy) const {
-    // A weight that is constant within a row comes out of the row sums, which then also serve for
-    // the parameters' gradients.
-    const bool outside =
-        std::ranges::all_of(row_axes, [&](int at) { return parameter_view[at] == 1; });
+    // Along some of a row's axes the parameters are constant. They come out of the sums along
+    // those, which then also serve for the parameters' gradients.
+    std::vector<int> constant;
+    std::vector<int> varying;
+    for (const int at : row_axes)
+      (parameter_view[at] == 1 || !(weight || bias) ? constant : varying).push_back(at);
+    const auto sum_along = [](const std::vector<int>& axes, Value v) {
+      return axes.empty() ? v : reduce(v, axes, Combiner::sum);
+    };
+    const auto weighted = [&](Value v) {
+      return weight && !varying.empty() ? v * parameter(*weight) : v;
+    };
     const Value g = wide(dy);
     const Value unit = deviation() * rstd();
-    const Value dunit = weight && !outside ? g * parameter(*weight) : g;
-    const Value plain = row_sum(dunit);
-    const Value aligned = row_sum(dunit * unit);
+    const Value plain = sum_along(constant, g);
+    const Value aligned = sum_along(constant, g * unit);
 
-    Value dx = dunit - unit * (aligned / count());
-    if (centered) dx = dx - plain / count();
-    dx = dx * (weight && outside ? rstd() * parameter(*weight) : rstd());
+    const Value along_unit = constant.empty() ? weighted(g) * unit : weighted(aligned);
+    Value dx = weighted(g) - unit * (sum_along(varying, along_unit) / count());
+    if (centered) dx = dx - sum_along(varying, weighted(plain)) / count();
+    dx = dx * (weight && varying.empty() ? rstd() * parameter(*weight) : rstd());
 
     Gradients result{{x, viewed(dx, x.shape())}};
-    if (weight) result.push_back(summed_for(*weight, outside ? aligned : g * unit));
-    if (bias) result.push_back(summed_for(*bias, outside ? plain : g));
+    if (weight) result.push_back(summed_for(*weight, aligned));
+    if (bias) result.push_back(summed_for(*bias, plain));
     return result;
   }
 };
@@ -148,11 +156,19 @@ Type type_by_channel(const Value& x, const std::optional<Value>& weight,
   return floating(x);
 }
 
-Dim places_of(const Value& x) { return count_along(x, axes_from(2, x.rank())); }
-
-Norm by_channel(const Value& x, const std::vector<int>& row_axes,
+// The channels are seen in the shape `channels`, and a row has these axes and all the places. Those
+// keep their own axes, since they may lie in memory in any order.
+Norm by_channel(const Value& x, const Shape& channels, std::vector<int> row_axes,
                 const std::optional<Value>& weight, const std::optional<Value>& bias, double eps) {
-  return {x, {x.size(0), x.size(1), places_of(x)}, row_axes, {1, x.size(1), 1}, weight, bias, eps};
+  Shape view = {x.size(0)};
+  view.insert(view.end(), channels.begin(), channels.end());
+  Shape parameter_view = with_size(view, 0, 1);
+  for (int axis = 2; axis < std::max(x.rank(), 3); ++axis) {
+    row_axes.push_back(static_cast<int>(view.size()));
+    view.push_back(axis < x.rank() ? x.size(axis) : 1);
+    parameter_view.emplace_back(1);
+  }
+  return {x, view, row_axes, parameter_view, weight, bias, eps};
 }
 
 struct GroupNorm {
@@ -165,8 +181,7 @@ struct GroupNorm {
 
   Norm norm() const {
     const Dim each = facts_of(x).simplify(x.size(1) / groups);
-    return {x,  {x.size(0), groups, each, places_of(x)}, {2, 3}, {1, groups, each, 1}, weight, bias,
-            eps};
+    return by_channel(x, {groups, each}, {2}, weight, bias, eps);
   }
 
   Type type(Module& module) const {
@@ -188,7 +203,7 @@ struct InstanceNorm {
   std::optional<Value> weight, bias;
   double eps;
 
-  Norm norm() const { return by_channel(x, {2}, weight, bias, eps); }
+  Norm norm() const { return by_channel(x, {x.size(1)}, {}, weight, bias, eps); }
 
   Type type() const { return type_by_channel(x, weight, bias); }
   Value decompose() const { return norm().forward(); }
@@ -206,7 +221,7 @@ struct BatchNorm {
   bool training;
   double eps;
 
-  Norm norm() const { return by_channel(x, {0, 2}, weight, bias, eps); }
+  Norm norm() const { return by_channel(x, {x.size(1)}, {0}, weight, bias, eps); }
   Value running_rstd(const Norm& n) const { return rsqrt(n.parameter(*running_var) + eps); }
   Value running_unit(const Norm& n) const {
     return (n.wide(x) - n.parameter(*running_mean)) * running_rstd(n);
@@ -253,7 +268,7 @@ struct BatchNormUpdateStats {
     type_by_channel(x, {}, {});
     check_parameter("running mean", running_mean, {x.size(1)}, x);
     check_parameter("running variance", running_var, {x.size(1)}, x);
-    const Norm n = by_channel(x, {0, 2}, {}, {}, 0);
+    const Norm n = by_channel(x, {x.size(1)}, {0}, {}, {}, 0);
     const auto updated = [&](Value old, Value batch) {
       const Value mixed = widen(old) * (1 - momentum) + viewed(batch, old.shape()) * momentum;
       const Value has_elements = from_size(module_of(x), n.count()) > 0;

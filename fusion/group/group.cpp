@@ -13,6 +13,10 @@ namespace {
 
 // A launch costs about as much as moving this many bytes.
 constexpr double launch_bytes = 1024;
+// Caches and prefetchers follow only so many buffers at once. A kernel gets more only from a
+// merge that spares it this share of its bytes.
+constexpr size_t most_streams = 8;
+constexpr double least_saving = 1.0 / 32;
 // Of a buffer's many users, each is offered only to this many of the next.
 constexpr size_t most_siblings = 8;
 
@@ -132,6 +136,8 @@ class Grouper {
       if (const std::optional<int> between = root_between(from, to)) {
         return Refusal{roots_.name(*between) + " must run between them"};
       }
+      if (reads_widened(to, from))
+        return Refusal{"one spreads a value that the other reads in rows"};
     }
 
     Group both;
@@ -145,8 +151,25 @@ class Grouper {
       return cost(both.lowered->kernel) > apart * factor + allowance;
     };
     if (grows(traffic, 1, launch_bytes)) return Refusal{"it would move more bytes"};
+    const Kernel& kernel = both.lowered->kernel;
+    const auto streams = [&](const Instruction& in) {
+      return in.is_access() && in.axes != 0 && in.axes == kernel.all_axes();
+    };
+    if (kernel.find_all(streams).size() > most_streams && grows(traffic, 1 - least_saving, 0))
+      return Refusal{"they share too little to walk so many buffers at once"};
     if (grows(costly_work, 1.25, launch_bytes)) return Refusal{"it would repeat costly arithmetic"};
     return both;
+  }
+
+  // A broadcast is stored only so that its readers need not tell its last two axes apart.
+  bool reads_widened(int reader, int writer) const {
+    return std::ranges::any_of(groups_[writer].members, [&](int member) {
+      const Root& root = roots_.list[member];
+      const Buffer& buffer = roots_.buffers[root.buffer];
+      const auto is_reader = [&](int other) { return group_of_[other] == reader; };
+      return root.whole && as<Expand>(root.source) != nullptr && !buffer.escapes() &&
+             std::ranges::any_of(buffer.readers, is_reader);
+    });
   }
 
   // A root outside both groups that lies on a path from one to the other. Only the groups placed
@@ -205,8 +228,9 @@ class Grouper {
 
 }  // namespace
 
-Groups group(const Graph& graph, const CompileOptions& options) {
-  return Grouper(find_roots(graph, options), options).run();
+Groups group(const Graph& graph, const CompileOptions& options,
+             const std::vector<Update>& updates) {
+  return Grouper(find_roots(graph, options, updates), options).run();
 }
 
 }  // namespace frit

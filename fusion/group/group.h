@@ -28,6 +28,7 @@ struct Groups {
   std::vector<Refused> refused;
 };
 
-Groups group(const Graph& graph, const CompileOptions& options);
+Groups group(const Graph& graph, const CompileOptions& options,
+             const std::vector<Update>& updates = {});
 
 }  // namespace frit

@@ -1,6 +1,7 @@
 #include "fusion/group/materialize.h"
 
 #include <algorithm>
+#include <map>
 
 #include "frontend/ir/node_set.h"
 #include "frontend/primitives/indexer.h"
@@ -26,6 +27,7 @@ struct Tree {
   int reshapes = 0;
   int depth = 0;
   bool expensive = false;
+  bool may_fail = false;
 };
 
 bool is(Computation computation, const Value& v) { return computation_of(v) == computation; }
@@ -33,6 +35,16 @@ bool is(Computation computation, const Value& v) { return computation_of(v) == c
 Cost cost_when_inlined(const Value& v) {
   return placement_of(v).result == Placement::Result::inlined ? traits_of(node_of(v)).cost
                                                               : Cost::free;
+}
+
+bool may_fail(const Value& v) {
+  return is(Computation::gather, v) || (as<Map>(v) != nullptr && as<Map>(v)->divides_integers());
+}
+
+// Whether `user` gives elements of `x` as they are, and no more of them than it names.
+bool selects_from(const Value& user, const Value& x) {
+  return (is(Computation::gather, user) || (is_view(user) && as<Expand>(user) == nullptr)) &&
+         identical(node_of(user).operands[0], x);
 }
 
 // BLAS needs one of a matrix's strides to be 1.
@@ -51,7 +63,12 @@ bool blas_can_read_in_place(const Value& operand, const Value& base) {
 struct Chooser {
   Module& module;
   const CompileOptions& options;
+  const std::vector<Update>& updates;
   NodeSet chosen = NodeSet(module.size());
+  NodeSet callers = NodeSet(module.size());  // The inputs that are updated, and scatters into them.
+  // The last node that must be stored, among those that each would be inlined into.
+  std::vector<int> last_evaluation = std::vector<int>(module.size());
+  std::map<int, int> scattered_into{};  // From an operand of a scatter to its base.
   std::vector<std::vector<Value>> users_of = std::vector<std::vector<Value>>(module.size());
   std::vector<Tree> trees = std::vector<Tree>(module.size());
 
@@ -63,6 +80,15 @@ struct Chooser {
     for (int id = 0; id < module.size(); ++id) {
       if (live[id]) note_needs(module.value(id));
     }
+    for (int id = module.size(); id-- > 0;) {
+      last_evaluation[id] = id;
+      for (const Value& user : chosen[id] ? std::span<const Value>() : users_of[id])
+        last_evaluation[id] = std::max(last_evaluation[id], last_evaluation[id_of(user)]);
+    }
+    for (const Update& update : updates) callers[id_of(module.inputs()[update.input].value)] = true;
+    for (int id = 0; id < module.size(); ++id) {
+      if (live[id] && is(Computation::scatter, module.value(id))) spare_base(module.value(id));
+    }
     for (int id = 0; id < module.size(); ++id) {
       if (!live[id]) continue;
       const Value v = module.value(id);
@@ -72,7 +98,7 @@ struct Chooser {
         chosen[id] = false;
       } else if (!chosen[id]) {
         trees[id] = tree_of(v);
-        chosen[id] = is_better_stored(v, trees[id], users);
+        chosen[id] = would_cost_a_copy(v, trees[id]) || is_better_stored(v, trees[id], users);
       }
       if (chosen[id]) trees[id] = {.leaves = {id}};
     }
@@ -99,6 +125,47 @@ struct Chooser {
     }
   }
 
+  // A scatter takes its base's memory only as its last reader. So what else is read of the base is
+  // stored beforehand, if the scatter itself needs it, or if it is small and needed later.
+  void spare_base(const Value& scatter) {
+    const Node& node = node_of(scatter);
+    const int port = traits_of(node).overwrites;
+    const Value base = under_reshapes(node.operands[port]);
+    const bool is_callers = callers[id_of(scatter)] = callers[id_of(base)];
+    if (!is_callers &&
+        !(is(Computation::input, base) ? module.is_region() : bool{chosen[id_of(base)]}))
+      return;
+    store_parts_of(base, scatter);
+    for (int at = 0; at < node.operands.size(); ++at) {
+      Value operand = node.operands[at];
+      while (as<Expand>(operand) != nullptr) operand = as<Expand>(operand)->x;
+      if (at != port) scattered_into[id_of(operand)] = id_of(base);
+    }
+  }
+
+  // The caller's memory is also spared a scatter that could fail midway.
+  bool would_cost_a_copy(const Value& v, const Tree& tree) const {
+    const auto found = scattered_into.find(id_of(v));
+    return found != scattered_into.end() &&
+           (std::ranges::binary_search(tree.leaves, found->second) ||
+            (tree.may_fail && callers[found->second]));
+  }
+
+  // `whole` is the scatter's base, or a view of it.
+  void store_parts_of(const Value& whole, const Value& scatter) {
+    constexpr double least_saving = 8;
+    for (const Value& part : users_of[id_of(whole)]) {
+      if (!selects_from(part, whole) || last_evaluation[id_of(part)] < id_of(scatter)) continue;
+      const auto narrows = [&](const Value& user) { return selects_from(user, part); };
+      if (least_saving * nominal(part.numel()) <= nominal(scatter.numel()) &&
+          !(is_view(part) && std::ranges::all_of(users_of[id_of(part)], narrows))) {
+        chosen[id_of(part)] = true;
+      } else if (is_view(part)) {
+        store_parts_of(part, scatter);
+      }
+    }
+  }
+
   // A view that is stored anyway, as for the forward product, spares the backward one a copy.
   Value memory_for_blas(const Value& operand) const {
     Value base = operand;
@@ -115,7 +182,8 @@ struct Chooser {
       tree = {.operations = {id_of(v)},
               .paths = 1,
               .pieces = joins ? 0U : 1U,
-              .expensive = cost == Cost::expensive};
+              .expensive = cost == Cost::expensive,
+              .may_fail = may_fail(v)};
     for (const Value& operand : node_of(v).operands) {
       const Tree& part = trees[id_of(operand)];
       std::ranges::copy(part.operations, std::back_inserter(tree.operations));
@@ -125,6 +193,7 @@ struct Chooser {
       tree.reshapes = std::max(tree.reshapes, part.reshapes);
       tree.depth = std::max(tree.depth, part.depth + 1);
       tree.expensive |= part.expensive;
+      tree.may_fail |= part.may_fail;
     }
     for (std::vector<int>* ids : {&tree.operations, &tree.leaves}) {
       std::ranges::sort(*ids);
@@ -140,6 +209,14 @@ struct Chooser {
   bool is_better_stored(const Value& v, const Tree& tree, const std::vector<Value>& users) const {
     if (tree.reshapes > most_nested_reshapes || tree.operations.size() > most_inlined ||
         tree.depth > most_depth || tree.pieces > most_inlined_pieces)
+      return true;
+    // After simplifying, only `widen_statistics` leaves an elementwise op a broadcast to repeat.
+    const auto repeats_further = [&](const Value& user) {
+      const auto* op = as<Map>(user);
+      return op != nullptr && !op->divides_integers() && user.shape() != v.shape();
+    };
+    if (const auto* op = as<Expand>(v);
+        op != nullptr && op->x.rank() == v.rank() && std::ranges::all_of(users, repeats_further))
       return true;
     if (tree.operations.empty()) return false;
 
@@ -158,23 +235,31 @@ struct Chooser {
     };
     if (std::ranges::any_of(users, reduces) && std::ranges::any_of(tree.leaves, is_a_row))
       return true;
+    double reread = 0;
+    for (const int leaf : tree.leaves)
+      reread += std::min(elements, nominal(module.value(leaf).numel()));
+    // Each of the leaves would be read at random.
+    const auto shuffles = [&](const Value& user) {
+      const auto* op = as<Take>(user);
+      return op != nullptr && identical(op->x, v) && nominal(user.numel()) >= elements &&
+             !op->indices.empty() && as<Iota>(under_views(op->indices.back())) == nullptr;
+    };
+    if (reread >= 2 * elements && std::ranges::any_of(users, shuffles)) return true;
     if (users.size() < 2) return false;
 
     const auto reindexes = [&](const Value& user) {
       return !is(Computation::elementwise, user) && !reduces(user);
     };
     if (tree.paths > most_reindexed && std::ranges::any_of(users, reindexes)) return true;
-    double reread = 0;
-    for (const int leaf : tree.leaves)
-      reread += std::min(elements, nominal(module.value(leaf).numel()));
     return tree.operations.size() > most_duplicated || reread > most_elements_reread * elements;
   }
 };
 
 }  // namespace
 
-std::vector<bool> choose_materialized(const Graph& graph, const CompileOptions& options) {
-  return Chooser{Module::of(graph), options}.run();
+std::vector<bool> choose_materialized(const Graph& graph, const CompileOptions& options,
+                                      const std::vector<Update>& updates) {
+  return Chooser{Module::of(graph), options, updates}.run();
 }
 
 }  // namespace frit

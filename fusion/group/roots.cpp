@@ -212,6 +212,19 @@ bool Roots::copies_base(int root) const {
          (to.role == Buffer::Role::output && buffers[from].role == Buffer::Role::made);
 }
 
+std::vector<int> Roots::versions_of(const Update& update) const {
+  std::vector versions = {static_cast<int>(Module::of(graph).inputs().size()) + update.output};
+  for (;;) {
+    const Buffer& later = buffers[versions.back()];
+    if (!copies_base(later.writers[0])) return versions;
+    const int from = list[later.writers[0]].reads.at(0);
+    if (buffers[from].role != Buffer::Role::temporary ||
+        (!update.is_dense && buffers[from].type != later.type))
+      return versions;
+    versions.push_back(from);
+  }
+}
+
 bool accumulates_product(const Value& v) {
   const auto* sum = as_map(v, ScalarOp::add);
   if (sum == nullptr || is_half(v.dtype())) return false;
@@ -230,8 +243,9 @@ bool is_returned(const Value& output) {
   return module_of(output).is_region() || output.type().nesting > 0;
 }
 
-Roots find_roots(const Graph& graph, const CompileOptions& options) {
-  return RootFinder{{graph}, choose_materialized(graph, options)}.run();
+Roots find_roots(const Graph& graph, const CompileOptions& options,
+                 const std::vector<Update>& updates) {
+  return RootFinder{{graph, updates}, choose_materialized(graph, options, updates)}.run();
 }
 
 bool kept_apart(const CompileOptions& options, const Value& a, const Value& b) {

@@ -10,6 +10,7 @@
 #include "frit/program.h"
 #include "frontend/primitives/primitives.h"
 #include "fusion/kernel/kernel.h"
+#include "fusion/rewrite/arrangement.h"
 
 namespace frit {
 
@@ -30,6 +31,8 @@ struct Buffer {
   std::vector<int> writers{};  ///< Roots.
   std::vector<int> readers{};
 
+  /// Whether it comes with its memory, so that the plan allocates none.
+  bool is_given() const { return role == Role::input || role == Role::made; }
   /// Whether it outlives the plan.
   bool escapes() const { return returned || role == Role::output; }
 };
@@ -59,8 +62,10 @@ struct Root {
 
 struct Roots {
   Graph graph;
+  std::vector<Update> updates;
   /// In an order in which they can run.
   std::vector<Root> list;
+  /// The inputs come first, and then the outputs.
   std::vector<Buffer> buffers;
   /// By node: its buffer, or `none` if it is inlined.
   std::vector<int> buffer_of;
@@ -69,6 +74,9 @@ struct Roots {
   /// Whether a root only copies a buffer whole, to be changed in place or to be an output. The plan
   /// may then take that buffer instead.
   bool copies_base(int root) const;
+  /// An updated output's buffer, and then each temporary that the one before starts as
+  /// a copy of. All of them can be the input's memory in turn.
+  std::vector<int> versions_of(const Update& update) const;
 };
 
 /// Whether an output is handed on as it is, rather than written to a buffer of its own.
@@ -77,7 +85,8 @@ bool is_returned(const Value& output);
 /// Whether `v` adds a matmul to a loop's running total, so that BLAS can do both in place.
 bool accumulates_product(const Value& v);
 
-Roots find_roots(const Graph& graph, const CompileOptions& options);
+Roots find_roots(const Graph& graph, const CompileOptions& options,
+                 const std::vector<Update>& updates = {});
 
 /// Whether the options forbid fusing work that came from `a` with work that came from `b`.
 bool kept_apart(const CompileOptions& options, const Value& a, const Value& b);

@@ -41,30 +41,27 @@ bool can_share(const Kernel& kernel, InPlace pair) {
 
 }  // namespace
 
-std::optional<InPlace> allow_in_place(Kernel& kernel,
-                                      const std::function<bool(int read, int written)>& wanted) {
-  std::vector<InPlace> pairs;
-  for (int written = 0; written < kernel.buffers.size(); ++written) {
-    for (int read = 0; read < kernel.buffers.size() && kernel.buffers[written].written; ++read) {
-      const Parameter& from = kernel.buffers[read];
-      const Parameter& to = kernel.buffers[written];
-      if (!from.written && size_of(from.dtype) == size_of(to.dtype) && product(from.shape) != 1 &&
-          product(from.shape) == product(to.shape) && wanted(read, written))
-        pairs.push_back({read, written});
-    }
+bool may_pair(const Kernel& kernel, InPlace pair) {
+  const Parameter& from = kernel.buffers[pair.read];
+  const Parameter& to = kernel.buffers[pair.written];
+  return !from.written && to.written && !from.in_place && !to.in_place &&
+         size_of(from.dtype) == size_of(to.dtype) && product(from.shape) != 1 &&
+         product(from.shape) == product(to.shape);
+}
+
+bool allow_in_place(Kernel& kernel, InPlace pair) {
+  if (!may_pair(kernel, pair)) return false;
+  if (!can_share(kernel, pair)) {
+    // A further reduction would change the passes, which an earlier pair relies on.
+    if (!kernel.has(Opcode::bind) || nominal(kernel.extent(kernel.reduced_axes())) <= short_row ||
+        std::ranges::any_of(kernel.buffers, &Parameter::in_place))
+      return false;
+    Kernel selecting = pick_from_rows(kernel, pair.read);
+    if (!can_share(selecting, pair)) return false;
+    kernel = std::move(selecting);
   }
-  for (const InPlace pair : pairs) {
-    if (!can_share(kernel, pair)) {
-      if (!kernel.has(Opcode::bind) || nominal(kernel.extent(kernel.reduced_axes())) <= short_row)
-        continue;
-      Kernel selecting = pick_from_rows(kernel, pair.read);
-      if (!can_share(selecting, pair)) continue;
-      kernel = std::move(selecting);
-    }
-    kernel.buffers[pair.read].in_place = kernel.buffers[pair.written].in_place = true;
-    return pair;
-  }
-  return {};
+  kernel.buffers[pair.read].in_place = kernel.buffers[pair.written].in_place = true;
+  return true;
 }
 
 }  // namespace frit

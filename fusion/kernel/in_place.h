@@ -2,9 +2,6 @@
 
 // Lets a kernel write a result over an operand that it reads for the last time.
 
-#include <functional>
-#include <optional>
-
 #include "fusion/kernel/kernel.h"
 
 namespace frit {
@@ -14,9 +11,11 @@ struct InPlace {
   int read, written;
 };
 
-/// Marks one pair as `in_place`, among those that are `wanted`, if the kernel's results are the
-/// same when the two share their memory. It may change how the kernel reads that operand.
-std::optional<InPlace> allow_in_place(Kernel& kernel,
-                                      const std::function<bool(int read, int written)>& wanted);
+/// Whether the two have as many bytes, and neither is in a pair yet.
+bool may_pair(const Kernel& kernel, InPlace pair);
+
+/// Marks both as `in_place`, if the kernel's results are the same when they share their memory. It
+/// may change how the kernel reads that operand.
+bool allow_in_place(Kernel& kernel, InPlace pair);
 
 }  // namespace frit

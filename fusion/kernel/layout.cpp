@@ -14,13 +14,14 @@ constexpr size_t most_split_axes = 12;
 
 Kernel flatten_accesses(Kernel kernel, Layout layout) {
   std::vector<Shape> strides(kernel.buffers.size());
-  for (size_t i = 0; i < strides.size() && layout == Layout::strided; ++i) {
+  for (size_t i = 0; i < strides.size() && layout != Layout::dense; ++i) {
     if (!kernel.buffers[i].external) continue;
     for (size_t axis = 0; axis < kernel.buffers[i].shape.size(); ++axis) {
       Dim stride = Dim::symbol(fmt::format("stride{}_{}", i, axis));
       while (std::ranges::count(kernel.sizes, stride) > 0) stride = Dim::symbol(stride.str() + "_");
       strides[i].push_back(kernel.sizes.emplace_back(stride));
     }
+    if (layout == Layout::sliced && !strides[i].empty()) strides[i].back() = 1;
   }
   return with_axes(kernel, kernel.axes, [&](Instruction& in) {
     if (in.is_access() && !strides[in.buffer].empty()) {
@@ -111,7 +112,7 @@ double contiguity(const Kernel& kernel, const Axis& axis, std::span<const Axis> 
 Kernel order_axes(const Kernel& kernel, Layout layout) {
   std::vector<Axis> axes = kernel.axes;
   const bool collides = std::ranges::any_of(kernel.code, &Instruction::collides);
-  if (layout == Layout::dense && !collides && !axes.empty()) {
+  if (layout != Layout::strided && !collides && !axes.empty()) {
     // In a pointwise kernel the runner-up goes next to it, so that a transpose can be tiled.
     const int places = kernel.reduced_axes() == 0 && axes.size() > 1 ? 2 : 1;
     for (auto end = axes.end(); axes.end() - end < places; --end) {
@@ -130,16 +131,37 @@ Kernel order_axes(const Kernel& kernel, Layout layout) {
   return with_axes(kernel, std::move(axes));
 }
 
-Kernel join_axes(Kernel kernel) {
+// The step of a test along `high`, if that is 1 or -1 and the test does not mention `low`.
+int64_t direction_of(const Instruction& in, const Axis& high, const Axis& low) {
+  if (in.opcode != Opcode::test || mentions(in.size, low.index)) return 0;
+  const Dim slope = slope_in(in.size, high.index).value_or(0);
+  return slope == 1 ? 1 : slope == -1 ? -1 : 0;
+}
+
+// The same tests, of the position in the two axes together.
+Kernel with_flat_tests(const Kernel& kernel, const Axis& high, const Axis& low) {
+  return with_axes(kernel, kernel.axes, [&](Instruction& in) {
+    if (const int64_t direction = direction_of(in, high, low); direction != 0)
+      in.size = in.size * low.extent + (direction > 0 ? low.index : low.extent - 1 - low.index);
+  });
+}
+
+Kernel join_axes(Kernel kernel, bool joins_tests) {
   for (size_t i = kernel.axes.size(); i-- > 1;) {
     const Axis high = kernel.axes[i - 1];
     const Axis low = kernel.axes[i];
+    const auto is_joined_test = [&](const Instruction& in) {
+      return joins_tests && direction_of(in, high, low) != 0;
+    };
     const auto walks_as_one = [&](const Instruction& in) {
+      if (is_joined_test(in)) return true;
       const std::optional<Dim> big = slope_in(in.size, high.index);
       const std::optional<Dim> small = slope_in(in.size, low.index);
       return big && small && *big == *small * low.extent;
     };
     if (high.reduced != low.reduced || !std::ranges::all_of(kernel.code, walks_as_one)) continue;
+    if (std::ranges::any_of(kernel.code, is_joined_test))
+      kernel = with_flat_tests(kernel, high, low);
     std::vector<Axis> axes = kernel.axes;
     axes[i].extent = high.extent * low.extent;
     axes.erase(axes.begin() + i - 1);
@@ -165,8 +187,9 @@ Kernel rename_axes(const Kernel& kernel) {
 
 }  // namespace
 
-Kernel lay_out(const Kernel& kernel, Layout layout) {
-  return rename_axes(join_axes(order_axes(split_axes(flatten_accesses(kernel, layout)), layout)));
+Kernel lay_out(const Kernel& kernel, Layout layout, bool joins_tests) {
+  const Kernel ordered = order_axes(split_axes(flatten_accesses(kernel, layout)), layout);
+  return rename_axes(join_axes(ordered, joins_tests));
 }
 
 }  // namespace frit

@@ -47,6 +47,9 @@ std::vector<Summary> summarize(const Groups& groups, const Plan& plan) {
       (kernel->buffers[i].written ? summary.writes : summary.reads).insert(launch->buffers[i]);
     }
   }
+  for (Summary& summary : summaries) {
+    if (summary.title.empty()) summary.title = "a copy that is not made";
+  }
   return summaries;
 }
 
@@ -125,6 +128,8 @@ std::string describe_plan(const Plan& plan) {
         return fmt::format("read {} from {}", plan.symbols[s.symbol].str(), name(s.buffer));
       },
       [&](const step::Allocate& s) {
+        if (const int home = plan.slots[s.buffer].home; home != none)
+          return fmt::format("place {} in {}", name(s.buffer), name(home));
         return fmt::format(
             "allocate {}: {}{}", name(s.buffer), plan.slots[s.buffer].buffer.type.str(),
             s.donor != none ? ", over " + name(s.donor) + " if nothing else holds it" : "");
@@ -142,6 +147,10 @@ std::string describe_plan(const Plan& plan) {
       },
       [&](const step::Return& s) { return "return " + handed(s.values); },
       [&](const step::Free& s) { return "free " + name(s.buffer); },
+      [](const step::BeginUpdates&) { return std::string("begin to write to the inputs"); },
+      [&](const step::CopyBack& s) {
+        return fmt::format("copy {} over {}", name(s.output), name(s.input));
+      },
       [&](const step::Launch& s) {
         return fmt::format("launch {}({})", plan.kernels[s.kernel].kernel->name,
                            names_of(plan, s.buffers));
@@ -153,6 +162,29 @@ std::string describe_plan(const Plan& plan) {
   };
   for (const Step& any : plan.steps) text += std::visit(line, any) + "\n";
   return text + fmt::format("\nAt its peak it holds {} bytes.\n", peak_bytes(plan).str());
+}
+
+std::string describe_buffers(const Plan& plan) {
+  const auto name = [&](int buffer) { return plan.slots[buffer].buffer.name; };
+  std::map<int, std::string> memory;
+  for (const Step& any : plan.steps) {
+    if (const auto* s = std::get_if<step::Adopt>(&any); s != nullptr && s->possible)
+      memory[s->to] = fmt::format("takes {} in place of a copy, where it can", name(s->from));
+    const auto* s = std::get_if<step::Allocate>(&any);
+    if (s == nullptr) continue;
+    const int home = plan.slots[s->buffer].home;
+    memory.emplace(s->buffer, home != none ? "in place, in the input " + name(home)
+                              : s->donor != none
+                                  ? "over " + name(s->donor) + ", if nothing else holds that"
+                                  : "new");
+  }
+  std::string text;
+  for (const auto& [buffer, how] : memory) {
+    text += fmt::format("{}: {}: {}\n", name(buffer), plan.slots[buffer].buffer.type.str(), how);
+    if (const auto found = plan.not_in_place.find(buffer); found != plan.not_in_place.end())
+      text += fmt::format("  It is not computed in place, since {}.\n", found->second);
+  }
+  return text;
 }
 
 std::string describe_kernel(const Plan::KernelInfo& info, const Facts& facts) {

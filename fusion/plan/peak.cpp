@@ -18,7 +18,7 @@ Dim peak_bytes(const Plan& plan) {
   const auto allocate = [&](int buffer, int donor) {
     if (adopted != none) donor = std::exchange(adopted, none);
     // What a region makes of its input's memory is counted by the plan around it.
-    const bool is_input = donor != none && bytes[donor] == 0;
+    const bool is_input = (donor != none && bytes[donor] == 0) || plan.slots[buffer].home != none;
     if (donor != none) release(donor);
     const Type& type = plan.slots[buffer].buffer.type;
     bytes[buffer] = is_input || type.nesting != 0 ? 0 : product(type.shape) * size_of(type.dtype);

@@ -2,11 +2,9 @@
 
 #include <algorithm>
 #include <map>
-#include <ranges>
 #include <set>
 
 #include "fusion/kernel/folding.h"
-#include "fusion/kernel/in_place.h"
 #include "fusion/kernel/verify.h"
 #include "fusion/plan/plan_host.h"
 #include "support/overloaded.h"
@@ -94,24 +92,6 @@ bool copies_a_lone_part(const Kernel& merge) {
          load.size - store.size == merge.axes[0].index * merge.extent(merge.kept_axes());
 }
 
-std::span<Handover> handovers_of(Step& any) {
-  if (auto* host = std::get_if<step::Host>(&any)) return host->operands;
-  auto* results = std::get_if<step::Return>(&any);
-  return results != nullptr ? std::span(results->values) : std::span<Handover>();
-}
-
-// Apart from those that it hands over.
-std::vector<int> buffers_used_by(const Step& any) {
-  return std::visit(Overloaded{[](const step::Launch& s) { return s.buffers; },
-                               [](const step::Multiply& s) {
-                                 return std::vector{s.a.buffer, s.b.buffer, s.result.buffer};
-                               },
-                               [](const step::ReadSize& s) { return std::vector{s.buffer}; },
-                               [](const step::Host& s) { return std::vector{s.result}; },
-                               [](const auto&) { return std::vector<int>(); }},
-                    any);
-}
-
 struct Planner {
   const Groups& groups;
   const PlanOptions& options;
@@ -121,8 +101,7 @@ struct Planner {
             .given = options.given.size(),
             .inputs = module.inputs().size(),
             .outputs = module.outputs().size()};
-  std::set<int> allocated{};
-  std::map<int, int> last_reader{};        // By buffer: a group.
+  std::set<int> shaped{};                  // Buffers.
   std::multimap<int, size_t> unchecked{};  // Requirements, by the epoch that decides them.
   size_t evaluation = 0;                   // The latest step that evaluates sizes.
 
@@ -133,11 +112,6 @@ struct Planner {
     }
     plan.sizes = SizeProgram(plan.symbols);
     for (const Buffer& buffer : roots.buffers) plan.slots.push_back({buffer, {}});
-    for (int id = 0; id < groups.list.size(); ++id) {
-      for (const int member : groups.list[id].members) {
-        for (const int buffer : roots.list[member].reads) last_reader[buffer] = id;
-      }
-    }
     for (size_t i = 0; i < module.sizes().requirements().size(); ++i) {
       const auto& [relation, a, b] = module.sizes().requirements()[i].condition;
       unchecked.emplace(latest_epoch({a, b}), i);
@@ -153,7 +127,6 @@ struct Planner {
     }
     add_return();
     close_evaluation();
-    add_frees();
     return std::move(plan);
   }
 
@@ -213,14 +186,11 @@ struct Planner {
     if (!results.ports.empty()) add(std::move(results));
   }
 
-  void add(Step step, int taker = none, int donor = none) {
+  void add(Step step) {
     for (const int buffer : buffers_used_by(step)) {
       Plan::Slot& slot = plan.slots[buffer];
-      const bool given =
-          slot.buffer.role == Buffer::Role::input || slot.buffer.role == Buffer::Role::made;
-      if (given || !allocated.insert(buffer).second) continue;
-      slot.shape = plan.registers_for(slot.buffer.type.shape);
-      plan.steps.emplace_back(step::Allocate{buffer, buffer == taker ? donor : none});
+      if (!slot.buffer.is_given() && shaped.insert(buffer).second)
+        slot.shape = plan.registers_for(slot.buffer.type.shape);
     }
     plan.steps.push_back(std::move(step));
   }
@@ -246,7 +216,7 @@ struct Planner {
       add(step::Adopt{root.reads.at(0), root.buffer});
     add_launch(std::move(lowered), group);
     for (GroupKernel& merge : merges) {
-      if (copies_a_lone_part(merge.kernel) && !allocated.contains(merge.buffers[1]))
+      if (copies_a_lone_part(merge.kernel) && !shaped.contains(merge.buffers[1]))
         add(step::Adopt{merge.buffers[0], merge.buffers[1],
                         plan.sizes.add(merge.kernel.axes[0].extent)});
       add_launch(std::move(merge), group);
@@ -259,9 +229,6 @@ struct Planner {
     pass_row_numbers(kernel);
     pass_bounds(kernel);
     finish_signature(kernel, lowered.buffers);
-    const std::optional<InPlace> pair = allow_in_place(kernel, [&](int read, int written) {
-      return !allocated.contains(lowered.buffers[written]) && dies_in(lowered.buffers[read], group);
-    });
     const int id = static_cast<int>(plan.kernels.size());
     // Named after the last thing that it writes, in characters that any tool accepts.
     const auto last =
@@ -269,17 +236,8 @@ struct Planner {
     kernel.name = fmt::format("k{}_{}", id, last->name.substr(0, 32));
     std::ranges::replace_if(kernel.name, [](unsigned char c) { return c > 127; }, '_');
     verify(kernel);
-    add(step::Launch{id, plan.registers_for(kernel.sizes), lowered.buffers},
-        pair ? lowered.buffers[pair->written] : none, pair ? lowered.buffers[pair->read] : none);
+    add(step::Launch{id, plan.registers_for(kernel.sizes), lowered.buffers});
     plan.kernels.push_back({std::make_shared<const Kernel>(std::move(kernel)), group, report});
-  }
-
-  // Whether a buffer may be the call's own, and is of no use after this group.
-  bool dies_in(int id, int group) const {
-    const Buffer& buffer = plan.slots[id].buffer;
-    const bool callers = buffer.role == Buffer::Role::input && !module.is_region();
-    const auto last = last_reader.find(id);
-    return !callers && !buffer.escapes() && (last == last_reader.end() || last->second <= group);
   }
 
   step::Multiply::Operand operand(const Value& value) {
@@ -302,31 +260,6 @@ struct Planner {
       std::ranges::transform(*view->by_axis, std::back_inserter(result.by_axis.emplace()), affine);
     return result;
   }
-
-  // A buffer goes back to the pool after its last use, so that a later one can have its memory.
-  void add_frees() {
-    std::vector<int> last_use(plan.slots.size(), none);
-    const auto ends_at = [&](int buffer, int at) {
-      if (last_use[buffer] != none || plan.slots[buffer].buffer.role == Buffer::Role::output)
-        return false;
-      last_use[buffer] = at;
-      return true;
-    };
-    std::vector<Step> reversed;
-    for (int at = static_cast<int>(plan.steps.size()) - 1; at >= 0; --at) {
-      Step& any = plan.steps[at];
-      for (const int buffer : buffers_used_by(any)) {
-        if (ends_at(buffer, at)) reversed.emplace_back(step::Free{buffer});
-      }
-      for (Handover& handover : handovers_of(any) | std::views::reverse)
-        handover.last = ends_at(handover.buffer, at);
-      if (auto* adopt = std::get_if<step::Adopt>(&any))
-        adopt->possible = last_use[adopt->from] == at + 2;
-      reversed.push_back(std::move(any));
-    }
-    plan.steps.assign(std::make_move_iterator(reversed.rbegin()),
-                      std::make_move_iterator(reversed.rend()));
-  }
 };
 
 }  // namespace
@@ -336,6 +269,17 @@ std::vector<Register> Plan::registers_for(const Shape& shape) {
   result.reserve(shape.size());
   for (const Dim size : shape) result.push_back(sizes.add(size));
   return result;
+}
+
+std::vector<int> buffers_used_by(const Step& any) {
+  return std::visit(Overloaded{[](const step::Launch& s) { return s.buffers; },
+                               [](const step::Multiply& s) {
+                                 return std::vector{s.a.buffer, s.b.buffer, s.result.buffer};
+                               },
+                               [](const step::ReadSize& s) { return std::vector{s.buffer}; },
+                               [](const step::Host& s) { return std::vector{s.result}; },
+                               [](const auto&) { return std::vector<int>(); }},
+                    any);
 }
 
 Plan plan_steps(const Groups& groups, const PlanOptions& options) {

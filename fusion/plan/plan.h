@@ -2,6 +2,7 @@
 
 // A compiled program: a flat list of steps over integer size registers and buffers.
 
+#include <map>
 #include <memory>
 #include <variant>
 
@@ -52,6 +53,14 @@ struct Free {
   int buffer;
 };
 
+/// The next step is the first that writes to an input.
+struct BeginUpdates {};
+
+/// Copies an output over the input that it updates.
+struct CopyBack {
+  int output, input;
+};
+
 struct Launch {
   int kernel;
   std::vector<Register> sizes;
@@ -74,7 +83,8 @@ struct Multiply {
 }  // namespace step
 
 using Step = std::variant<step::Evaluate, step::Check, step::ReadSize, step::Allocate, step::Adopt,
-                          step::Free, step::Launch, step::Multiply, step::Host, step::Return>;
+                          step::Free, step::BeginUpdates, step::CopyBack, step::Launch,
+                          step::Multiply, step::Host, step::Return>;
 
 struct Planned;
 
@@ -82,6 +92,8 @@ struct Plan {
   struct Slot {
     Buffer buffer;
     std::vector<Register> shape;
+    /// The input whose memory it is, if any.
+    int home = none;
   };
   struct KernelInfo {
     std::shared_ptr<const Kernel> kernel;
@@ -106,6 +118,8 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<std::shared_ptr<const Planned>> regions;
   std::vector<EntrySize> on_entry;
+  /// For each update that is not in place, by its output's buffer, the reason.
+  std::map<int, std::string> not_in_place;
 
   /// Adds them to the size program.
   std::vector<Register> registers_for(const Shape& shape);
@@ -127,6 +141,10 @@ struct PlanOptions {
   const CompileOptions* compile;
 };
 
+/// The buffers that a step reads or writes, apart from those that it hands over.
+std::vector<int> buffers_used_by(const Step& any);
+
+/// The steps that do work. It cannot run until `assign_buffers` has added those for memory.
 Plan plan_steps(const Groups& groups, const PlanOptions& options);
 
 }  // namespace frit

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "frontend/control/regions.h"
+#include "fusion/plan/buffers.h"
 
 namespace frit {
 namespace {
@@ -60,7 +61,7 @@ struct HostPlanner {
     inner.given.insert(inner.given.end(), on_entry.begin(), on_entry.end());
 
     auto planned = std::make_shared<Planned>(Planned{group(graph, *options.compile), {}});
-    planned->plan = plan_steps(planned->groups, inner);
+    planned->plan = assign_buffers(plan_steps(planned->groups, inner), planned->groups.roots);
     for (int input = 0; input < region.inputs().size(); ++input) {
       const Shape& shape = as<Input>(region.inputs()[input].value)->shape;
       for (int axis = 0; axis < shape.size(); ++axis) {

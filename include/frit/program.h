@@ -42,6 +42,9 @@ struct CompileOptions {
   /// For `compile_vjp`: after the cotangents, `backward` takes a bool[] for each, to say whether it
   /// counts. One that does not adds nothing, whereas zeros turn an infinite slope into NaN.
   bool optional_cotangents = false;
+  /// An output's axes lie in memory in the order of the inputs that it is computed from, as in
+  /// PyTorch and NumPy. Otherwise it is row-major, which may cost a transpose.
+  bool keep_layout = false;
 };
 
 /// One step of a profiled call.
@@ -55,7 +58,8 @@ struct StepTime {
 struct RunOptions {
   Stream stream = nullptr;
   /// Buffers to write the outputs to, in order. An undefined or missing one is allocated. They may
-  /// be strided, and must not overlap the inputs, each other or themselves.
+  /// be strided, and must not overlap each other, themselves or the inputs. But for a Program, one
+  /// may be the very same tensor as an input, which is then updated in place.
   std::vector<Tensor> outputs{};
   /// Read between steps; once true, the call ends with an Error.
   const std::atomic<bool>* cancel = nullptr;
@@ -73,6 +77,15 @@ struct RunOptions {
   /// Makes a bad index or a division by zero a device-side assertion. Whoever next waits for the
   /// GPU then fails, and the process cannot use it again.
   bool fatal_faults = false;
+
+  // These matter only for a Program.
+
+  /// The positions of inputs that the caller has no further use for. An output of the same dtype
+  /// and shape may take the memory of one.
+  std::vector<int> donated{};
+  /// If set, it becomes true before the call first writes to an input. So a call that has failed
+  /// can be made again if it is still false.
+  bool* began_updating = nullptr;
 };
 
 /// The results of a call, by position or by name.
@@ -101,7 +114,8 @@ class Outputs {
 
 struct Stats {
   int64_t graph_compiles = 0;
-  /// Further compiles, for calls in which a size of 1 broadcasts against another unknown size.
+  /// Further compiles: for calls in which a size of 1 broadcasts against another unknown size, for
+  /// other orders of axes in memory, and for updates in place.
   int64_t specializations = 0;
   /// Kernel variants turned into machine code so far.
   int64_t kernel_compiles = 0;

@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <iterator>
+#include <unordered_map>
 #include <unordered_set>
 #include <variant>
 
@@ -120,6 +121,32 @@ struct Pass {
   nb::object lenders;
 };
 
+// By output, the input that it updates.
+using Updates = std::map<int, int>;
+
+// A call that has failed after it began to write to its inputs, and so cannot be made again.
+struct PartialUpdate : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+std::vector<Tensor> run_updating(const Program& program, const std::vector<Tensor>& inputs,
+                                 const Updates& updates, RunOptions& options) {
+  for (const auto& [output, input] : updates) {
+    // Only a copy, such as of a misaligned tensor, has memory of frit's own.
+    if (inputs.at(input).owner() != nullptr) fail("a tensor cannot be updated where it lies");
+    options.outputs.resize(output + 1);
+    options.outputs[output] = inputs[input];
+  }
+  bool began = false;
+  options.began_updating = &began;
+  try {
+    return program.run(inputs, options).tensors();
+  } catch (const std::exception& error) {
+    if (!began || updates.empty()) throw;
+    throw PartialUpdate(std::string(error.what()) + "; some tensors may have been updated already");
+  }
+}
+
 struct Compiled {
   std::variant<Program, Vjp> program;
   Device device;
@@ -127,12 +154,13 @@ struct Compiled {
   bool is_guest;
 
   Compiled(const Graph& graph, const std::optional<std::vector<std::string>>& sources,
-           int cuda_index, bool is_guest, bool fuse, bool optional_cotangents)
+           int cuda_index, bool is_guest, bool fuse, bool optional_cotangents, bool keep_layout)
       : device(cuda_index < 0 ? Device::cpu() : Device::cuda(cuda_index)), is_guest(is_guest) {
     const CompileOptions options{.device = device,
                                  .fuse = fuse,
                                  .share_kernels = true,
-                                 .optional_cotangents = optional_cotangents};
+                                 .optional_cotangents = optional_cotangents,
+                                 .keep_layout = keep_layout};
     const ReleasedGil released;
     Watcher::ask_during([&] {
       if (sources) {
@@ -154,7 +182,7 @@ struct Compiled {
 
   template <class Work>
   auto call(Inputs& inputs, const Work& work) const {
-    const Guest guest = guest_of(inputs.exchange);
+    Guest guest = guest_of(inputs.exchange);
     inputs.gather(guest.options.stream);
     const ReleasedGil released;
     return work(guest.options);
@@ -165,6 +193,29 @@ struct Compiled {
       return std::get<Program>(program).run(inputs.tensors, options);
     });
     return inputs.share(std::move(outputs).tensors(), from_dlpack);
+  }
+
+  // An output that has an input's memory comes back as that input's own array.
+  nb::list run_in_place(Inputs& inputs, nb::handle from_dlpack, const Updates& updates,
+                        std::vector<int> donated) const {
+    std::vector<Tensor> results = call(inputs, [&](RunOptions& options) {
+      options.donated = donated;
+      return run_updating(std::get<Program>(program), inputs.tensors, updates, options);
+    });
+    std::unordered_map<const void*, int> by_address;
+    for (const int at : donated) by_address[inputs.tensors[at].data()] = at;
+    nb::list arrays;
+    for (int port = 0; port < results.size(); ++port) {
+      const auto taken = by_address.find(results[port].data());
+      if (updates.contains(port)) {
+        arrays.append(inputs.leaves[updates.at(port)]);
+      } else if (taken != by_address.end() && results[port].numel() > 0) {
+        arrays.append(inputs.leaves[taken->second]);
+      } else {
+        arrays.append(share_tensor(std::move(results[port]), inputs.exchange, from_dlpack));
+      }
+    }
+    return arrays;
   }
 
   // Saved tensors go to Python, where PyTorch can watch, move or drop them.
@@ -232,9 +283,10 @@ struct Step {
   Compiled compiled;
   const dlpack::Exchange* exchange;
   std::vector<std::vector<int>> input_axes, output_axes;
+  Updates updates;
 
   nb::list operator()(const nb::args& arguments) const {
-    const Guest guest = compiled.guest_of(exchange);
+    Guest guest = compiled.guest_of(exchange);
     std::vector<Tensor> inputs;
     inputs.reserve(arguments.size());
     for (const nb::handle argument : arguments) {
@@ -252,12 +304,15 @@ struct Step {
     }
     std::vector<Tensor> tensors = [&] {
       const ReleasedGil released;
-      return std::get<Program>(compiled.program).run(inputs, guest.options).tensors();
+      return run_updating(std::get<Program>(compiled.program), inputs, updates, guest.options);
     }();
     nb::list results;
-    for (size_t i = 0; i < tensors.size(); ++i)
+    for (int i = 0; i < tensors.size(); ++i) {
       results.append(
-          share_tensor(permuted(std::move(tensors[i]), output_axes.at(i)), exchange, {}));
+          updates.contains(i)
+              ? nb::borrow(arguments[updates.at(i)])
+              : share_tensor(permuted(std::move(tensors[i]), output_axes.at(i)), exchange, {}));
+    }
     return results;
   }
 };
@@ -265,6 +320,8 @@ struct Step {
 }  // namespace
 
 void bind_programs(nb::module_& module) {
+  const nb::exception<PartialUpdate> partial(module, "PartialUpdate", module.attr("Error"));
+
   nb::class_<Inputs>(module, "Inputs")
       .def(nb::init<nb::list>())
       .def_ro("first", &Inputs::first)
@@ -306,10 +363,11 @@ void bind_programs(nb::module_& module) {
 
   nb::class_<Compiled>(module, "Program")
       .def(nb::init<const Graph&, const std::optional<std::vector<std::string>>&, int, bool, bool,
-                    bool>(),
+                    bool, bool>(),
            nb::arg("graph"), nb::arg("sources").none(), nb::arg("cuda_index"), nb::arg("is_guest"),
-           nb::arg("fuse"), nb::arg("optional_cotangents"))
+           nb::arg("fuse"), nb::arg("optional_cotangents"), nb::arg("keep_layout"))
       .def("run", &Compiled::run)
+      .def("run_in_place", &Compiled::run_in_place)
       .def("forward", &Compiled::forward)
       .def("backward", &Compiled::backward)
       .def("report", [](const Compiled& self) { return self.either().report(); })
@@ -331,11 +389,13 @@ void bind_programs(nb::module_& module) {
   using Axes = std::vector<std::vector<int>>;
   nb::class_<Step>(module, "Step")
       .def("__init__",
-           [](Step* self, const Compiled& compiled, nb::handle type, Axes inputs, Axes outputs) {
+           [](Step* self, const Compiled& compiled, nb::handle type, Axes inputs, Axes outputs,
+              Updates updates) {
              const dlpack::Exchange* exchange = ArrayType::of(type).exchange;
              if (exchange == nullptr)
                fail("this PyTorch is too old: it has no DLPack exchange API");
-             new (self) Step{compiled, exchange, std::move(inputs), std::move(outputs)};
+             new (self) Step{compiled, exchange, std::move(inputs), std::move(outputs),
+                             std::move(updates)};
            })
       .def("__call__", &Step::operator());
 }

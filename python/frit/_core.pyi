@@ -6,6 +6,7 @@ version: str
 
 class Error(RuntimeError): ...
 class InternalError(RuntimeError): ...
+class PartialUpdate(Error): ...
 
 class DType(enum.Enum):
     boolean = 0
@@ -58,8 +59,17 @@ class Program:
         is_guest: bool,
         fuse: bool,
         optional_cotangents: bool,
+        keep_layout: bool,
     ) -> None: ...
     def run(self, inputs: Inputs, from_dlpack: Callable[[Any], Any], /) -> list[Any]: ...
+    def run_in_place(
+        self,
+        inputs: Inputs,
+        from_dlpack: Callable[[Any], Any],
+        updates: dict[int, int],
+        donated: Sequence[int],
+        /,
+    ) -> list[Any]: ...
     def forward(
         self, inputs: Inputs, from_dlpack: Callable[[Any], Any], /
     ) -> tuple[list[Any], list[Any], Pass]: ...
@@ -76,6 +86,7 @@ class Step:
         tensor_type: type,
         input_axes: Sequence[Sequence[int]],
         output_axes: Sequence[Sequence[int]],
+        updates: dict[int, int],
         /,
     ) -> None: ...
     def __call__(self, *arguments: Any) -> list[Any]: ...

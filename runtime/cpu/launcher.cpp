@@ -6,6 +6,7 @@
 
 #include "codegen/cpu/variants.h"
 #include "codegen/cpu/vector/machine_code.h"
+#include "runtime/cpu/bins.h"
 #include "runtime/cpu/jit.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/cpu/threads.h"
@@ -52,6 +53,8 @@ class Run {
     const std::shared_ptr<void> workspace =
         tiling_.phases > 0 ? allocate(tiling_.workspace_bytes) : nullptr;
     tiling_[Control::workspace] = reinterpret_cast<int64_t>(workspace.get());
+    if (tiling_.bins > 0 && tiling_.groups > 1)
+      bins_.emplace(store(), launch_.buffers[store().buffer].data, tiling_.bins, tiling_.groups);
     for (int phase = 0; phase < std::max(tiling_.phases, 1) && !failure_; ++phase) {
       tiling_[Control::phase] = tiling_.phases > 0 ? phase : all_phases;
       if (tiling_.is_parallel) {
@@ -61,9 +64,12 @@ class Run {
       }
     }
     if (failure_) std::rethrow_exception(failure_);
+    if (bins_) bins_->merge();
   }
 
  private:
+  const Instruction& store() const { return loaded_.tiler.loops().kernel.code.back(); }
+
   void run_units(int64_t begin, int64_t end) noexcept {
     try {
       if (tiling_.groups == 0) return run_items(tiling_.arguments.data(), begin, end);
@@ -78,6 +84,9 @@ class Run {
   // Each group has its own part of every column accumulator.
   void run_strip(int64_t group, int64_t strip) {
     SizeList::Values arguments = tiling_.arguments;
+    if (bins_)
+      arguments[first_buffer_argument + store().buffer] =
+          reinterpret_cast<int64_t>(bins_->start(group));
     for (const Instruction& in : loaded_.tiler.loops().kernel.code) {
       if (in.opcode != Opcode::total) continue;
       int64_t& part = arguments[first_buffer_argument + in.buffer];
@@ -114,6 +123,7 @@ class Run {
   const Loaded& loaded_;
   const Launch& launch_;
   Tiling tiling_;
+  std::optional<Bins> bins_;
   std::mutex mutex_;
   std::exception_ptr failure_;
 };

@@ -28,11 +28,16 @@ std::string describe_lines(const Module& module) {
   return text;
 }
 
+std::string describe(const StageRecord& stage) {
+  return fmt::format("{:>9.3f} ms  {}\n", stage.seconds * 1e3, stage.name);
+}
+
 void add_program(Files& files, const std::string& prefix, const Planned& planned,
                  const DumpVariants& variants) {
   files[prefix + "groups.txt"] = describe_groups(planned.groups, planned.plan);
   files[prefix + "groups.dot"] = draw_groups(planned.groups, planned.plan);
   files[prefix + "plan.txt"] = describe_plan(planned.plan);
+  files[prefix + "buffers.txt"] = describe_buffers(planned.plan);
   if (std::string lines = describe_lines(Module::of(planned.groups.roots.graph)); !lines.empty())
     files[prefix + "lines.txt"] = std::move(lines);
   for (size_t i = 0; i < planned.plan.regions.size(); ++i) {
@@ -76,7 +81,7 @@ Files dump_files(const Compilation& compilation, std::span<const Condition> assu
     stages += fmt::format("assuming {}\n", condition.str());
   for (size_t i = 0; i < compilation.stages.size(); ++i) {
     const StageRecord& stage = compilation.stages[i];
-    stages += fmt::format("{:>9.3f} ms  {}\n", stage.seconds * 1e3, stage.name);
+    stages += describe(stage);
     if (stage.graph)
       files[fmt::format("{}-{}.frit", i, stage.name)] = print_with_node_ids(*stage.graph);
   }
@@ -87,6 +92,31 @@ Files dump_files(const Compilation& compilation, std::span<const Condition> assu
   add_program(files, "backward/", *compilation.backward, variants);
   files["forward/graph.frit"] = print_with_node_ids(compilation.forward.groups.roots.graph);
   files["backward/graph.frit"] = print_with_node_ids(with_sizes_declared(*compilation.backward));
+  return files;
+}
+
+Files dump_files(const Rearranged& rearranged, bool backward, const DumpVariants& variants) {
+  const Graph& graph = rearranged.planned.groups.roots.graph;
+  const std::vector<Port> inputs = graph.inputs();
+  const std::vector<Port> outputs = graph.outputs();
+  Files files;
+  std::string& text = files["arrangement.txt"] = backward ? "backward pass\n" : "";
+  const auto list = [&](const Port& port, std::string_view what, const std::vector<int>& axes) {
+    if (!axes.empty()) text += fmt::format("{} {} {}\n", port.name, what, fmt::join(axes, ", "));
+  };
+  for (const auto& [port, order] : rearranged.inputs) {
+    list(inputs[port], "has its axes in the order", order.axes);
+    list(inputs[port], "repeats along axes", order.repeated);
+  }
+  for (size_t port = 0; port < outputs.size(); ++port)
+    list(outputs[port], "gets its axes in the order", rearranged.outputs[port]);
+  for (const auto& [input, output, kind, is_dense] : rearranged.planned.groups.roots.updates) {
+    text += fmt::format("{} {} {}\n", outputs[output].name,
+                        kind == Update::Kind::wanted ? "may take" : "updates", inputs[input].name);
+  }
+  for (const StageRecord& stage : rearranged.stages) files["stages.txt"] += describe(stage);
+  files["graph.frit"] = print_with_node_ids(with_sizes_declared(rearranged.planned));
+  add_program(files, "", rearranged.planned, variants);
   return files;
 }
 

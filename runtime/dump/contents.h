@@ -17,6 +17,9 @@ using DumpVariants = std::function<Files(const std::shared_ptr<const Kernel>& ke
 Files dump_files(const Compilation& compilation, std::span<const Condition> assumed,
                  const DumpVariants& variants);
 
+/// The same for a plan for another arrangement.
+Files dump_files(const Rearranged& rearranged, bool backward, const DumpVariants& variants);
+
 /// The names of the files that its ops were read from.
 std::set<std::string> source_files(const Graph& graph);
 

@@ -11,6 +11,15 @@
 #include "runtime/exec/signature.h"
 
 namespace frit {
+namespace {
+
+void check_fits(const Tensor& given, const Buffer& output, const Tensor::Sizes& shape) {
+  if (given.dtype() == output.type.dtype && given.shape() == shape) return;
+  fail("output {}: the result is {}, but the buffer for it is {}", output.name,
+       to_string(output.type.dtype, shape), given.str());
+}
+
+}  // namespace
 
 void CallContext::check_cancelled() const {
   if (options.cancel != nullptr && options.cancel->load()) fail("the call was cancelled");
@@ -78,8 +87,9 @@ void Call::run() {
   const auto take = [this]<class Kind>(const Kind& step) {
     // These take time, or end the body of a loop.
     if constexpr (std::same_as<Kind, step::Launch> || std::same_as<Kind, step::Multiply> ||
-                  std::same_as<Kind, step::Host> || std::same_as<Kind, step::Return>)
-      context_.check_cancelled();
+                  std::same_as<Kind, step::Host> || std::same_as<Kind, step::Return>) {
+      if (!is_updating_) context_.check_cancelled();
+    }
     perform(step);
   };
   for (next_step_ = 0; next_step_ < plan_.steps.size();)
@@ -95,7 +105,7 @@ Tensor::Sizes Call::values_of(const std::vector<Register>& sizes) const {
 Tensor Call::tensor_of(int buffer) const {
   const Slot& slot = slots_[buffer];
   if (slot.tensor != nullptr) return *slot.tensor;
-  const auto& [declared, shape] = plan_.slots[buffer];
+  const auto& [declared, shape, home] = plan_.slots[buffer];
   return Tensor::borrow(slot.argument.data, declared.type.dtype, values_of(shape), {},
                         runnable_.device, slot.memory);
 }
@@ -130,7 +140,14 @@ void Call::perform(const step::ReadSize& step) {
 
 void Call::perform(const step::Allocate& step) {
   if (step.donor != none && take_memory(step.donor, step.buffer)) return;
-  const auto& [buffer, shape] = plan_.slots[step.buffer];
+  const auto& [buffer, shape, home] = plan_.slots[step.buffer];
+  if (home != none) {
+    const Tensor& input = *slots_[home].tensor;
+    outputs.resize(plan_.outputs);
+    if (buffer.role == Buffer::Role::output) outputs[buffer.port] = input;
+    if (buffer.type == plan_.slots[home].buffer.type) return lend(step.buffer, input);
+    return give(step.buffer, std::make_shared<HostValue>(view_of(input, values_of(shape))));
+  }
   if (buffer.role == Buffer::Role::output) return place_output(step.buffer);
   auto bytes = static_cast<int64_t>(size_of(buffer.type.dtype));
   for (const Register size : shape) bytes = checked_mul(bytes, registers_[size]);
@@ -148,7 +165,7 @@ void Call::perform(const step::Adopt& step) {
 
 bool Call::take_memory(int giver, int taker) {
   Slot& from = slots_[giver];
-  const auto& [buffer, shape] = plan_.slots[taker];
+  const auto& [buffer, shape, home] = plan_.slots[taker];
   const bool alone = from.value != nullptr
                          ? from.value.use_count() == 1 && from.tensor->owner().use_count() == 1
                          : from.memory.use_count() == 1;
@@ -183,17 +200,28 @@ void Call::perform(const step::Free& step) {
   slot = {};
 }
 
+void Call::perform(const step::BeginUpdates& /*step*/) {
+  context_.check_cancelled();
+  is_updating_ = true;
+  if (options_.began_updating != nullptr) *options_.began_updating = true;
+}
+
+void Call::perform(const step::CopyBack& step) {
+  const Buffer& buffer = plan_.slots[step.output].buffer;
+  const Tensor& input = *slots_[step.input].tensor;
+  Tensor& output = outputs[buffer.port];
+  check_fits(input, buffer, output.shape());
+  copy_strided(input, output, options_.stream);
+  output = input;
+}
+
 void Call::place_output(int id) {
-  const auto& [buffer, sizes] = plan_.slots[id];
+  const auto& [buffer, sizes, home] = plan_.slots[id];
   outputs.resize(plan_.outputs);
   Tensor& tensor = outputs[buffer.port];
   Tensor::Sizes shape = values_of(sizes);
   if (const Tensor* given = given_for(buffer)) {
-    tensor = *given;
-    if (tensor.dtype() != buffer.type.dtype || tensor.shape() != shape) {
-      fail("output {}: the result is {}, but the buffer for it is {}", buffer.name,
-           to_string(buffer.type.dtype, shape), tensor.str());
-    }
+    check_fits(tensor = *given, buffer, shape);
   } else {
     tensor = Tensor::empty(buffer.type.dtype, std::move(shape), runnable_.device, options_.stream);
     context_.count(bytes_of(tensor));

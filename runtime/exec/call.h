@@ -89,6 +89,8 @@ class Call {
   void perform(const step::Allocate& step);
   void perform(const step::Adopt& step);
   void perform(const step::Free& step);
+  void perform(const step::BeginUpdates& step);
+  void perform(const step::CopyBack& step);
   void perform(const step::Launch& step);
   void perform(const step::Multiply& step);
   void perform(const step::Host& step);
@@ -104,6 +106,8 @@ class Call {
   size_t known_symbols_ = 0;
   size_t next_step_ = 0;
   size_t looked_ahead_to_ = 0;
+  /// It then goes on to its end, so that no signal leaves some inputs updated and others not.
+  bool is_updating_ = false;
 };
 
 }  // namespace frit

@@ -68,7 +68,7 @@ void Call::compile_ahead() {
     const std::span batch = rest.first(std::min(rest.size(), threads * jobs_per_thread));
     compile_batch(batch, threads, options_.stream);
     rest = rest.subspan(batch.size());
-    if (!rest.empty()) context_.check_cancelled();
+    if (!rest.empty() && !is_updating_) context_.check_cancelled();
   }
 }
 

@@ -6,10 +6,10 @@
 #include <thread>
 
 #include "frit/embedding.h"
+#include "frontend/control/regions.h"
 #include "fusion/rewrite/rebuild.h"
 #include "runtime/copy.h"
 #include "runtime/dump/contents.h"
-#include "runtime/exec/call.h"
 #include "runtime/exec/overlap.h"
 #include "support/interruption.h"
 
@@ -36,6 +36,19 @@ void check_output_count(const RunOptions& options, size_t outputs) {
   if (options.outputs.size() > outputs)
     fail("the program has {} outputs, but got {} buffers for them", outputs,
          options.outputs.size());
+}
+
+std::set<const SharedKernel*> addresses_of(const KernelSet& kernels) {
+  std::set<const SharedKernel*> all;
+  for (const auto& kernel : kernels) all.insert(kernel.get());
+  return all;
+}
+
+std::set<const SharedKernel*> kernels_of(const Specialization& specialization) {
+  std::set<const SharedKernel*> all = addresses_of(specialization.kernels);
+  for (const auto& [arrangement, plan] : specialization.arranged)
+    all.merge(addresses_of(plan->kernels));
+  return all;
 }
 
 }  // namespace
@@ -68,8 +81,11 @@ Executable::Executable(const Graph& graph, std::optional<std::vector<std::string
   backend_.check_target(options.arch);
   if (graph.outputs().empty()) fail("the program has no outputs");
   output_names_ = output_names_of(graph);
-  if (sources)
+  if (sources) {
+    for (const std::string& name : *sources)
+      sources_.push_back(find_port(Module::of(graph).inputs(), name));
     gradient_names_ = std::make_shared<const std::vector<std::string>>(std::move(*sources));
+  }
   signature_.add_requirements(Module::of(prepared_));
   usual_ = specialize("");
 }
@@ -80,16 +96,16 @@ Executable& Executable::of(const CompiledGraph& compiled) {
   return *compiled.executable_;
 }
 
-Runnable Executable::make_runnable(const Plan& plan, Specialization& owner) {
+Runnable Executable::make_runnable(const Plan& plan, KernelSet& kernels) {
   Runnable runnable{&plan, &backend_, request_.options.device, {}};
   for (const Plan::KernelInfo& info : plan.kernels) {
     const auto shared =
         table_->find_or_prepare(backend_, info.kernel, request_.options.arch, arena_);
-    owner.kernels.insert(shared);
+    kernels.insert(shared);
     runnable.kernels.push_back(shared.get());
   }
   for (const auto& region : plan.regions)
-    runnable.regions.push_back(make_runnable(region->plan, owner));
+    runnable.regions.push_back(make_runnable(region->plan, kernels));
   return runnable;
 }
 
@@ -102,9 +118,9 @@ SpecializationPtr Executable::specialize(const std::string& pattern) {
 
   const auto made = std::make_shared<Specialization>(Specialization{std::move(*compilation)});
   made->guesses = Guard(signature_.symbols(), made->compilation.guesses);
-  made->forward = make_runnable(made->compilation.forward.plan, *made);
+  made->forward = make_runnable(made->compilation.forward.plan, made->kernels);
   if (const std::optional<Planned>& backward = made->compilation.backward) {
-    made->backward = make_runnable(backward->plan, *made);
+    made->backward = make_runnable(backward->plan, made->kernels);
     std::vector<Port> ports = prepared_.outputs();
     ports.resize(request_.original.outputs);
     std::erase_if(ports, [](const Port& port) { return !is_floating(port.type.dtype); });
@@ -136,10 +152,14 @@ SpecializationPtr Executable::remember(const std::string& pattern,
   if (recent_.size() <= most_specializations) return nullptr;
   SpecializationPtr dropped = std::move(recent_.back().second);
   recent_.pop_back();
-  const std::set<const SharedKernel*> kept = kernels();
-  for (const auto& kernel : dropped->kernels)
-    past_compiles_ += kept.contains(kernel.get()) ? 0 : kernel->compiles();
+  forget(kernels_of(*dropped));
   return dropped;
+}
+
+void Executable::forget(const std::set<const SharedKernel*>& dropped) {
+  const std::set<const SharedKernel*> kept = kernels();
+  for (const SharedKernel* kernel : dropped)
+    past_compiles_ += kept.contains(kernel) ? 0 : kernel->compiles();
 }
 
 std::map<std::string, SpecializationPtr> Executable::specializations() const {
@@ -150,9 +170,8 @@ std::map<std::string, SpecializationPtr> Executable::specializations() const {
 
 std::set<const SharedKernel*> Executable::kernels() const {
   std::set<const SharedKernel*> all;
-  for (const auto& [pattern, specialization] : specializations()) {
-    for (const auto& kernel : specialization->kernels) all.insert(kernel.get());
-  }
+  for (const auto& [pattern, specialization] : specializations())
+    all.merge(kernels_of(*specialization));
   return all;
 }
 
@@ -170,13 +189,7 @@ SpecializationPtr Executable::specialization_for(const std::string& pattern) {
   if (pattern.empty() && usual_ != nullptr) return {SpecializationPtr(), usual_.get()};
   if (SpecializationPtr known = recall(pattern)) return known;
   SpecializationPtr made;
-  Watcher::ask_during([&] {
-    // Another thread may hold it for a whole compile.
-    std::unique_lock lock(graph_mutex_, std::defer_lock);
-    while (!lock.try_lock()) {
-      stop_if_abandoned();
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    }
+  with_graphs([&] {
     made = recall(pattern);
     if (made != nullptr) return;
     made = specialize(pattern);
@@ -184,6 +197,48 @@ SpecializationPtr Executable::specialization_for(const std::string& pattern) {
     remember(pattern, made);
   });
   return made;
+}
+
+void Executable::with_graphs(const std::function<void()>& work) {
+  Watcher::ask_during([&] {
+    // Another thread may hold it for a whole compile.
+    std::unique_lock lock(graph_mutex_, std::defer_lock);
+    while (!lock.try_lock()) {
+      stop_if_abandoned();
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    work();
+  });
+}
+
+std::shared_ptr<const ArrangedPlan> Executable::plan_for(const Specialization& owner,
+                                                         const Arrangement& arrangement) {
+  std::shared_ptr<ArrangedPlan> plan;
+  const auto is_known = [&] {
+    const std::scoped_lock lock(mutex_);
+    const auto found = owner.arranged.find(arrangement);
+    if (found == owner.arranged.end()) return false;
+    (plan = found->second)->used = ++arranged_calls_;
+    return true;
+  };
+  if (is_known()) return plan;
+  with_graphs([&] {
+    if (is_known()) return;
+    const SizeArena::Use arena(*arena_);
+    plan = std::make_shared<ArrangedPlan>(
+        ArrangedPlan{rearrange(request_, owner.compilation, arrangement)});
+    plan->runnable = make_runnable(plan->rearranged.planned.plan, plan->kernels);
+    std::shared_ptr<ArrangedPlan> dropped;
+    const std::scoped_lock lock(mutex_);
+    (owner.arranged[arrangement] = plan)->used = ++arranged_calls_;
+    ++specialized_;
+    if (owner.arranged.size() <= most_arrangements) return;
+    const auto last_use = [](const auto& entry) { return entry.second->used; };
+    dropped =
+        owner.arranged.extract(std::ranges::min_element(owner.arranged, {}, last_use)).mapped();
+    forget(addresses_of(dropped->kernels));
+  });
+  return plan;
 }
 
 SpecializationPtr Executable::specialization_for(std::span<const Tensor> inputs) {
@@ -201,17 +256,25 @@ Executable::Forward Executable::forward(std::span<const Tensor> inputs, const Ru
   llvm::SmallVector<int64_t, 64> registers(signature_.registers());
   SpecializationPtr chosen = specialization_for(inputs, registers.data());
   backend_.raise_known_fault(options.stream);
-  CallContext context(options);
-  Call call(chosen->forward, context, observer);
+  llvm::SmallVector<const Tensor*, 16> given;
+  for (const Tensor& input : inputs) given.push_back(&input);
+  Arrangement arrangement = arrangement_of(given, options, request_, *chosen->forward.plan);
+  // An observer knows the usual plan's buffers.
+  const bool is_usual =
+      observer != nullptr || (arrangement.is_usual() && !chosen->compilation.needs_arranging);
+  const auto plan = is_usual ? nullptr : plan_for(*chosen, arrangement);
+  ArrangedCall arranged(plan ? plan->runnable : chosen->forward, plan ? &plan->rearranged : nullptr,
+                        options, observer);
+  Call& call = arranged.call;
   std::copy_n(registers.data(), signature_.symbols().size(), call.registers());
-  for (int i = 0; i < inputs.size(); ++i) call.lend(i, inputs[i]);
-  call.run();
-  note_peak(context.peak_bytes());
+  arranged.run(given);
+  note_peak(arranged.context.peak_bytes());
   const size_t symbols = request_.differentiated ? chosen->forward.plan->symbols.size() : 0;
   return {std::move(chosen),
           {call.registers(), call.registers() + symbols},
           std::move(call.outputs),
-          std::move(call.returned)};
+          std::move(call.returned),
+          std::move(arrangement.inputs)};
 }
 
 Outputs Executable::backward(const Forward& forward, std::span<const Tensor> saved,
@@ -234,18 +297,32 @@ Outputs Executable::backward(const Forward& forward, std::span<const Tensor> sav
   for (size_t i = 0; i < options.outputs.size(); ++i) {
     if (places[i] == distinct.outputs.size()) distinct.outputs.push_back(options.outputs[i]);
   }
-  CallContext context(distinct);
-  Call call(specialization.backward, context);
-  std::ranges::copy(forward.symbols, call.registers());
-  int input = 0;
+  const std::vector<Partition::Saved>& ports = specialization.compilation.saved;
+  llvm::SmallVector<const Tensor*, 16> inputs;
   auto tensor = saved.begin();
-  for (const auto [is_input, port] : specialization.compilation.saved) {
+  for (const auto [is_input, port] : ports) {
     const bool is_array = !is_input && !forward.arrays.empty() && forward.arrays[port] != nullptr;
-    is_array ? call.give(input++, forward.arrays[port]) : call.lend(input++, *tensor++);
+    inputs.push_back(is_array ? nullptr : &*tensor++);
   }
-  for (const Tensor& cotangent : cotangents) call.lend(input++, cotangent);
-  call.run();
-  note_peak(context.peak_bytes());
+  for (const Tensor& cotangent : cotangents) inputs.push_back(&cotangent);
+  Arrangement arrangement =
+      arrangement_of(inputs, distinct, request_, *specialization.backward.plan);
+  arrangement.backward = true;
+  for (size_t i = 0; i < places.size() && request_.options.keep_layout && !forward.orders.empty();
+       ++i) {
+    if (const auto found = forward.orders.find(sources_[i]); found != forward.orders.end())
+      arrangement.outputs.emplace(places[i], found->second.axes);
+  }
+  const auto plan = arrangement.is_usual() ? nullptr : plan_for(specialization, arrangement);
+  ArrangedCall arranged(plan ? plan->runnable : specialization.backward,
+                        plan ? &plan->rearranged : nullptr, distinct);
+  Call& call = arranged.call;
+  std::ranges::copy(forward.symbols, call.registers());
+  for (int i = 0; i < ports.size(); ++i) {
+    if (inputs[i] == nullptr) call.give(i, forward.arrays[ports[i].port]);
+  }
+  arranged.run(inputs);
+  note_peak(arranged.context.peak_bytes());
   if (call.outputs.size() == places.size()) return {gradient_names_, std::move(call.outputs)};
   std::vector<Tensor> gradients;
   for (size_t i = 0; i < places.size(); ++i) {
@@ -309,6 +386,12 @@ void Executable::dump(const std::filesystem::path& folder, Dump& dump) {
     for (auto& [name, text] :
          dump_files(specialization->compilation, signature_.conditions(pattern), variants))
       dump.files[folder / prefix / name] = std::move(text);
+    int count = 0;
+    for (const auto& [arrangement, plan] : specialization->arranged) {
+      const std::string subfolder = fmt::format("arrangement{}", ++count);
+      for (auto& [name, text] : dump_files(plan->rearranged, arrangement.backward, variants))
+        dump.files[folder / prefix / subfolder / name] = std::move(text);
+    }
   }
   const std::scoped_lock lock(graph_mutex_);
   if (usual_ == nullptr) dump.files[folder / "0-source.frit"] = prepared_.str();

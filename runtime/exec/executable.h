@@ -1,18 +1,29 @@
 #pragma once
 
 // What a Program or a Vjp holds: the stored graph, and a compilation for each pattern of
-// broadcasts that a recent call has had.
+// broadcasts that a recent call has had. Each of those has a plan for each recent arrangement.
 
 #include <list>
+#include <map>
 #include <set>
 
 #include "fusion/pipeline.h"
 #include "runtime/dump/folder.h"
+#include "runtime/exec/arranged_call.h"
 #include "runtime/exec/kernel_table.h"
-#include "runtime/exec/runnable.h"
 #include "runtime/exec/signature.h"
 
 namespace frit {
+
+using KernelSet = std::set<std::shared_ptr<SharedKernel>>;
+
+struct ArrangedPlan {
+  Rearranged rearranged;
+  Runnable runnable{};
+  KernelSet kernels{};
+  /// When it was last used. The Executable's `mutex_` guards this.
+  int64_t used = 0;
+};
 
 struct Specialization {
   Compilation compilation;
@@ -20,7 +31,10 @@ struct Specialization {
   Runnable forward, backward;
   /// These check what `backward` is given against the sizes of a forward call.
   std::optional<Signature> saved, cotangents;
-  std::set<std::shared_ptr<SharedKernel>> kernels;
+  KernelSet kernels;
+
+  /// It is changed under both of the Executable's locks, and read under either.
+  mutable std::map<Arrangement, std::shared_ptr<ArrangedPlan>> arranged{};
 };
 /// Valid only while its Executable lives.
 using SpecializationPtr = std::shared_ptr<const Specialization>;
@@ -32,6 +46,8 @@ class Executable {
  public:
   /// Beside the usual one. There can be exponentially many, so the least recently used is dropped.
   static constexpr size_t most_specializations = 64;
+  /// Likewise, for each specialization.
+  static constexpr size_t most_arrangements = 32;
 
   /// Executables that are given one `table` share their kernels' code. The caller holds a
   /// DelayFork.
@@ -48,6 +64,8 @@ class Executable {
     std::vector<Tensor> tensors;
     /// In place of those that are arrays; empty if none is.
     std::vector<HostValuePtr> arrays;
+    /// Of the inputs, which their gradients follow.
+    std::map<int, MemoryOrder> orders;
   };
   Forward forward(std::span<const Tensor> inputs, const RunOptions& options,
                   const Observer* observer = nullptr);
@@ -71,7 +89,13 @@ class Executable {
   SpecializationPtr specialization_for(const std::string& pattern);
   /// Null if no call can have the pattern.
   SpecializationPtr specialize(const std::string& pattern);
-  Runnable make_runnable(const Plan& plan, Specialization& owner);
+  /// Runs `work` as the one thread that may work on the graphs.
+  void with_graphs(const std::function<void()>& work);
+  Runnable make_runnable(const Plan& plan, KernelSet& kernels);
+  std::shared_ptr<const ArrangedPlan> plan_for(const Specialization& owner,
+                                               const Arrangement& arrangement);
+  /// Keeps the count of compiles of those that nothing has any more. The caller holds `mutex_`.
+  void forget(const std::set<const SharedKernel*>& dropped);
   SpecializationPtr recall(const std::string& pattern);
   /// Gives the one that had to go, if any.
   SpecializationPtr remember(const std::string& pattern, SpecializationPtr specialization);
@@ -86,6 +110,7 @@ class Executable {
   CompileRequest request_;
   Graph prepared_;
   Outputs::Names output_names_, gradient_names_;
+  std::vector<int> sources_;  ///< For each gradient, its input.
   std::shared_ptr<KernelTable> table_;
   std::atomic<int64_t> peak_bytes_ = 0;
   /// For the usual pattern, in which no unknown size is broadcast. Read without the lock.
@@ -97,6 +122,7 @@ class Executable {
   Mutex mutex_;
   std::list<Recent> recent_;  ///< The one used last comes first.
   int64_t specialized_ = 0;
+  int64_t arranged_calls_ = 0;
   /// Those of the kernels that were dropped.
   int64_t past_compiles_ = 0;
 };

@@ -39,6 +39,26 @@ struct Footprint {
   llvm::SmallVector<Step, 4> steps;
 };
 
+// Visits the positions of each two tensors whose ranges of addresses meet, the earlier one first.
+template <class Visit>
+void for_each_meeting(std::span<const Tensor* const> tensors, const Visit& visit) {
+  struct Range {
+    int64_t start, end;
+    size_t position;
+  };
+  llvm::SmallVector<Range, 16> ranges;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (!tensors[i]->defined() || tensors[i]->numel() == 0) continue;
+    const Footprint footprint(*tensors[i]);
+    ranges.push_back({footprint.start, footprint.start + footprint.span(), i});
+  }
+  std::ranges::sort(ranges, {}, &Range::start);
+  for (auto* x = ranges.begin(); x != ranges.end(); ++x) {
+    for (auto* y = x + 1; y != ranges.end() && y->start < x->end; ++y)
+      visit(std::min(x->position, y->position), std::max(x->position, y->position));
+  }
+}
+
 }  // namespace
 
 bool may_overlap(const Tensor& a, const Tensor& b) {
@@ -56,26 +76,21 @@ bool may_overlap(const Tensor& a, const Tensor& b) {
 
 std::pair<size_t, size_t> first_overlap(std::span<const Tensor* const> tensors,
                                         size_t first_written) {
-  struct Range {
-    int64_t start, end;
-    size_t position;
-  };
-  llvm::SmallVector<Range, 16> ranges;
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    if (!tensors[i]->defined() || tensors[i]->numel() == 0) continue;
-    const Footprint footprint(*tensors[i]);
-    ranges.push_back({footprint.start, footprint.start + footprint.span(), i});
-  }
-  std::ranges::sort(ranges, {}, &Range::start);
   std::pair first(tensors.size(), tensors.size());
-  for (auto* x = ranges.begin(); x != ranges.end(); ++x) {
-    for (auto* y = x + 1; y != ranges.end() && y->start < x->end; ++y) {
-      const auto [earlier, later] = std::minmax(x->position, y->position);
-      if (later >= first_written && may_overlap(*tensors[later], *tensors[earlier]))
-        first = std::min(first, {later, earlier});
-    }
-  }
+  for_each_meeting(tensors, [&](size_t earlier, size_t later) {
+    if (later >= first_written && may_overlap(*tensors[later], *tensors[earlier]))
+      first = std::min(first, {later, earlier});
+  });
   return first;
+}
+
+std::vector<bool> overlapping(std::span<const Tensor* const> tensors) {
+  std::vector<bool> found(tensors.size());
+  for_each_meeting(tensors, [&](size_t a, size_t b) {
+    if (!(found[a] && found[b]) && may_overlap(*tensors[b], *tensors[a]))
+      found[a] = found[b] = true;
+  });
+  return found;
 }
 
 bool may_overlap_itself(const Tensor& tensor) {

@@ -18,6 +18,9 @@ bool may_overlap(const Tensor& a, const Tensor& b);
 std::pair<size_t, size_t> first_overlap(std::span<const Tensor* const> tensors,
                                         size_t first_written);
 
+/// For each tensor, whether it may overlap another.
+std::vector<bool> overlapping(std::span<const Tensor* const> tensors);
+
 /// Whether two elements of a tensor may share an address, as after a broadcast.
 bool may_overlap_itself(const Tensor& tensor);
 

@@ -36,13 +36,17 @@ void sweep(const std::string& body, const std::vector<Sizes>& shapes,
     std::seed_seq seed{1};
     test::Random random(seed);
     std::vector<StepTime> steps;
-    for (const Sizes& shape : shapes) {
-      for (const bool strided : {false, true}) {
+    for (const bool strided : {false, true}) {
+      EXPECT_EQ(compiled.program().stats().specializations, 0);
+      for (const Sizes& shape : shapes) {
+        // Each order of axes compiles its own kernels, so the shapes share two.
+        std::seed_seq order_seed{2 + (&shape - shapes.data()) % 2};
+        test::Random order(order_seed);
         std::vector<Tensor> inputs;
         for (const Port& port : graph.inputs()) {
           const Tensor dense = test::random_tensor(
               random, port.type.dtype, Sizes(shape.end() - port.type.shape.size(), shape.end()));
-          inputs.push_back(strided ? test::strided_copy(random, dense) : dense);
+          inputs.push_back(strided ? test::strided_copy(order, dense) : dense);
         }
         if (strided && inputs[0].numel() > 20000) continue;
         EXPECT_TRUE(compiled.matches_reference(inputs))
@@ -51,7 +55,6 @@ void sweep(const std::string& body, const std::vector<Sizes>& shapes,
       }
     }
     EXPECT_EQ(compiled.program().stats().graph_compiles, 1);
-    EXPECT_EQ(compiled.program().stats().specializations, 0);
     std::set<std::string> used;
     for (const StepTime& step : steps) used.insert(step.variant);
     for (const std::string& variant : on_cpu)
@@ -87,6 +90,26 @@ TEST(Variants, SoftmaxAndItsGradient) {
 TEST(Variants, SoftmaxOnAMiddleAxis) {
   sweep("input x: f32[a, b, c]\noutput y = softmax(x, axis=1)", blocks,
         {"tiny", "resident", "split", "general"});
+}
+
+TEST(Variants, TwoShortAxes) {
+  const std::vector<Sizes> shapes = {{16, 2, 3}, {700, 7, 7}, {33, 15, 2}, {40, 1, 1}};
+  sweep("input x: f32[a, b, c]\noutput y = softmax(x, axis=1), z = cumsum(flip(x, [1]), 2)", shapes,
+        {"tall"});
+  sweep("input x: f16[a, b, c]\noutput y = concat([x, flip(x, [2]) * 2, slice(x, 1, 0, 1)], 1)",
+        shapes, {"tall"});
+}
+
+TEST(Variants, ConcatsOfUnlikePieces) {
+  sweep(
+      "input x: f32[m, n]\ny = concat([x * 2, slice(x, 1, 0, 3), slice(x, 1, 2)], 1)\noutput y, z "
+      "= softmax(y)",
+      matrices);
+  sweep("input x: i64[a, b, c]\noutput y = roll(x, [2], [1]) + roll(x, [1], [0])", blocks);
+}
+
+TEST(Variants, EveryOtherElement) {
+  sweep("input x: bf16[m, n]\noutput y = slice(x, 1, step=2) + 1", matrices);
 }
 
 TEST(Variants, HalfPrecision) {

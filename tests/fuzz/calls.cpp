@@ -116,6 +116,17 @@ std::map<std::string, int64_t> draw_sizes(const Graph& graph, Dice& dice, Wish w
   return sizes.values();
 }
 
+// The same memory, with axes in another order, which is the same in each call.
+Tensor with_permuted_strides(const Tensor& tensor, const std::string& name) {
+  const std::vector<int> order =
+      dice_for({}, name.back() % 3 == 0 ? name : "").order(tensor.rank());
+  Tensor::Sizes strides(tensor.rank());
+  int64_t step = 1;
+  for (const int axis : order)
+    strides[axis] = std::exchange(step, step * std::max<int64_t>(tensor.shape()[axis], 1));
+  return Tensor::borrow(tensor.data(), tensor.dtype(), tensor.shape(), strides, {}, tensor.owner());
+}
+
 }  // namespace
 
 text::Reading read_program(const Case& test, const std::map<std::string, int64_t>& fixed) {
@@ -141,7 +152,13 @@ std::vector<Call> draw_calls(const Graph& graph, uint64_t seed, size_t most_call
   const int count = scale == Scale::split                                ? 1
                     : scale != Scale::small || symbols_of(graph).empty() ? 2
                                                                          : calls_per_program;
-  std::vector<Call> calls(count);
+  // These compile other kernels, so all calls of a program share them.
+  Dice memory(seed + 1);
+  std::set<std::string> flags;
+  if (!strided && memory.chance(20)) flags.insert("permuted_inputs");
+  if (memory.chance(50)) flags.insert("keep_layout");
+  if (memory.chance(35)) flags.insert("in_place");
+  std::vector<Call> calls(count, {.flags = flags});
   for (int i = 0; i < count; ++i) {
     Call& call = calls[i];
     call.seed = dice.below(1000);
@@ -151,6 +168,7 @@ std::vector<Call> draw_calls(const Graph& graph, uint64_t seed, size_t most_call
     call.sizes = draw_sizes(graph, dice, wish);
     if (dice.chance(45)) call.flags.insert(dice.pick({"coarse", "coarse", "special"}));
     if (dice.chance(8)) call.flags.insert("bad_indices");
+    if (memory.chance(10)) call.flags.insert("aliased_inputs");
     if (!strided) continue;
     const int sides = dice.pick({1, 1, 2, 3, 3, 3});
     if ((sides & 1) != 0) call.flags.insert("strided_inputs");
@@ -180,6 +198,7 @@ Tensor make_tensor(const Call& call, const std::string& name, DType dtype,
     if (call.has("special"))
       tensor = test::with_special_values(dice.engine, tensor, dice.pick({0.01, 0.05, 0.3}));
   }
+  if (call.has("permuted_inputs")) return with_permuted_strides(tensor, name);
   if (!call.has("strided_inputs")) return tensor;
   tensor = test::strided_copy(dice.engine, tensor);
   Tensor::Sizes strides = tensor.strides();
@@ -201,7 +220,11 @@ std::vector<Tensor> make_inputs(const text::Reading& program, const Call& call) 
     // No tensor can have a negative size, so such a call is one to refuse.
     Tensor::Sizes shape = sizes(type.shape);
     for (int64_t& size : shape) size = std::max<int64_t>(size, 0);
-    inputs.push_back(make_tensor(call, name, type.dtype, shape, below));
+    const auto alike = std::ranges::find_if(inputs, [&](const Tensor& other) {
+      return other.dtype() == type.dtype && other.shape() == shape;
+    });
+    const bool aliases = call.has("aliased_inputs") && !below && alike != inputs.end();
+    inputs.push_back(aliases ? *alike : make_tensor(call, name, type.dtype, shape, below));
   }
   return inputs;
 }

@@ -18,7 +18,8 @@ struct Call {
   /// Decides the elements and strides of each tensor, together with the tensor's name.
   uint64_t seed = 0;
   std::map<std::string, int64_t> sizes;
-  /// `coarse` or `special` elements, `bad_indices`, `strided_inputs` and `strided_outputs`.
+  /// `coarse` or `special` elements, `bad_indices`, `strided_inputs`, `strided_outputs`,
+  /// `permuted_inputs`, `aliased_inputs`, `keep_layout` and `in_place`.
   std::set<std::string> flags;
 
   bool has(const std::string& flag) const { return flags.contains(flag); }

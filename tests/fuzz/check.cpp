@@ -6,10 +6,12 @@
 #include "frontend/primitives/primitives.h"
 #include "fusion/kernel/bounds.h"
 #include "runtime/exec/executable.h"
+#include "runtime/exec/overlap.h"
 #include "runtime/reference/compare.h"
 #include "runtime/reference/spread.h"
 #include "tests/fuzz/calls.h"
 #include "tests/fuzz/guards.h"
+#include "tests/helpers/tensors.h"
 
 namespace frit::fuzz {
 namespace {
@@ -58,7 +60,11 @@ class Checker {
       : test_(test),
         program_(std::move(program)),
         graph_(program_.graph),
-        options_{.device = device, .fuse = test.fuse, .unfused_ops = test.unfused},
+        options_{.device = device,
+                 .fuse = test.fuse,
+                 .unfused_ops = test.unfused,
+                 .keep_layout = std::ranges::any_of(
+                     test.calls, [](const Call& call) { return call.has("keep_layout"); })},
         tally_(tally) {}
 
   void run() {
@@ -90,7 +96,8 @@ class Checker {
     if (test_.sources.empty()) {
       const auto run = [&](const RunOptions& how) {
         if (!compiled_) compiled_ = compile(graph_, options_);
-        return compiled_->run(placed(inputs), how);
+        return call_->has("in_place") ? run_in_place(inputs, forward, how)
+                                      : compiled_->run(placed(inputs), how);
       };
       if (judge("", forward, run)) inspect(Executable::of(*compiled_), inputs);
       return;
@@ -154,8 +161,62 @@ class Checker {
 
   Tensors placed(Tensors tensors) const {
     Dice dice = dice_for(*call_, "inputs");
-    for (Tensor& tensor : tensors) tensor = guarded_copy(tensor, options_.device, dice);
+    std::map<std::pair<void*, std::string>, Tensor> copies;
+    for (Tensor& tensor : tensors) {
+      Tensor& copy = copies[{tensor.data(), tensor.str()}];
+      tensor = copy = copy.defined() ? copy : guarded_copy(tensor, options_.device, dice);
+    }
     return tensors;
+  }
+
+  // Some outputs update an input of their type, and some inputs are donated. No other may change.
+  Outputs run_in_place(const Tensors& inputs, const Expected& expected, RunOptions how) {
+    Dice dice = dice_for({}, "updates");
+    const Tensors given = placed(inputs);
+    std::set<void*> written;
+    for (size_t port = 0; port < expected.outputs.size(); ++port) {
+      const reference::Array& y = expected.outputs[port].value;
+      const auto fits = [&](const Tensor& x) {
+        return x.dtype() == y.dtype() && x.shape() == y.shape() && !may_overlap_itself(x) &&
+               !written.contains(x.data());
+      };
+      const auto found = std::ranges::find_if(given, fits);
+      how.outputs[port] = dice.chance(60) && found != given.end() ? *found : Tensor();
+      if (how.outputs[port].defined()) written.insert(found->data());
+    }
+    for (int at = 0; at < given.size(); ++at) {
+      if (dice.chance(60)) how.donated.push_back(at);
+    }
+    bool began = false;
+    how.began_updating = &began;
+    const auto expect_unchanged = [&] {
+      for (size_t at = 0; at < given.size(); ++at) {
+        if ((began && written.contains(given[at].data())) ||
+            test::is_close(given[at].to(Device::cpu()), inputs[at]))
+          continue;
+        fail_as("an input changes", graph_.inputs()[at].name);
+      }
+    };
+    Outputs outputs;
+    try {
+      outputs = compiled_->run(given, how);
+      synchronize(options_.device);
+    } catch (const Error&) {
+      drain_faults();
+      if (!began) expect_unchanged();
+      throw;
+    }
+    for (size_t port = 0; port < how.outputs.size(); ++port) {
+      if (how.outputs[port].defined() && how.outputs[port].data() != outputs[port].data())
+        fail_as("an output is not in its buffer", outputs.name(port));
+    }
+    for (const int at : how.donated) {
+      const auto has_it = [&](const Tensor& y) { return y.data() == given[at].data(); };
+      if (std::ranges::any_of(outputs, has_it)) written.insert(given[at].data());
+    }
+    expect_unchanged();
+    tally_.add("inputs updated or taken", began ? std::ssize(written) : 0);
+    return outputs;
   }
 
   // A bad index or divisor need only be noticed in an element that is used, as an output's all are.

@@ -9,14 +9,19 @@ namespace {
 
 using Odds = Builder::Odds;
 
-// No stride leads to this offset.
-constexpr int64_t unused_lane = INT64_MIN;
-
 Reg reversed(Reg x) {
   if (!x || x.lanes == 1) return x;
   std::vector<int> order(x.lanes);
   std::iota(order.rbegin(), order.rend(), 0);
   return x.builder->shuffle(x, {}, order);
+}
+
+// Two vectors that reach from the first of the elements to the last, and no further.
+Reg every_other(Builder& b, Pointer from, int lanes) {
+  std::vector<int> picks(lanes);
+  for (int lane = 0; lane < lanes; ++lane) picks[lane] = 2 * lane + (2 * lane < lanes ? 0 : 1);
+  return b.shuffle(b.load(from, lanes), b.load(b.advance(from, b.integer(lanes - 1)), lanes),
+                   picks);
 }
 
 // Whether a step is worth testing for 1 at run time: it is a stride, or the length of a tiny axis.
@@ -56,7 +61,7 @@ Reg Points::load_contiguous(const Instruction& in, Reg mask) {
   const auto masked = [&] { return load_masked(in, from, mask); };
   const Parameter& buffer = frame_->kernel.buffers[in.buffer];
   if (!mask || mask.lanes == 1 || b.target().masks_accesses(size_of(in.dtype)) || buffer.written ||
-      buffer.in_place || frame_->loops.is_general())
+      buffer.in_place || frame_->loops.layout != Layout::dense)
     return masked();
   // The mask would be applied lane by lane, and anywhere within the buffer is safe to read.
   const Reg offset = evaluate(in.size, false);
@@ -98,15 +103,29 @@ Reg Points::load(const Instruction& in) {
   if (*step == -1)
     return reversed(load_masked(in, b.advance(from, b.integer(1 - lanes_)), reversed(mask)));
   const Reg stride = evaluate(*step, false);
-  const auto gathered = [&] {
-    if (!predicate && !b.target().has("avx512f")) return b.load_apart(places(from, stride));
-    return b.gather(from, b.iota(i64, lanes_) * stride, mask);
+  const auto unless_off = [&](const std::function<Reg()>& loads) {
+    return !predicate ? loads() : choose(b, predicate, in.dtype, lanes_, loads, [&] {
+      return b.constant(in.dtype, int64_t{0});
+    });
   };
+  const bool is_uniform = !predicate || predicate.lanes == 1;
+  const auto gathered = [&] {
+    if (!is_uniform || b.target().has("avx512f"))
+      return b.gather(from, b.iota(i64, lanes_) * stride, mask);
+    return unless_off([&] { return b.load_apart(places(from, stride)); });
+  };
+  const bool may_pair = is_uniform && !mask_ && lanes_ > 1;
+  const auto alternate = [&] { return unless_off([&] { return every_other(b, from, lanes_); }); };
+  if (*step == 2 && may_pair) return alternate();
   if (!may_be_unit(*frame_, *step)) return gathered();
   return choose(b, equal(stride, 1), in.dtype, lanes_, contiguous, [&] {
     if (frame_->loops.is_tiny()) return gathered();
     return choose(
-        b, equal(stride, 0), in.dtype, lanes_, [&] { return load_one(from, predicate); }, gathered);
+        b, equal(stride, 0), in.dtype, lanes_, [&] { return load_one(from, predicate); },
+        [&] {
+          return may_pair ? choose(b, equal(stride, 2), in.dtype, lanes_, alternate, gathered)
+                          : gathered();
+        });
   });
 }
 
@@ -120,7 +139,10 @@ void Points::store_contiguous(const Instruction& in, Pointer to, Reg value, Reg 
 
   const int bytes = lanes_ * static_cast<int>(size_of(in.dtype));
   const auto whole = [&] {
-    if (!may_stream_ || in.combiner || in.collides || bytes < 16) return b.store(to, value);
+    // A line that is written in place has just been read, and so is in the cache anyway.
+    if (!may_stream_ || in.combiner || in.collides || bytes < 16 ||
+        frame_->kernel.buffers[in.buffer].in_place)
+      return b.store(to, value);
     const Reg misfit =
         (b.address(to) | frame_->control(Control::cached)) & (std::min(bytes, 64) - 1);
     b.branch(equal(misfit, 0), [&] { b.stream(to, value); }, [&] { b.store(to, value); });
@@ -138,21 +160,15 @@ void Points::store_scattered(const Instruction& in, Reg value, Reg mask) {
   const Pointer base = frame_->buffer(in.buffer);
   const Reg offsets = b.splat(evaluate(in.size, true), lanes_);
   if (!in.combiner) return b.scatter(base, offsets, value, mask);
-  // Lanes may meet, so they take turns. From scratch each is one load away.
-  const auto spilled = [&](Reg x) {
-    const Pointer array = frame_->reserve(x.dtype, lanes_);
-    b.store(array, b.splat(x, lanes_));
-    return [&b, array](Reg lane) { return b.load(b.advance(array, lane), 1); };
-  };
-  const auto offset_at = spilled(select(mask & fresh_, offsets, b.integer(unused_lane)));
-  const auto value_at = spilled(value);
-  b.loop(b.integer(0), b.integer(lanes_), b.integer(1), [&](Reg lane) {
-    const Reg offset = offset_at(lane);
-    b.branch(~equal(offset, unused_lane), [&] {
-      const Pointer to = b.advance(base, offset);
-      b.store(to, combine(*in.combiner, b.load(to, 1), value_at(lane)));
-    });
-  });
+  // Lanes may meet, so they take turns. Those that are off write places of our own, since a branch
+  // for each would be mispredicted.
+  const Reg spare = floor_divide(b.address(frame_->reserve(in.dtype, lanes_)) - b.address(base),
+                                 b.integer(static_cast<int64_t>(size_of(in.dtype))));
+  const Reg places = select(mask & fresh_, offsets, spare + b.iota(i64, lanes_));
+  for (int lane = 0; lane < lanes_; ++lane) {
+    const Pointer to = b.advance(base, b.extract(places, b.integer(lane)));
+    b.store(to, combine(*in.combiner, b.load(to, 1), b.extract(value, b.integer(lane))));
+  }
 }
 
 void Points::store(const Instruction& in) {

@@ -5,6 +5,10 @@
 namespace frit::cpu {
 namespace {
 
+// Reductions keep their accumulators in registers for this many lines. Each line is a stream of
+// memory, of which caches and prefetchers follow only a few.
+constexpr int lines_at_once = 8;
+
 class AcrossWalk {
  public:
   AcrossWalk(Tile& tile, const TileWalk& walk)
@@ -26,16 +30,27 @@ class AcrossWalk {
     b_.branch(is_long, [&] {
       for_each(totals_, [&](int at, Pointer slot, Reg /*row*/) { clear(at, slot); });
     });
-    const Variable lines = b_.variable(b_.integer(0));
-    tile_.for_reduced(tile_.base, frame_.loops.last_reduced + 1, [&](Points& line) {
-      emit_line(line);
+    const Variable count = b_.variable(b_.integer(0));
+    const auto after_lines = [&](int lines) {
       if (totals_.empty()) return;
-      b_.set(lines, b_.get(lines) + 1);
-      b_.branch(equal(b_.get(lines) & (block_steps - 1), 0), [&] {
+      b_.set(count, b_.get(count) + lines);
+      b_.branch(is_long & equal(b_.get(count) & (block_steps - 1), 0), [&] {
         for_each(totals_, [&](int at, Pointer total, Reg row) {
           b_.store(total, sum_so_far(at, total, row));
           clear(at, b_.advance(accumulators_[at], row));
         });
+      });
+    };
+    const int axis = frame_.loops.last_reduced;
+    const bool is_first = axis == frame_.loops.first_reduced;
+    const Reg end = is_first ? tile_.to : frame_.extent(axis);
+    const int lines = only_reduces() ? lines_at_once : 1;
+    tile_.for_reduced(tile_.base, axis, [&](Points& outer) {
+      b_.loop(is_first ? tile_.from : b_.integer(0), end, b_.integer(lines), [&](Reg first) {
+        Points line = outer;
+        line.index[axis] = first;
+        lines > 1 ? emit_lines(line, minimum(first + lines, end)) : emit_line(line);
+        after_lines(lines);
       });
     });
     b_.branch(is_long, [&] {
@@ -63,6 +78,40 @@ class AcrossWalk {
   Reg sum_so_far(int at, Pointer total, Reg row) {
     return b_.load(total, frame_.lanes) +
            cast(b_.load(b_.advance(accumulators_[at], row), frame_.lanes), total.dtype);
+  }
+
+  bool only_reduces() const {
+    const auto has_order = [&](int at) {
+      return code_[at].is_sink() || code_[at].opcode == Opcode::scan;
+    };
+    return !accumulators_.empty() && std::ranges::none_of(walk_.body, has_order);
+  }
+
+  // From the line of `first` up to `end`.
+  void emit_lines(const Points& first, Reg end) {
+    const int axis = frame_.loops.last_reduced;
+    const auto one_vector = [&](Points& rows, Reg row) {
+      const std::vector<int> body = tile_.hoist(rows, walk_, axis);
+      std::map<int, Variable> sums;
+      for (const auto& [at, array] : accumulators_)
+        sums[at] = b_.variable(b_.load(b_.advance(array, row), rows.lanes()));
+      b_.loop(first.index[axis], end, b_.integer(1), [&](Reg index) {
+        Points points = rows;
+        points.index[axis] = index;
+        for (const int at : body) {
+          if (!sums.contains(at)) {
+            points.run(at);
+            continue;
+          }
+          const Reg term = cast(tile_.term(points, at), sums[at].dtype);
+          b_.set(sums[at], combine(combiner_of(code_[at]), b_.get(sums[at]), term));
+        }
+        tile_.keep_and_prefetch(points, walk_);
+      });
+      for (const auto& [at, array] : accumulators_)
+        b_.store(b_.advance(array, row), b_.get(sums[at]));
+    };
+    tile_.for_row_vectors(first, one_vector, tile_.width_of(walk_));
   }
 
   void emit_line(Points& line) {

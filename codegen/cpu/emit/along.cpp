@@ -100,16 +100,21 @@ class AlongWalk {
       columns.spread(axis_, column, width, width > shortest_line);
       all_rows(columns);
     });
-    b_.loop(end, tile_.to, b_.integer(lanes_),
-            [&](Reg column) { all_rows(edge(tile_.first_row(), column, tile_.to)); });
+    b_.loop(end, tile_.to, b_.integer(lanes_), [&](Reg column) {
+      all_rows(edge(tile_.first_row(), column, tile_.to, may_overlap()));
+    });
   }
 
-  Points edge(Points line, Reg column, Reg last) const {
+  bool may_overlap() const {
     const bool overwrites_input = std::ranges::any_of(walk_.body, [&](int at) {
       return code_[at].is_sink() && frame_.kernel.buffers[code_[at].buffer].in_place;
     });
     // Wider vectors come with masks that cost nothing.
-    if (frame_.loops.may_overlap() && !overwrites_input && lanes_ <= shortest_line) {
+    return frame_.loops.may_overlap() && !overwrites_input && lanes_ <= shortest_line;
+  }
+
+  Points edge(Points line, Reg column, Reg last, bool overlaps) const {
+    if (overlaps) {
       line.spread_overlapping(axis_, column, last);
     } else {
       line.spread_partly(axis_, column, last - column);
@@ -189,9 +194,45 @@ class AlongWalk {
     body_ = tile_.hoist(line, walk_, axis_);
     if (const std::vector<int64_t> bounds = pieces(); !bounds.empty())
       return emit_pieces(line, bounds);
+    const std::vector<int> tests = frame_.kernel.find_all(body_, [&](const Instruction& in) {
+      const Dim slope = frame_.loops.slope(in, axis_).value_or(0);
+      return in.opcode == Opcode::test && in.inputs.empty() && (slope == 1 || slope == -1);
+    });
+    if (tests.empty() || frame_.loops.is_tiny() || frame_.kernel.has(Opcode::scan))
+      return emit_run(line, from, to);
+    std::erase_if(body_, [&](int at) { return std::ranges::binary_search(tests, at); });
+    emit_runs(line, tests, from, to);
+  }
+
+  // Cuts a line where any of these tests changes, as between the pieces of a concat. Within a
+  // run each is one scalar, and no access needs a mask for it.
+  void emit_runs(const Points& line, const std::vector<int>& tests, Reg from, Reg to) {
+    in_runs_ = true;
+    const Variable next = b_.variable(from);
+    b_.loop(b_.integer(0), b_.integer(std::ssize(tests) + 1), b_.integer(1), [&](Reg /*run*/) {
+      Points run = line;
+      const Reg first = run.index[axis_] = b_.get(next);
+      Reg last = to;
+      for (const int at : tests) {
+        const Reg slack = run.evaluate(code_[at].size, false);
+        const bool rises = frame_.loops.slope(code_[at], axis_) == Dim(1);
+        const Reg change = rises ? first - slack : first + slack + 1;
+        last = select(change > first, minimum(last, change), last);
+        run.set(at, slack >= 0);
+      }
+      b_.set(next, last);
+      b_.branch(first < last, [&] { emit_run(run, first, last); });
+    });
+  }
+
+  void emit_run(const Points& line, Reg from, Reg to) {
     const auto edge_vector = [&](Reg column, Reg last) {
-      Points points = edge(line, column, last);
-      emit_vector(points, edges_);
+      const auto emit = [&](bool overlaps) {
+        Points points = edge(line, column, last, overlaps);
+        emit_vector(points, edges_);
+      };
+      if (!in_runs_ || !may_overlap()) return emit(may_overlap());
+      b_.branch(to - from >= lanes_, [&] { emit(true); }, [&] { emit(false); });
     };
     const auto edge_vectors = [&](Reg first, Reg last) {
       b_.loop(first, last, b_.integer(lanes_), [&](Reg column) { edge_vector(column, last); });
@@ -241,7 +282,7 @@ class AlongWalk {
                           const Accumulators& into) {
     b_.loop(start, end, b_.integer(width), [&](Reg column) {
       Points points = line;
-      points.spread(axis_, column, width, true);
+      points.spread(axis_, column, width, !(in_runs_ && is_short_));
       emit_vector(points, into);
     });
   }
@@ -296,6 +337,7 @@ class AlongWalk {
   int axis_;
   int lanes_;
   bool is_short_;
+  bool in_runs_ = false;  // A run may be shorter than a vector, and start within a cache line.
   std::vector<int> reductions_;
   std::vector<int> body_;  // What is left after hoisting.
   Accumulators totals_, edges_;

@@ -66,7 +66,7 @@ class Emitter {
     }
     for (int axis = loops_.tile_axis - 1; axis >= 0; --axis) {
       if (loops_.kernel.axes[axis].reduced) continue;
-      const auto place = continues_stores(axis)
+      const auto place = continues_stores(axis) || (loops_.strategy == Strategy::tall && axis == 0)
                              ? std::ranges::find(digits, loops_.tile_axis, &Digit::axis)
                              : digits.end();
       digits.insert(place, {axis, frame_.extent(axis), b_.integer(1)});

@@ -108,6 +108,13 @@ Reg power_of_two(Reg exponent) {
   return from_bits(exponent << format_of(from_bits(exponent)).fraction_bits);
 }
 
+// In two steps, since 2^n may be out of range where the result is not. `n` has no offset.
+Reg times_power_of_two(Reg fraction, Reg n) {
+  const Reg biased = n + 2 * format_of(fraction).bias;
+  const Reg half = shift_right_logical(biased, 1);
+  return fraction * power_of_two(half) * power_of_two(biased - half);
+}
+
 Reg exp_reduced(Reg r, double factor = 1) {
   return multiply_add(evaluate(format_of(r).exp, r, factor), r, factor);
 }
@@ -217,6 +224,83 @@ Reg sine_after_turns(Reg x, Reg n, Reg flip) {
   return from_bits(bits_of(sine) ^ flip);
 }
 
+// The sine of an f64, or its cosine, which is the sine a quarter turn later.
+Reg wide_sine(Reg x, bool is_cosine) {
+  // The first three have 33 bits, so up to the limit their products are exact.
+  constexpr std::array half_pi = {0x1.921fb544p+0, 0x1.0b4611a6p-34, 0x1.3198a2ep-69,
+                                  0x1.b839a252049c1p-104};
+  constexpr double limit = 0x1p20;
+  const double rounder = format_of(x).rounder();
+  const Reg size = abs(x);
+  const Reg shifted = multiply_add(size, 2 * std::numbers::inv_pi, rounder);
+  Reg r = size;
+  for (const double part : half_pi) r = multiply_add(shifted - rounder, -part, r);
+  const Reg z = r * r;
+  const Reg sine = multiply_add(evaluate(coefficients::sin_f64, z) * z, r, r);
+  const Reg cosine = multiply_add(multiply_add(evaluate(coefficients::cos_f64, z), z, -0.5), z, 1);
+  const Reg quarters = bits_of(shifted) + int64_t{is_cosine};
+  const Reg flip = (quarters & 2) << 62;
+  const Reg usual = from_bits(bits_of(select(equal(quarters & 1, 0), sine, cosine)) ^
+                              (is_cosine ? flip : flip ^ sign_bit(x)));
+  return with_fallback(usual, size > limit, is_cosine ? "cos" : "sin", std::array{x});
+}
+
+// A number as the sum of two f64s, with some 100 bits between them. Its arithmetic needs FMA.
+struct Doubled {
+  Reg high, low;
+};
+
+// `a` is 0, or no smaller than `b`.
+Doubled exact_sum(Reg a, Reg b) {
+  const Reg sum = a + b;
+  return {sum, (a - sum) + b};
+}
+
+Doubled times(Doubled a, Doubled b) {
+  const Reg high = a.high * b.high;
+  const Reg lost = multiply_add(a.high, b.high, -high);
+  return {high, multiply_add(a.low, b.high, multiply_add(a.high, b.low, lost))};
+}
+
+// To 64 bits, by the series in s = (m - 1) / (m + 1).
+Doubled doubled_log(Split x) {
+  const Format& format = format_of(x.mantissa);
+  const Reg above = x.mantissa - 1;
+  const Doubled below = exact_sum(number(above, 1), x.mantissa);
+  const Reg inverse = 1 / below.high;
+  const Reg rough = above * inverse;
+  const Reg remainder = multiply_add(-rough, below.low, multiply_add(-rough, below.high, above));
+  const Doubled s{rough, remainder * inverse};
+  const Doubled z = times(s, s);
+  const Doubled series =
+      exact_sum(number(above, 2.0 / 3), z.high * evaluate(coefficients::atanh_tail_f64, z.high));
+  constexpr double two_thirds_low = 0x1.5555555555555p-55;
+  const Doubled tail = times(times(z, s), {series.high, series.low + two_thirds_low});
+  const Doubled head = exact_sum(x.exponent * format.ln2_high, s.high + s.high);
+  const Doubled both = exact_sum(head.high, tail.high);
+  const Reg rest = multiply_add(s.low, 2, head.low + both.low + tail.low);
+  return exact_sum(both.high, multiply_add(x.exponent, format.ln2_low, rest));
+}
+
+// |x|^y for f64, in doubled arithmetic for the reasons that f32 works in f64.
+Reg wide_pow_of_size(Reg size, Reg y) {
+  const Format& format = format_of(size);
+  const Doubled logarithm = doubled_log(split(size, /*may_be_subnormal=*/true));
+  const Reg at_edge = select(equal(size, 0), number(size, -infinity), size);
+  const Reg high = select((size > 0) & (size < infinity), logarithm.high, at_edge);
+  const Reg product = high * y;
+  const Reg lost = multiply_add(logarithm.low, y, multiply_add(high, y, -product));
+  const Reg bounded = clamp(product, exp_floor(format), format.exp_limit());
+  const Reduced z = reduce(bounded, 0);
+  const Doubled r = exact_sum(
+      multiply_add(z.n, -format.ln2_high, bounded),
+      multiply_add(z.n, -format.ln2_low, select(equal(bounded, product), lost, number(y, 0))));
+  const Doubled head = exact_sum(number(y, 1), r.high);
+  const Reg tail = multiply_add(evaluate(format.expm1, r.high), r.high * r.high,
+                                multiply_add(r.low, head.high, head.low));
+  return times_power_of_two(head.high + tail, z.biased);
+}
+
 // |x|^y for f32. It works in f64, because exp magnifies the logarithm's error a hundredfold, and so
 // that a power which f32 can hold, such as 10^2, comes out exact.
 Reg pow_of_size(Reg size, Reg y) {
@@ -244,12 +328,7 @@ Reg exp(Reg x) {
   const Reg extreme = may_reach(x, (format.bias - 3) * ln2);
   const Reduced parts = reduce(rarely(extreme, x, clamped, [&] { return x; }), 0);
   const Reg fraction = exp_reduced(parts.r);
-  const auto in_halves = [&] {
-    // 2^n may be out of range where the result is not.
-    const Reg biased = parts.biased + 2 * format.bias;
-    const Reg half = shift_right_logical(biased, 1);
-    return fraction * power_of_two(half) * power_of_two(biased - half);
-  };
+  const auto in_halves = [&] { return times_power_of_two(fraction, parts.biased); };
   return rarely(extreme, x, in_halves, [&] {
     return from_bits(bits_of(fraction) + (parts.biased << format.fraction_bits));
   });
@@ -302,7 +381,7 @@ Reg erf(Reg x) {
 }
 
 Reg sin(Reg x) {
-  if (x.dtype == f64) return call_libm("sin", std::array{x});
+  if (x.dtype == f64) return wide_sine(x, false);
   const double rounder = format_of(x).rounder();
   const Reg size = abs(x);
   const Reg turns = multiply_add(size, std::numbers::inv_pi, rounder);
@@ -311,7 +390,7 @@ Reg sin(Reg x) {
 }
 
 Reg cos(Reg x) {
-  if (x.dtype == f64) return call_libm("cos", std::array{x});
+  if (x.dtype == f64) return wide_sine(x, true);
   const double rounder = format_of(x).rounder();
   const Reg size = abs(x);
   const Reg turns = multiply_add(size, std::numbers::inv_pi, 0.5) + rounder;
@@ -322,13 +401,14 @@ Reg cos(Reg x) {
 }
 
 Reg pow(Reg x, Reg y) {
-  if (x.dtype == f64) return call_libm("pow", std::array{x, y});
+  if (x.dtype == f64 && !has_fma(x.builder->target())) return call_libm("pow", std::array{x, y});
   const Reg size = abs(x);
   const Reg is_whole = equal(truncate(y), y);
   const Reg is_odd = is_whole & ~equal(truncate(y * 0.5), y * 0.5);
   // These are 1 even where y log|x| is NaN.
   const Reg is_one = equal(y, 0) | equal(x, 1) | (equal(x, -1) & is_whole);
-  const Reg magnitude = select(is_one, number(x, 1), pow_of_size(size, y));
+  const Reg magnitude = select(is_one, number(x, 1),
+                               x.dtype == f64 ? wide_pow_of_size(size, y) : pow_of_size(size, y));
   const Reg is_complex = (x < 0) & (x > -infinity) & ~is_whole;
   return select(is_complex, number(x, not_a_number),
                 select(is_odd, copysign(magnitude, x), magnitude));

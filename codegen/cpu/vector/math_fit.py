@@ -107,11 +107,30 @@ def tables() -> Iterator[tuple[str, Fit, int]]:
         0,
         2.52,
     )
+    quarter_sin = Fit(
+        "sin(r) = r + r^3 P(r^2) for |r| a little past pi / 4", sin.target, sin.weight, 0, 0.62
+    )
+    quarter_cos = Fit(
+        "cos(r) = 1 - r^2 / 2 + r^4 P(r^2) for |r| a little past pi / 4",
+        lambda z: (mp.cos(mp.sqrt(z)) - 1 + z / 2) / z**2,
+        lambda z: z**2,
+        0,
+        0.62,
+    )
+    atanh_tail = Fit(
+        "log((1 + s) / (1 - s)) = 2 s + 2 s^3 / 3 + s^5 P(s^2) for |s| <= 0.1716",
+        lambda z: (atanh.target(z) - 2 - 2 * z / 3) / z**2,
+        lambda z: z**2,
+        0,
+        0.02945,
+    )
     yield from [("exp_f32", exp, 5), ("exp_f64", exp, 11)]
     yield from [("expm1_f32", expm1, 5), ("expm1_f64", expm1, 10)]
     yield from [("log_f32", log, 8), ("log_f64", log, 20)]
     yield from [("erf_f32", erf_fit(4), 8), ("erf_f64", erf_fit(6), 24)]
     yield from [("atanh_f64", atanh, 5), ("short_exp_f64", exp, 7), ("sin_f32", sin, 5)]
+    yield from [("sin_f64", quarter_sin, 6), ("cos_f64", quarter_cos, 6)]
+    yield from [("atanh_tail_f64", atanh_tail, 7)]
 
 
 def main() -> None:

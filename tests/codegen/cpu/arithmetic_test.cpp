@@ -250,7 +250,7 @@ TEST(CpuArithmetic, NothingButTheRareBranchesCallsALibrary) {
       }
       std::set<std::string> allowed;
       if (is_floating(dtype)) allowed = {"sinf", "cosf", "fmodf"};
-      if (dtype == f64) allowed = {"sin", "cos", "fmod", "pow"};
+      if (dtype == f64) allowed = {"sin", "cos", "fmod"};
       EXPECT_EQ(called, allowed) << name << ' ' << name_of(dtype);
     }
   }

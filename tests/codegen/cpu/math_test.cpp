@@ -19,36 +19,50 @@ TEST(CpuMath, StaysWithinFourUlp) {
       expect_within(4, sweep_f32(target, op, 32'749), target, op);
       expect_within(4, sample_f64(target, op, 2), target, op);
     }
-    expect_within(4, sample_f32_pow(target, 8), target, ScalarOp::pow);
+    expect_within(4, sample_pow<float>(target, 8), target, ScalarOp::pow);
+    expect_within(4, sample_pow<double>(target, 4), target, ScalarOp::pow);
   }
 }
 
-TEST(CpuMath, SineAndCosineKeepTheirDigitsBesideTheirZeros) {
-  std::vector<float> x(4 * batch);
-  for (size_t i = 0; i < x.size(); ++i) x[i] = static_cast<float>(i * std::numbers::pi / 2);
+template <class Real>
+void check_beside_zeros(size_t step) {
+  std::vector<Real> x(4 * batch);
+  for (size_t i = 0; i < x.size(); ++i) x[i] = static_cast<Real>(i * step * std::numbers::pi / 2);
   for (const Target& target : runnable_targets()) {
     for (const ScalarOp op : {ScalarOp::sin, ScalarOp::cos}) {
-      ErrorMeter<float> meter(target, op);
+      ErrorMeter<Real> meter(target, op);
       meter.measure(x, x);
       expect_within(4, meter.worst(), target, op);
     }
   }
 }
 
-TEST(CpuMath, PowersThatF32CanHoldAreExact) {
-  std::vector<float> x;
-  std::vector<float> y;
+TEST(CpuMath, SineAndCosineKeepTheirDigitsBesideTheirZeros) {
+  check_beside_zeros<float>(1);
+  check_beside_zeros<double>(1);
+  check_beside_zeros<double>(11);
+}
+
+template <class Real>
+void check_whole_powers(int most_exponent) {
+  std::vector<Real> x;
+  std::vector<Real> y;
   for (int base = -48; base < 48; ++base) {
-    for (int exponent = 1; exponent <= 4; ++exponent) {
+    for (int exponent = 1; exponent <= most_exponent; ++exponent) {
       x.push_back(base);
       y.push_back(exponent);
     }
   }
   for (const Target& target : runnable_targets()) {
-    ErrorMeter<float> meter(target, ScalarOp::pow);
+    ErrorMeter<Real> meter(target, ScalarOp::pow);
     meter.measure(x, y);
     expect_within(0, meter.worst(), target, ScalarOp::pow);
   }
+}
+
+TEST(CpuMath, PowersThatTheDtypeCanHoldAreExact) {
+  check_whole_powers<float>(4);
+  check_whole_powers<double>(9);
 }
 
 TEST(CpuMath, FmodIsExact) {

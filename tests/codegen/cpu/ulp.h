@@ -120,16 +120,20 @@ inline Worst sample_f64(const Target& target, ScalarOp op, int batches) {
 }
 
 /// Over random bases, with exponents that spread the powers over the whole range and past it.
-inline Worst sample_f32_pow(const Target& target, int batches) {
-  ErrorMeter<float> meter(target, ScalarOp::pow);
-  std::mt19937 random(batches);
-  std::uniform_real_distribution<float> near_one(0.5, 2);
-  std::uniform_real_distribution<float> binade(-155, 130);
-  std::vector<float> x(batch);
-  std::vector<float> y(batch);
+template <class Real>
+Worst sample_pow(const Target& target, int batches) {
+  using Limits = std::numeric_limits<Real>;
+  using Bits = std::conditional_t<sizeof(Real) == 4, uint32_t, uint64_t>;
+  ErrorMeter<Real> meter(target, ScalarOp::pow);
+  std::mt19937_64 random(batches);
+  std::uniform_real_distribution<Real> near_one(0.5, 2);
+  std::uniform_real_distribution<Real> binade(Limits::min_exponent - Limits::digits - 6,
+                                              Limits::max_exponent + 2);
+  std::vector<Real> x(batch);
+  std::vector<Real> y(batch);
   for (int round = 0; round < batches; ++round) {
     for (size_t i = 0; i < batch; ++i) {
-      x[i] = i % 2 == 0 ? near_one(random) : std::bit_cast<float>(static_cast<uint32_t>(random()));
+      x[i] = i % 2 == 0 ? near_one(random) : std::bit_cast<Real>(static_cast<Bits>(random()));
       y[i] = binade(random) / std::log2(std::abs(x[i]));
       if (i % 3 == 0) y[i] = std::round(y[i]);
     }

@@ -218,7 +218,20 @@ TEST(Totals, AreKeptInRegistersOrInTheirPart) {
   EXPECT_THAT(at(0, 8), StartsWith("empty"));
   std::vector<Tensor> inputs = backward.inputs({{40, 50}, {50}, {50}, {40, 50}});
   inputs[0] = Tensor::borrow(inputs[0].data(), f32, {40, 50}, {1, 40}, {}, inputs[0].owner());
+  EXPECT_THAT(backward.run(inputs), StartsWith("resident"));
+  inputs[0] = Tensor::borrow(inputs[0].data(), f32, {40, 50}, {49, 1}, {}, inputs[0].owner());
   EXPECT_THAT(backward.run(inputs), StartsWith("general"));
+}
+
+TEST(Slices, AlignedRowsMayHaveGapsBetweenThem) {
+  for (const char* result : {"x * b", "softmax(x + b)", "sum(x, 0) + b"}) {
+    OnGpu program(std::string("input x: f32[m, n]\ninput b: f32[n]\noutput y = ") + result);
+    for (const auto& [pitch, variant] : {std::pair(72, "sliced_aligned"), {71, "general"}}) {
+      std::vector<Tensor> inputs = program.inputs({{9, pitch}, {64}});
+      inputs[0] = Tensor::borrow(inputs[0].data(), f32, {9, 64}, {pitch, 1}, {}, inputs[0].owner());
+      EXPECT_THAT(program.run(inputs), HasSubstr(variant)) << result;
+    }
+  }
 }
 
 TEST(Totals, NeedNoReductionAlongTheRow) {

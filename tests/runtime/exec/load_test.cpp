@@ -329,7 +329,7 @@ TEST(Programs, KeepOnlyTheirRecentSpecializations) {
   const auto inputs = [](int pattern) {
     Tensor::Sizes shape;
     for (int axis = 0; axis < 7; ++axis) shape.push_back(2 - (pattern >> axis & 1));
-    return std::vector{ones(Tensor::Sizes(7, 2)), ones(shape)};
+    return std::vector{ones(Tensor::Sizes(7, 2)).clone(), ones(shape).clone()};
   };
   const Program product = compile(graph);
   Executable& executable = Executable::of(product);

@@ -168,7 +168,8 @@ TEST(Program, WritesToTheCallersStridedBuffers) {
   const auto into = [&](const Tensor& buffer) {
     return error_of([&] { twice.run({left}, {.outputs = {buffer}}); });
   };
-  EXPECT_EQ(into(left), "output y: its buffer overlaps input x");
+  EXPECT_EQ(into(Tensor::borrow(memory.data(), f32, {2, 2}, {1, 4})),
+            "output y: its buffer overlaps input x");
   EXPECT_EQ(into(Tensor::borrow(&memory[2], f32, {2, 2}, {0, 1})),
             "output y: its buffer's strides make elements overlap");
   EXPECT_EQ(into(Tensor::empty(f32, {4})),
