@@ -16,7 +16,7 @@ from frit._support.stats import Stats
 from frit._support.trees import Static
 from frit._traced import Options, TracedCall, trace_call
 from frit._traced.cache import Traces
-from frit._traced.parameters import parameter_names, static_parameters
+from frit._traced.parameters import chosen_parameters, parameter_names
 from frit._values.trace import Trace, tracing
 
 
@@ -116,6 +116,8 @@ def jit(
     shapes: Sequence[Any] = (),
     static_argnums: int | Sequence[int] = (),
     static_argnames: str | Sequence[str] = (),
+    donate_argnums: int | Sequence[int] = (),
+    donate_argnames: str | Sequence[str] = (),
     max_iterations: int | None = None,
 ) -> Jitted: ...
 
@@ -126,6 +128,8 @@ def jit(
     shapes: Sequence[Any] = (),
     static_argnums: int | Sequence[int] = (),
     static_argnames: str | Sequence[str] = (),
+    donate_argnums: int | Sequence[int] = (),
+    donate_argnames: str | Sequence[str] = (),
     max_iterations: int | None = None,
 ) -> Callable[[Callable[..., Any]], Jitted]: ...
 
@@ -136,6 +140,8 @@ def jit(
     shapes: Sequence[Any] = (),
     static_argnums: int | Sequence[int] = (),
     static_argnames: str | Sequence[str] = (),
+    donate_argnums: int | Sequence[int] = (),
+    donate_argnames: str | Sequence[str] = (),
     max_iterations: int | None = None,
 ) -> Any:
     """Compiles `function` for every size of its arrays. Also a decorator.
@@ -149,17 +155,18 @@ def jit(
             a number is fixed while compiling, and `_` is any size.
         static_argnums, static_argnames: Arguments that the function sees as they are. Each new
             value traces again. Anything but an array, an int or a float is always static.
+        donate_argnums, donate_argnames: Arguments whose arrays the caller will not use again.
+            A result may take the memory of one.
         max_iterations: The most that one run of a `while_loop` may make; one more is an error.
     """
     if isinstance(shapes, str):
         raise TypeError(f"shapes has an entry for each argument: write [{shapes!r}]")
     if max_iterations is not None and max_iterations < 0:
         raise Error(f"max_iterations cannot be negative, got {max_iterations}")
-    places = (static_argnums,) if isinstance(static_argnums, int) else static_argnums
-    names = (static_argnames,) if isinstance(static_argnames, str) else static_argnames
 
     def decorate(function: Callable[..., Any]) -> Jitted:
-        static = static_parameters(function, places, names)
-        return Jitted(function, Options(shapes, static, max_iterations))
+        static = chosen_parameters(function, "static", static_argnums, static_argnames)
+        donated = chosen_parameters(function, "donate", donate_argnums, donate_argnames)
+        return Jitted(function, Options(shapes, static, max_iterations, donated))
 
     return decorate if function is None else decorate(function)

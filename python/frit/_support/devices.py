@@ -53,12 +53,13 @@ def compile_graph(
     cuda_index: int,
     fuse: bool = True,
     optional_cotangents: bool = False,
+    keep_layout: bool = False,
 ) -> _core.Program:
     """A negative `cuda_index` means the CPU."""
     if cuda_index >= 0:
         load_cuda_libraries()
     return _core.Program(
-        graph, sources, cuda_index, is_guest(cuda_index), fuse, optional_cotangents
+        graph, sources, cuda_index, is_guest(cuda_index), fuse, optional_cotangents, keep_layout
     )
 
 

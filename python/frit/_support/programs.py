@@ -57,6 +57,8 @@ class Programs:
         self.several = sum(self.floating) > 1
         self.cuda_index = inputs.cuda_index
         self.from_dlpack = from_dlpack_of(inputs.first)
+        self.keeps_layout = is_of(inputs.first, "torch") or self.from_dlpack is np.from_dlpack
+        """Whether the library's own results would follow their operands' order of axes."""
         self.programs: Once[tuple[int, ...] | None, _core.Program] = Once()
 
     def program(self, sources: tuple[int, ...] | None) -> _core.Program:
@@ -65,7 +67,7 @@ class Programs:
         def build() -> _core.Program:
             names = None if sources is None else [self.names[at] for at in sources]
             return compile_graph(
-                self.graph, names, self.cuda_index, optional_cotangents=self.several
+                self.graph, names, self.cuda_index, True, self.several, self.keeps_layout
             )
 
         return self.programs.get(sources) or self.programs.make(sources, build)

@@ -10,7 +10,7 @@ class Stats:
 
     graph_compiles: int = 0
     specializations: int = 0
-    """Further compiles, for calls in which a size of 1 broadcasts against another unknown size."""
+    """Further compiles: where a size of 1 broadcasts, for other orders of axes, and for updates."""
     kernel_compiles: int = 0
     """Kernel variants turned into machine code."""
     kernels: int = 0

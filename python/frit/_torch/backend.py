@@ -24,6 +24,8 @@ from frit._torch import aten_calls, heads, losses, rewrites
 from frit._torch.cotangents import Backward
 from frit._torch.coverage import Coverage, computes
 from frit._torch.graphs import Boxed, attributes_of, copy_of, forward_of, name_of
+from frit._torch.lowering.assignments import mark_assignments
+from frit._torch.lowering.table import aten
 from frit._torch.region import Region
 from frit._torch.replay import Replay, runner
 from frit._torch.saved import protect_saved
@@ -84,6 +86,7 @@ class Compiler:
             bw_compiler=backward.compile,
             partition_fn=backward.partition,
             decompositions=decompositions,
+            keep_inference_input_mutations=True,
         )(module, inputs)
         return backward.attach(forward)
 
@@ -117,10 +120,11 @@ class Compiler:
             graph = source = copy_of(module.graph)
             lowered = set()
             reasons = dict.fromkeys(source.nodes, self.failures.note("scheduling a graph", error))
+        left = {node.name for node in graph.nodes if node.target is aten.copy_.default}
         for node in source.nodes:
             if not computes(node) or is_control_flow(node):
                 continue
-            if node in lowered:
+            if node in lowered or (node.target is aten.copy_.default and node.name not in left):
                 self.report.fused[name_of(node)] += 1
             else:
                 self.report.fallbacks[name_of(node), reasons[node]] += 1
@@ -132,6 +136,7 @@ class Compiler:
             learn_fixed_sizes,
             rewrites.split_dropout,
             rewrites.scatter_whole_rows,
+            mark_assignments,
             heads.mark_heads,
             heads.scale_in_place,
         ]
@@ -151,7 +156,8 @@ class Compiler:
 
         def step_for(region: Region) -> Callable[..., Any]:
             program = self.program(region.trace.graph, cuda_index)
-            step = _core.Step(program, torch.Tensor, region.input_axes, region.output_axes)
+            axes = region.input_axes, region.output_axes
+            step = _core.Step(program, torch.Tensor, *axes, region.updates)
             call = Replay(region, coverage.device, self.failures).behind(step)
             used[call] = program
             return call

@@ -16,7 +16,7 @@ from frit._torch.sizes import Expr, is_dense, solvable, symbols_in
 from frit._values.lowering import need
 
 SIZED_BY_DATA = (aten.index.Tensor, aten.masked_select.default, aten.nonzero.default)
-SCATTERS_OF_VIEWS = (aten.slice_scatter.default, aten.select_scatter.default)
+ASSIGNMENTS = (aten.slice_scatter.default, aten.select_scatter.default, aten.copy_.default)
 LIBRARY_CALLS = (
     (r"aten\._?(add|badd)?b?mm\.|aten\.(add)?mv\.|aten\.dot\.", "a matmul"),
     (r"aten\.\w*convolution", "a convolution"),
@@ -38,9 +38,9 @@ def computes(node: fx.Node) -> bool:
 
 
 def is_assigned_part(node: fx.Node) -> bool:
-    """Whether a node is the new value of a slice, whose strides it has though none sees them."""
-    return node.target is aten.copy.default and all(
-        user.target in SCATTERS_OF_VIEWS and user.args[0] is not node for user in node.users
+    """Whether it is the new value of a slice or an input, whose strides it has though none sees."""
+    return bool(node.users) and all(
+        user.target in ASSIGNMENTS and user.args[0] is not node for user in node.users
     )
 
 

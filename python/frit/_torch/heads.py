@@ -20,8 +20,7 @@ from frit._torch.linearity import is_linear
 from frit._torch.lowering.products import IN_HEAD, PRODUCTS
 from frit._torch.lowering.table import Role, aten
 from frit._torch.region import DTYPES, role_of
-from frit._torch.schedule import SIZE_QUERIES
-from frit._torch.sizes import expr_of
+from frit._torch.sizes import SIZE_QUERIES, expr_of
 
 SCALES = "frit_scales_a_gradient"
 

@@ -14,6 +14,7 @@ from frit._core import DType, Error
 from frit._support.dtypes import DTYPE_NAMED
 from frit._torch import lowering  # noqa: F401
 from frit._torch.lazy import is_lazy
+from frit._torch.lowering.assignments import ASSIGNMENTS, IN_PLACE, inner_assignment
 from frit._torch.lowering.products import IN_HEAD, PRODUCTS
 from frit._torch.lowering.table import LOWERINGS, Lowering, Role, Type
 from frit._torch.sizes import (
@@ -26,7 +27,7 @@ from frit._torch.sizes import (
     to_size,
 )
 from frit._values import Dim, Size, Value, new_input, same, unwrap
-from frit._values.lowering import need
+from frit._values.lowering import Assignment, need
 from frit._values.trace import Trace
 
 DTYPES = {getattr(torch, name): dtype for name, dtype in DTYPE_NAMED.items()}
@@ -121,6 +122,9 @@ class Region:
         self.outputs: list[fx.Node] = []
         self.input_axes: list[list[int]] = []
         self.output_axes: list[list[int]] = []
+        self.updates: dict[int, int] = {}
+        """By output, the argument that it is written to."""
+        self.assignments: dict[fx.Node | None, Assignment] = {}
         self.symbols = 0
         inputs = list(inputs)
         for tensor in (x.meta.get("val") for x in inputs):
@@ -225,7 +229,17 @@ class Region:
                 args.append(value)
         out = self.type_of(node.meta.get("val"))
         need(out is not None, "its result has no known type")
-        self.values[node] = self.conformed(found.function(out, *args, **kwargs), out)
+        value = self.assigned(node, *args) if IN_PLACE in node.meta else None
+        if value is None:
+            value = found.function(out, *args, **kwargs)
+        self.values[node] = self.conformed(value, out)
+
+    def assigned(self, node: fx.Node, x: Any, part: Any, *rest: Any) -> Value | None:
+        part = self.assignments.get(inner_assignment(node), part)
+        if (assignment := ASSIGNMENTS[node.target](x, part, *rest)) is None:
+            return None
+        self.assignments[node] = assignment
+        return assignment.into(x)
 
     def conformed(self, value: Any, wanted: Any) -> Any:
         """`value` with PyTorch's own form of its type. Each call checks what cannot be proved."""
@@ -244,8 +258,17 @@ class Region:
 
     def output(self, node: fx.Node) -> None:
         """The program writes it densely in its memory order, which gives it PyTorch's strides."""
-        order = order_in_eager(node) or order_of(node.meta["val"]) or ()
-        value = self.values[node]
+        self.add_output(node, self.values[node], order_in_eager(node) or order_of(node.meta["val"]))
+
+    def update(self, target: fx.Node, node: fx.Node) -> None:
+        """The program writes `node` to the memory of `target`, which is among its inputs."""
+        at, old = self.arguments.index(target), self.values[target]
+        self.updates[len(self.outputs)] = at
+        new = self.conformed(self.values[node], Type(old.dtype, tuple(old.shape)))
+        self.add_output(node, new, tuple(self.input_axes[at]))
+
+    def add_output(self, node: fx.Node, value: Value, order: tuple[int, ...] | None) -> None:
+        order = order or ()
         dense = value.permute(order) if unless_identity(order) else value
         self.trace.graph.output(f"y{len(self.output_axes)}", dense._handle)
         self.outputs.append(node)

@@ -1,7 +1,7 @@
 """Does a program's work, or a whole graph's, in ATen, for a call that frit cannot serve.
 
-A program changes none of its inputs, so after any failure its nodes can run again. ATen then either
-gives the result or refuses too, and so what a call accepts is what eager does.
+After a failure, a program's nodes can run again, unless it had begun to write to its inputs. ATen
+then either gives the result or refuses too, and so what a call accepts is what eager does.
 """
 
 import functools
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, fx
 from torch.autograd import forward_ad
 
-from frit._core import Error, InternalError
+from frit._core import Error, InternalError, PartialUpdate
 from frit._support.report import Failures
 from frit._torch.graphs import Boxed, attributes_of, boxed, copy_of, forward_of
 from frit._torch.lowering.table import Role, aten
@@ -49,11 +49,11 @@ def runner(fused: Boxed, module: fx.GraphModule) -> Boxed:
     return boxed(lambda inputs: (fused if forward_ad._current_level < 0 else unfused())(inputs))
 
 
-def is_final(error: Exception, again: Callable[[], object]) -> bool:
+def is_final(error: Exception, again: Callable[[], object] | None) -> bool:
     """A GPU reports an earlier program's bad index late, and once. A call's own error repeats."""
     if not isinstance(error, Error):
         return False
-    if torch.cuda.is_current_stream_capturing():
+    if again is None or torch.cuda.is_current_stream_capturing():
         return True
     try:
         again()
@@ -68,15 +68,18 @@ class Replay:
     def __init__(self, region: Region, device: torch.device, failures: Failures) -> None:
         self.parameters, self.nodes = region.arguments, region.lowered
         self.outputs = list(zip(region.outputs, region.output_axes, strict=True))
-        self.device, self.failures = device, failures
+        self.updates, self.device, self.failures = region.updates, device, failures
         self.is_noted = False
 
     def behind(self, step: Callable[..., list[Tensor]]) -> Callable[..., list[Tensor]]:
         def program(*arguments: Any) -> list[Tensor]:
             try:
                 return step(*arguments)
+            except PartialUpdate:
+                raise
             except Exception as error:
-                if self.device.type == "cuda" and is_final(error, lambda: step(*arguments)):
+                again = None if self.updates else lambda: step(*arguments)
+                if self.device.type == "cuda" and is_final(error, again):
                     raise
                 return self.recover(error, arguments)
 
@@ -131,4 +134,7 @@ class Replay:
             args, kwargs = fx.map_arg((node.args[len(first) :], node.kwargs), argument)
             target: Any = FOR_ANY_STRIDES.get(node.target, node.target)
             values[node] = target(*first, *args, **kwargs)
-        return [in_order(values[node], inverse(tuple(axes))) for node, axes in self.outputs]
+        results = [in_order(values[node], inverse(tuple(axes))) for node, axes in self.outputs]
+        for output, at in self.updates.items():
+            results[output] = arguments[at].copy_(results[output])
+        return results

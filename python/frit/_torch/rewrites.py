@@ -9,6 +9,7 @@ from torch import Tensor, fx
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from frit._torch import foreach
 from frit._torch.graphs import add_call
 from frit._torch.heads import partition_with_heads
 from frit._torch.lowering.table import aten
@@ -67,6 +68,7 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.bmm.default: bmm,
     aten.huber_loss.default: huber_loss,
     **{norm: with_wide_statistics(norm) for norm in NORMS},
+    **foreach.DECOMPOSITIONS,
 }
 
 

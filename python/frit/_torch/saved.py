@@ -41,6 +41,6 @@ def protect_saved(module: fx.GraphModule) -> None:
         if storage_of(node := results[at]) in changed:
             value = node.meta["val"]
             copy = torch.ops.aten.clone.default if is_dense(value) else clone_preserve_strides
-            with graph.inserting_before(output):
+            with graph.inserting_after(inputs[-1] if node.op == "placeholder" else node):
                 results[at] = add_call(graph, value, copy, node)
     output.args = (tuple(results),)

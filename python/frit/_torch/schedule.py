@@ -4,6 +4,7 @@ A view is never stored: each program that reads one repeats it, and ATen takes i
 stored base. So aliasing and strides are eager's.
 """
 
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -16,11 +17,10 @@ from frit._torch.coverage import Coverage
 from frit._torch.graphs import add_call, name_of
 from frit._torch.index_checks import partly_read
 from frit._torch.lowering.products import IN_HEAD
-from frit._torch.lowering.table import Role, aten
+from frit._torch.lowering.table import Role
+from frit._torch.mutations import Mutation, final_copies, mutations_among
 from frit._torch.region import Magnitude, Region, operands, role_of
-from frit._torch.sizes import SizeNodes
-
-SIZE_QUERIES = (aten.sym_size.int, aten.sym_numel.default, aten.sym_stride.int)
+from frit._torch.sizes import SIZE_QUERIES, SizeNodes
 
 Compiler = Callable[[Region], Callable[..., Any]]
 
@@ -36,12 +36,14 @@ class Schedule(Cutter[fx.Node]):
         self.coverage, self.compiler = coverage, compiler
         self.graph = fx.Graph()
         self.sizes = SizeNodes(self.graph, graph)
-        self.pinned = coverage.sizing
-        self.in_order = any(
-            isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
-            for node in graph.nodes
-        )
+        copies = final_copies(graph)
+        self.in_order, self.copies = copies is None, set(copies or ())
         self.analyse(graph)
+        # By the node whose region can make them.
+        self.mutations: dict[fx.Node, list[Mutation]] = {}
+        for mutation in mutations_among(copies or [], coverage):
+            self.mutations.setdefault(self.base(mutation.source), []).append(mutation)
+        self.pinned = coverage.sizing | self.mutations.keys()
         for node in graph.nodes:
             self.visit(node)
         self.drop_unused_sizes()
@@ -102,7 +104,7 @@ class Schedule(Cutter[fx.Node]):
             self.stored[node] = self.sizes.evaluate(node.meta["val"].node.expr)
         else:
             wanted = [self.base(x) for x in node.all_input_nodes]
-            if self.in_order:
+            if self.in_order or node in self.copies:
                 wanted += self.waiting
             self.run(wanted)
             self.copy(node)
@@ -125,18 +127,24 @@ class Schedule(Cutter[fx.Node]):
     def emit_region(
         self, nodes: list[fx.Node], inputs: list[fx.Node], outputs: list[fx.Node]
     ) -> None:
-        views = set()
-        for view in (x for node in nodes for x in operands(node)):
+        views, updates = set(), self.updates_by(nodes, outputs)
+        for view in [x for node in nodes for x in operands(node)] + [x.source for x in updates]:
             while view in self.views:
                 views.add(view)
                 view = view.all_input_nodes[0]
+        served = {self.base(x.source) for x in updates if self.is_served_by(x)}
+        outputs = [node for node in outputs if node not in served]
         try:
-            region = Region(inputs, self.sizes.symbols)
+            region = Region(
+                dict.fromkeys([*inputs, *(x.target for x in updates)]), self.sizes.symbols
+            )
             with region.trace:
                 for node in self.ordered({*nodes, *views}):
                     region.lower(node)
                 for node in outputs:
                     region.output(node)
+                for mutation in updates:
+                    region.update(mutation.target, mutation.source)
             step, arguments = self.compiler(region), region.arguments
         except Exception as error:
             whole = [node for node in nodes if node not in self.parts]
@@ -153,6 +161,43 @@ class Schedule(Cutter[fx.Node]):
             value = node.meta["val"]
             self.stored[node] = add_call(self.graph, value, operator.getitem, results, at)
             self.sizes.learn(self.stored[node], value)
+        for mutation in updates:
+            self.stored[mutation.copy] = self.stored[mutation.target]
+            if self.base(mutation.source) in served:
+                self.stored.setdefault(self.base(mutation.source), self.stored[mutation.target])
+
+    def add_readers(self, region: set[fx.Node]) -> None:
+        """In some call, any input may share its memory with one that the region updates. So what
+        reads an input before that update waits no longer."""
+        super().add_readers(region)
+        end = max((self.position[x] for x in region if x in self.mutations), default=0)
+        for node in itertools.takewhile(lambda x: self.position[x] < end, self.sources):
+            reads_input = any(x.op == "placeholder" for x in self.sources[node])
+            if reads_input and self.readers[node] and node not in self.done:
+                region |= self.with_ancestors(node, region) or set()
+
+    def updates_by(self, nodes: list[fx.Node], outputs: list[fx.Node]) -> list[Mutation]:
+        """A region can write over an input whose old value nothing after it reads."""
+        members = set(nodes)
+
+        def is_over(reader: fx.Node) -> bool:
+            is_dropped = reader in self.sources and not (
+                self.readers[reader] or self.is_urgent(reader)
+            )
+            return is_dropped or reader in members or reader in self.done or reader in self.stored
+
+        candidates = (x for node in outputs for x in self.mutations.get(node, ()))
+        return [x for x in candidates if all(map(is_over, x.readers))]
+
+    def is_served_by(self, mutation: Mutation) -> bool:
+        """Whether the update is all that need be stored of its source."""
+        node = mutation.source
+        while node in self.views:
+            if len((node := node.all_input_nodes[0]).users) > 1:
+                return False
+        return mutation.can_stand_in and (
+            node is mutation.source or len(mutation.source.users) == 1
+        )
 
     def emit_in_halves(self, nodes: list[fx.Node], first: set[fx.Node]) -> None:
         """Narrows a failure down to its node. One that only a combination causes goes away."""

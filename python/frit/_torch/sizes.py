@@ -19,6 +19,7 @@ from torch.utils._sympy import functions
 from frit._values import Size, size_arithmetic
 
 Expr = Any
+aten: Any = torch.ops.aten
 
 SIGNS = (
     (sympy.Add, "+"),
@@ -36,6 +37,7 @@ IN_PYTHON: dict[str, Callable[..., int]] = {
     "min": min,
     "max": max,
 }
+SIZE_QUERIES = (aten.sym_size.int, aten.sym_numel.default, aten.sym_stride.int)
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -49,7 +51,7 @@ fixed_sizes: weakref.WeakKeyDictionary[Any, dict[Expr, Expr]] = weakref.WeakKeyD
 
 def learn_fixed_sizes(graph: fx.Graph) -> None:
     """PyTorch gives `x.view(-1, 64)` a last size such as `s // (s // 64)`. It is still 64."""
-    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.view.default):
+    for node in graph.find_nodes(op="call_function", target=aten.view.default):
         asked: Any = node.args[1]
         for number, size in zip(asked, node.meta["val"].shape, strict=True):
             if isinstance(number, int) and number > 0 and not expr_of(size).is_Atom:
@@ -194,7 +196,7 @@ class SizeNodes:
 
     def learn(self, node: fx.Node, value: Any) -> None:
         def size(axis: int | None) -> fx.Node:
-            return node if axis is None else self.call(torch.ops.aten.sym_size.int, node, axis)
+            return node if axis is None else self.call(aten.sym_size.int, node, axis)
 
         for axis, symbol, slope, rest in solvable(value, self.symbols):
             found = size(axis)

@@ -13,7 +13,13 @@ from frit._outside.objects import holds_traced
 from frit._outside.watcher import Watcher
 from frit._support.trees import fields_of, items_of, unwrapped
 from frit._traced.compiled import Compiled
-from frit._traced.parameters import describe_leaves, describe_statics, input_shape, parameter_names
+from frit._traced.parameters import (
+    describe_leaves,
+    describe_statics,
+    input_shape,
+    leaves_among,
+    parameter_names,
+)
 from frit._values import as_value, new_input
 from frit._values.trace import Source, Trace
 
@@ -24,6 +30,7 @@ class Options:
     static: frozenset[int | str] = frozenset()
     """The places and the names of the static arguments."""
     max_iterations: int | None = None
+    donated: frozenset[int | str] = frozenset()
 
 
 @dataclass(eq=False, slots=True)
@@ -72,6 +79,7 @@ def trace_call(
     leaves, structure, statics = flatten_arguments((args, kwargs))
     parameters = parameter_names(function)
     described = describe_leaves(parameters, options.shapes, args, kwargs)
+    donated = leaves_among(options.donated, args, kwargs)
     watcher = Watcher(function, statics, describe_statics(parameters, args, kwargs))
     with Trace() as trace:
         trace.source_of, trace.max_iterations = watcher.source, options.max_iterations
@@ -103,7 +111,9 @@ def trace_call(
     captured = [source.array for source in trace.captured]
     names = [name for name, _ in described] + [f"_captured{at}" for at in range(len(captured))]
     dtypes = [output.dtype for output in outputs]
-    compiled = Compiled(trace.graph, names, dtypes, trace.stacks, Inputs(leaves + captured))
+    compiled = Compiled(
+        trace.graph, names, dtypes, trace.stacks, Inputs(leaves + captured), donated
+    )
     sources = [x if x.at is None else Source(None, x.at) for x in trace.captured]
     objects = {id(unwrapped(x)) for x in statics if not is_plain(unwrapped(x))}
     returns_argument = not objects.isdisjoint(map(id, structure))

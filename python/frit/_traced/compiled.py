@@ -13,6 +13,7 @@ from frit import _core
 from frit._core import DType, Error, Inputs
 from frit._support.libraries import is_of, needs_gradient
 from frit._support.programs import Forward, Programs, counts_changes
+from frit._traced.donation import run_with_donations
 
 
 class Compiled(Programs):
@@ -23,8 +24,10 @@ class Compiled(Programs):
         dtypes: Sequence[DType],
         stacks: bool,
         inputs: Inputs,
+        donated: Sequence[int],
     ) -> None:
         super().__init__(graph, names, dtypes, stacks, inputs)
+        self.donated = donated
         if self.from_dlpack is np.from_dlpack and DType.bf16 in dtypes:
             raise Error("a result is bf16, which NumPy lacks: cast it to f32")
         self.torch = sys.modules["torch"] if is_of(inputs.first, "torch") else None
@@ -39,7 +42,7 @@ class Compiled(Programs):
         return str(self.graph)
 
     def is_like(self, other: Compiled) -> bool:
-        ours, theirs = ((x.names, x.cuda_index, x.from_dlpack) for x in (self, other))
+        ours, theirs = ((x.names, x.cuda_index, x.from_dlpack, x.donated) for x in (self, other))
         return ours == theirs and self.text == other.text
 
     def needing_gradients(self, leaves: list[Any]) -> tuple[int, ...]:
@@ -74,6 +77,8 @@ class Compiled(Programs):
             safe = {at for at, x in enumerate(leaves) if is_of(x, "paddle.nn", "Parameter")}
             return self.record(sources, self.forward(sources, leaves, inputs, safe), leaves)
         program = self.programs.get(None) or self.program(None)
+        if self.donated:
+            return run_with_donations(self, program, self.donated, leaves, inputs)
         return program.run(inputs, self.from_dlpack)
 
     def record(self, sources: tuple[int, ...], forward: Forward, leaves: list[Any]) -> list[Any]:

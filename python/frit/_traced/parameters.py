@@ -1,4 +1,4 @@
-"""The parameters of a traced function: their names and shapes, and which are static."""
+"""The parameters of a traced function: their names and shapes, and which are static or donated."""
 
 import ast
 import inspect
@@ -50,24 +50,31 @@ def parameter_names(function: Callable[..., Any]) -> list[str]:
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
-def static_parameters(
-    function: Callable[..., Any], places: Sequence[int], names: Sequence[str]
+def chosen_parameters(
+    function: Callable[..., Any],
+    option: str,
+    places: int | Sequence[int],
+    names: str | Sequence[str],
 ) -> frozenset[int | str]:
     """Each by both its place and its name, since a call may give it either way."""
+    places = (places,) if isinstance(places, int) else places
+    names = (names,) if isinstance(names, str) else names
     parameters, positional = signature_of(function).parameters, parameter_names(function)
     kinds = {parameter.kind for parameter in parameters.values()}
     for name in names:
         if name not in parameters and inspect.Parameter.VAR_KEYWORD not in kinds:
-            raise Error(f"static_argnames has {name!r}, but the parameters are {list(parameters)}")
+            raise Error(
+                f"{option}_argnames has {name!r}, but the parameters are {list(parameters)}"
+            )
     count = len(positional)
     for at in places:
         if not (at >= 0 if inspect.Parameter.VAR_POSITIONAL in kinds else -count <= at < count):
-            raise Error(f"static_argnums has {at}, but the parameters are {list(parameters)}")
-    static: set[int | str] = {*(at + count if at < 0 else at for at in places), *names}
+            raise Error(f"{option}_argnums has {at}, but the parameters are {list(parameters)}")
+    chosen: set[int | str] = {*(at + count if at < 0 else at for at in places), *names}
     for at, name in enumerate(positional):
-        if at in static or name in static:
-            static |= {at, name}
-    return frozenset(static)
+        if at in chosen or name in chosen:
+            chosen |= {at, name}
+    return frozenset(chosen)
 
 
 def labels(names: Sequence[str], args: Sequence[Any]) -> list[str]:
@@ -78,6 +85,18 @@ def by_name(
     names: Sequence[str], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> list[tuple[str, Any]]:
     return [*zip(labels(names, args), args, strict=False), *kwargs.items()]
+
+
+def leaves_among(
+    chosen: frozenset[int | str], args: Sequence[Any], kwargs: dict[str, Any]
+) -> list[int]:
+    """The places, among the leaves of `(args, kwargs)`, of those in the chosen arguments."""
+    owners = [
+        key
+        for key, argument in (*enumerate(args), *kwargs.items())
+        for _ in _core.flatten_arguments(argument)[0]
+    ]
+    return [at for at, key in enumerate(owners) if key in chosen]
 
 
 def describe_statics(

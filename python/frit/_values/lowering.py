@@ -1,7 +1,9 @@
 """What the translations of PyTorch's and Paddle's ops share."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from frit import _ops as ops
 from frit._core import DType, Error
@@ -48,24 +50,53 @@ def replaced(x: Value, part: Value, axis: int, start: Size) -> Value:
     return ops.concat([ops.cast(piece, x.dtype) for piece in pieces], axis)
 
 
-def with_slice(
-    x: Value, part: Value, axis: int, start: Any, end: Any, step: int, scatters: bool = False
-) -> Value:
-    """`x`, with `part` in place of Python's `start:end:step` along an axis.
+def start_of_slice(size: Size, start: Any) -> Size:
+    """Python's, which counts from the end if it is negative, and lies within the axis."""
+    if isinstance(start, int | None):
+        start = start or 0
+        return size_arithmetic(*(("max", size + start, 0) if start < 0 else ("min", size, start)))
+    return size_arithmetic("min", size_arithmetic("max", from_start(start, size), 0), size)
 
-    A join fuses with its neighbours. A scatter does not, but can take the memory of `x`.
-    """
+
+class Assignment(NamedTuple):
+    """Values to put at some places of a tensor. As a scatter it can take that tensor's memory, and
+    so costs only what it touches. A join copies it all, but fuses with its neighbours."""
+
+    places: list[Value]
+    values: Value
+    merge: str | None = None
+    is_slice: bool = False
+    """Whether the places are all different, and known to be in range."""
+
+    @classmethod
+    def of_all(cls, values: Value) -> Assignment:
+        places = [along(size, at, values.ndim) for at, size in enumerate(values.shape)]
+        return cls(places, values, is_slice=True)
+
+    def through_slice(self, axis: int, start: Size, length: Size, step: int = 1) -> Assignment:
+        """The same, in the tensor that ours is a slice of."""
+        places, everywhere = list(self.places), ops.full((), True)
+        if not self.is_slice:
+            places[axis] = apply("take_at", ops.arange(length), [places[axis]], everywhere)
+        places[axis] = places[axis] * step + start
+        return self._replace(places=places)
+
+    def through_select(self, axis: int, at: Size) -> Assignment:
+        """The same, in the tensor that ours is one element of an axis of."""
+        place = ops.full((), 0, DType.i64) + at
+        return self._replace(places=[*self.places[:axis], place, *self.places[axis:]])
+
+    def into(self, x: Value) -> Value:
+        base = widen(x) if self.merge else x
+        values, everywhere = ops.cast(self.values, base.dtype), ops.full((), True)
+        result = apply("put_at", base, self.places, everywhere, values, self.merge, self.is_slice)
+        return ops.cast(result, x.dtype)
+
+
+def with_slice(x: Value, part: Value, axis: int, start: Any, end: Any, step: int) -> Value:
+    """`x`, with `part` in place of Python's `start:end:step` along an axis."""
     require_sizes(part.shape, ops.slice(x, axis, start, end, step).shape)
-    size, start = x.shape[axis], 0 if start is None else start
-    if isinstance(start, int):
-        clamped = ("max", size + start, 0) if start < 0 else ("min", size, start)
-        start = size_arithmetic(*clamped)
-    else:
-        start = size_arithmetic("min", size_arithmetic("max", from_start(start, size), 0), size)
-    if step == 1 and not scatters:
-        return replaced(x, part, axis, start)
-    places = [along(n, at, x.ndim) for at, n in enumerate(part.shape)]
-    places[axis] = places[axis] * step + start
-    everywhere, values = ops.full((), True), ops.cast(part, x.dtype)
-    result: Value = apply("put_at", x, places, everywhere, values, None, True)
-    return result
+    first = start_of_slice(x.shape[axis], start)
+    if step == 1:
+        return replaced(x, part, axis, first)
+    return Assignment.of_all(part).through_slice(axis, first, part.shape[axis], step).into(x)

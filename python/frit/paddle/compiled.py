@@ -7,7 +7,7 @@ from typing import Any
 import paddle
 
 from frit._support.report import Report
-from frit.paddle.region import Setting
+from frit.paddle.region import Region, Setting
 from frit.paddle.schedule import Plan, Schedule
 from frit.paddle.tracing import Traced
 from frit.paddle.tracing.lending import put
@@ -33,11 +33,25 @@ class Compiled:
         }
         is_for_cpu = not any(x.place.is_gpu_place() for x in tensors)
         plan = Plan(setting, denied, exposed.union(block.results), is_for_cpu, self.report)
-        self.step = Schedule(block, plan).step
+        schedule = Schedule(block, plan)
+        self.step, self.last = schedule.step, schedule.work[-1].step if schedule.work else None
         self.report.seconds = time.perf_counter() - start
 
+    def update_in_place(self) -> None:
+        """From now on, a region that ends the call writes to the tensors that the function does."""
+        if not (isinstance(region := self.last, Region) and (written := self.traced.written)):
+            return
+        results = {node: at for at, node in enumerate(region.block.results)}
+        # A tensor whose old value is a result too must keep that until the end.
+        arguments = {x: at for at, x in enumerate(region.block.arguments)}
+        for node in self.block.results:
+            arguments.pop(node, None)
+        for at, new in zip(written, self.block.results[-len(written) :], strict=True):
+            if new in results and (old := self.block.arguments[at]) in arguments:
+                region.updates.setdefault(results[new], arguments[old])
+
     def compute(self, tensors: list[Any]) -> list[Any]:
-        """The block's results. Nothing has changed yet, so a call that fails can start again."""
+        """The block's results. A call that fails can start again, unless by a `PartialUpdate`."""
         values = dict(zip(self.block.arguments, tensors, strict=True))
         self.step(values)
         return [values[x] for x in self.block.results]
@@ -57,6 +71,9 @@ class Compiled:
         """Makes the function's changes, and gives its result. `found` is from the guards."""
         written = self.traced.written
         for at, new in zip(written, results[len(results) - len(written) :], strict=True):
+            if new is tensors[at]:
+                new._bump_inplace_version()
+                continue
             with paddle.set_grad_enabled(not new.stop_gradient):
                 paddle._C_ops.assign_out_(new, tensors[at])
         result, stored = self.returned(results, tensors)

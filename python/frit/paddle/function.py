@@ -125,6 +125,8 @@ class StaticFunction:
                     return call.dynamic()
                 try:
                     results = compiled.compute(tensors)
+                except _core.PartialUpdate:
+                    raise
                 except Exception as error:
                     # If the call is at fault, tracing it ends in the error that the user knows.
                     is_unfit = isinstance(error, eager.Unfit)
@@ -166,6 +168,7 @@ class StaticFunction:
         else:
             result, count = outcome.result, len(call.tensors)
             entry.compiled, entry.state = outcome.compiled, [x.at for x in state.tensors]
+            outcome.compiled.update_in_place()
             entry.fixed = [
                 (at, axis, size)
                 for at, shape in enumerate(outcome.shapes[:count])

@@ -7,7 +7,7 @@ from typing import Any
 
 import paddle
 
-from frit._core import Error, Inputs, InternalError
+from frit._core import Error, Inputs, InternalError, PartialUpdate
 from frit._support.programs import Programs
 from frit._support.report import Failures
 from frit.paddle import eager
@@ -44,12 +44,16 @@ class Region:
         self.is_for_cpu = is_for_cpu
         self.programs: Programs | None = None
         self.is_broken = not block.arguments
+        self.ones: set[tuple[Node, int]] | None = None
+        """The axes that have been 1 in each call since one broadcast against a computed size."""
+        self.updates: dict[int, int] = {}
+        """By result, the argument that it is written to in a call that records no gradient."""
 
     def translate(self, inputs: Inputs) -> Programs:
         translation = Translation(self.is_for_cpu)
         with translation.trace as trace:
             for node in self.block.arguments:
-                translation.add_input(node)
+                translation.add_input(node, self.ones or ())
             for node in self.block.nodes:
                 translation.lower(node)
             outputs = [as_tensor(translation.values[x]) for x in self.block.results]
@@ -68,7 +72,11 @@ class Region:
             try:
                 values.update(zip(self.block.results, self.compute(leaves), strict=True))
                 return
+            except PartialUpdate:
+                raise
             except (Error, InternalError) as error:
+                if self.learn_ones(leaves, error):
+                    return self(values)
                 failure = error.with_traceback(None)
         # Either Paddle raises its own error, or it accepts what frit does not.
         own = dict(zip(self.block.arguments, leaves, strict=True))
@@ -76,6 +84,17 @@ class Region:
         values.update((x, own[x]) for x in self.block.results)
         if failure is not None:
             self.setting.failures.note("a region", failure)
+
+    def learn_ones(self, leaves: list[Any], error: Exception) -> bool:
+        """Whether the region is now to be translated with other axes fixed."""
+        if self.ones is None and "broadcasts only with a constant 1" not in str(error):
+            return False
+        pairs = zip(self.block.arguments, leaves, strict=True)
+        ones = {(node, at) for node, x in pairs for at, size in enumerate(x.shape) if size == 1}
+        if self.ones is not None and self.ones <= ones:
+            return False
+        self.ones, self.programs = ones if self.ones is None else self.ones & ones, None
+        return True
 
     @cached_property
     def replay(self) -> Callable[[eager.Values], None]:
@@ -90,7 +109,10 @@ class Region:
         if programs is None or (sources or None) not in programs.programs:
             programs = self.compiled(inputs, sources)
         if not sources:
-            return programs.programs[None].run(inputs, programs.from_dlpack)
+            program = programs.programs[None]
+            if self.updates:
+                return program.run_in_place(inputs, programs.from_dlpack, self.updates, ())
+            return program.run(inputs, programs.from_dlpack)
         forward = programs.forward(sources, leaves, inputs, self.safe_inputs, self.safe_outputs)
         return record(programs, forward, [leaves[at] for at in sources], self.reach_among(sources))
 

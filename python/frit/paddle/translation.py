@@ -1,6 +1,6 @@
 """Lowers a program's nodes into one frit graph, loops, branches and arrays included."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 from frit import _core
@@ -44,11 +44,12 @@ class Translation:
         self.names: list[str] = []
         """Of the inputs. They go by position, so that alike regions have one text."""
 
-    def add_input(self, node: Node) -> None:
+    def add_input(self, node: Node, ones: Container[tuple[Node, int]] = ()) -> None:
+        """`ones` has the axes that are fixed to 1."""
         if node.type is None or node.is_array:
             raise Error("it takes an array or a list that Paddle has made")
         name = f"x{len(self.names)}"
-        sizes = enumerate(node.type.shape)
+        sizes = [(at, 1 if (node, at) in ones else n) for at, n in enumerate(node.type.shape)]
         shape = [n if n >= 0 else Dim(_core.symbol(f"{name}_{axis}")) for axis, n in sizes]
         self.values[node] = new_input(name, frits(node.type.dtype), shape)
         self.names.append(name)

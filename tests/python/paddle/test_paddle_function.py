@@ -320,6 +320,39 @@ def test_a_sum_that_starts_as_a_number_goes_on():
     assert totals["sum"].item() == 10
 
 
+def test_sizes_and_shifts_from_data():
+    def function(x, scale, count):
+        return F.one_hot(x.argmax(1) % count, count) * scale + x[:, :3].roll(1 - count, 0)
+
+    calls = [(normal(n, 4), normal(n, width), np.array(3)) for n, width in ((1, 1), (5, 1), (2, 3))]
+    agree(function, *calls)
+
+
+def test_a_write_to_an_argument_costs_what_it_touches():
+    def write(cache, total, at, row):
+        cache[1, at] = row
+        cache[0, 2:4] += row
+        total.scale_(0.5)
+        return cache[1].sum()
+
+    static = to_static(write, full_graph=True)
+    ours, theirs = ([tensor(normal(2, 500, 8), False), tensor(normal(900), False)] for _ in "ab")
+    for at in 3, 7, 500, 3:
+        rest = paddle.to_tensor(at), tensor(normal(8) + at, False)
+        version = ours[0].inplace_version
+        assert_close(static(*ours, *rest), write(*theirs, *rest))
+        assert ours[0].inplace_version > version
+    assert_close(ours[0], theirs[0])
+    assert_close(ours[1], theirs[1])
+    assert static.stats.specializations == 1
+
+
+def test_jit_updates_a_donated_tensor():
+    x = ones(9)
+    y = frit.jit(lambda x: x * 2, donate_argnums=0)(x)
+    assert (y.data_ptr(), y.tolist(), x.inplace_version) == (x.data_ptr(), [2] * 9, 1)
+
+
 def test_a_gradient_goes_through_integers_as_in_paddle():
     agree(lambda x: (x * 3).astype("int64").astype("float32") * x * 9, *CALLS, left={"cast"})
 

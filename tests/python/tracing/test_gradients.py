@@ -220,7 +220,7 @@ def test_a_gradient_can_be_pickled():
 @pytest.mark.parametrize(
     "name",
     [
-        *("_jit.Jitted", "_traced.Options", "_traces.Stats", "_ops.sin", "_values.Value"),
+        *("_jit.Jitted", "_traced.Options", "_jit.Stats", "_ops.sin", "_values.Value"),
         *("_values.Dim", "_control.while_loop", "_control.TensorArray", "_gradients.traced_grad"),
         "_gradients.traced_value_and_grad",
     ],

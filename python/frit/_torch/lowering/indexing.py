@@ -9,7 +9,7 @@ from frit._support.dtypes import FLOATING
 from frit._torch.lowering.table import Role, Type, aten, lowers, pullback
 from frit._values import Value, apply, same
 from frit._values.indexing import coordinates, gathered, leading_mask, require_mask_fits
-from frit._values.lowering import need, require_sizes, widen
+from frit._values.lowering import Assignment, need, require_sizes
 
 Indices = Sequence[Value | None]
 INDEX_DTYPES = (DType.i64, DType.i32, DType.boolean)
@@ -40,13 +40,15 @@ def index_put(out: Type, x: Value, indices: Indices, values: Value, accumulate: 
     mask = leading_mask(indices)
     if mask is not None:
         return put_where(x, mask, values, accumulate)
+    return at_indices(x, indices, values, accumulate).into(x)
+
+
+def at_indices(x: Value, indices: Indices, values: Value, accumulate: bool) -> Assignment:
     places = coordinates(x, indices)
-    everywhere = ops.full((), True)
     # The values may repeat to fill the places, but not the places to take all the values.
-    values = ops.broadcast_to(values, apply("take_at", x, places, everywhere).shape)
+    values = ops.broadcast_to(values, apply("take_at", x, places, ops.full((), True)).shape)
     merge = ("max" if x.dtype == DType.boolean else "sum") if accumulate else None
-    result: Value = apply("put_at", widen(x), places, everywhere, widen(values), merge)
-    return result
+    return Assignment(places, values, merge)
 
 
 def put_where(x: Value, mask: Value, values: Value, accumulate: bool) -> Value:

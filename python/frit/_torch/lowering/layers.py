@@ -153,10 +153,23 @@ class Rows:
         """The gradients of x, the weight and the bias. `fixed` statistics do not depend on x."""
         dy, rstd = ops.cast(dy, self.x.dtype).reshape(self.x.shape), self.statistic(rstd)
         unit = (self.x - self.statistic(mean)) * rstd
-        dunit = dy if weight is None else dy * self.parameter(weight)
+
+        def weighted(v: Value) -> Value:
+            return v if weight is None else v * self.parameter(weight)
+
+        # Along some of a row's axes the parameters are constant, and so come out of the sums.
+        constant = [axis for axis in self.axes if same(self.parameter_shape[axis], 1)]
+        varying = [axis for axis in self.axes if axis not in constant]
+        aligned, plain = (ops.sum(v, constant, True) if constant else v for v in (dy * unit, dy))
+
+        def finished(v: Value) -> Value:
+            return (ops.sum(v, varying, True) if varying else v) / self.count
+
+        dunit = weighted(dy)
         if not fixed:
-            dunit = dunit - unit * self.mean(dunit * unit) - self.mean(dunit)
-        sums = [ops.sum_to_shape(terms, self.parameter_shape) for terms in (dy * unit, dy)]
+            along_unit = weighted(aligned) if constant else dunit * unit
+            dunit = dunit - unit * finished(along_unit) - finished(weighted(plain))
+        sums = [ops.sum_to_shape(terms, self.parameter_shape) for terms in (aligned, plain)]
         return [dunit * rstd, *sums]
 
 
@@ -170,8 +183,11 @@ def last_axes(x: Value, count: int) -> Rows:
 
 
 def groups_of(x: Value, batch: Size, channels: Size, places: Size, groups: int) -> Rows:
-    shape = batch, groups, channels // groups, places
-    return Rows(x.reshape(shape), (2, 3), (1, *shape[1:3], 1))
+    """The places keep their own axes, since they may lie in memory in any order."""
+    split, rest = (groups, channels // groups), x.shape[2:]
+    return Rows(
+        x.reshape(batch, *split, *rest), range(2, x.ndim + 1), (1, *split, *[1] * len(rest))
+    )
 
 
 def channels_of(x: Value) -> Rows:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._inductor import inductor_prims
 from torch.utils._python_dispatch import _disable_current_modes
 
 from frit import _ops as ops
@@ -233,6 +234,7 @@ formula(lerp, aten.lerp)
 formula(elu, aten.elu)
 formula(elu_backward, aten.elu_backward)
 formula(lambda x, a, b, value: x + value * a * b, aten.addcmul)
+formula(lambda a, b, c: a * b + c, inductor_prims.fma)
 formula(lambda x, a, b, value: x + value * a / b, aten.addcdiv)
 formula(lambda x: logarithm(x, 2), aten.log2)
 formula(lambda x: logarithm(x, 10), aten.log10)

@@ -7,7 +7,15 @@ from frit import _ops as ops
 from frit._core import DType
 from frit._values import Size, Value, same, size_arithmetic
 from frit._values.indexing import selected, sliced
-from frit._values.lowering import need, position, require_sizes, window, with_slice
+from frit._values.lowering import (
+    Assignment,
+    need,
+    position,
+    require_sizes,
+    start_of_slice,
+    window,
+    with_slice,
+)
 from frit.paddle.lowering.sizes import Item, fixed, fixed_list, items_of, scalar, sizes_of
 from frit.paddle.lowering.table import Role, lowers
 from frit.paddle.program import Node
@@ -121,7 +129,9 @@ def strided_slice(
 def assign_part(out: Node, x: Value, value: Value, starts: Any, ends: Any, *rest: Any) -> Value:
     steps, axes, dropped, added = fixed_list(rest[0]), *rest[1:4]
     need(not added and min(steps, default=1) > 0, "its index has None or a negative step")
-    layers = []
+    layers, whole = [], x
+    # One of many, or one to a caller's tensor, must not copy all that it leaves as it is.
+    scatters = out.arguments[0].op.startswith(("input", "set_value"))
     for axis, start, end, step in zip(axes, items_of(starts), items_of(ends), steps, strict=True):
         if axis in dropped:
             is_data = isinstance(start, Value)
@@ -132,15 +142,22 @@ def assign_part(out: Node, x: Value, value: Value, starts: Any, ends: Any, *rest
             first, last = bound(x, axis, start), bound(x, axis, end)
             first = x.shape[axis] if first is None else first
             part = ops.slice(x, axis, first, last, step)
-        layers.append((x, axis, first, last, step, isinstance(start, Value)))
+        layers.append((x, axis, first, last, step))
+        scatters |= isinstance(start, Value)
         x = part
     shape = [size for at, size in enumerate(x.shape) if at not in dropped]
     if (spare := value.ndim - len(shape)) > 0:
         value = ops.squeeze(value, list(range(spare)))
     x = ops.broadcast_to(ops.cast(value, x.dtype), shape).reshape(x.shape)
-    for whole, *where in reversed(layers):
-        x = with_slice(whole, x, *where)
-    return x
+    if not scatters:
+        for outer, *where in reversed(layers):
+            x = with_slice(outer, x, *where)
+        return x
+    assignment = Assignment.of_all(x)
+    for outer, axis, first, _, step in layers:
+        first = start_of_slice(outer.shape[axis], first)
+        assignment = assignment.through_slice(axis, first, x.shape[axis], step)
+    return assignment.into(whole)
 
 
 @lowers("set_value")
@@ -213,7 +230,13 @@ def flip(out: Node, x: Value, axes: list[int]) -> Value:
 
 @lowers("roll")
 def roll(out: Node, x: Value, shifts: Any, axes: list[int]) -> Value:
-    return ops.roll(x, sizes_of(shifts), axes or None)
+    # No size is negative, but a shift that comes from data may be.
+    periods = [x.shape[axis] for axis in axes] or [math.prod(x.shape)]
+    turns = [
+        shift % size_arithmetic("max", period, 1) if isinstance(shift, Value) else shift
+        for shift, period in zip(items_of(shifts), periods, strict=True)
+    ]
+    return ops.roll(x, [ops.to_size(n) if isinstance(n, Value) else n for n in turns], axes or None)
 
 
 @lowers("pad")
