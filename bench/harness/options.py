@@ -17,6 +17,9 @@ PARTS = {
     "latency": "the first result, and the cost of a call",
     "compile": "the first result of whole programs, as they grow",
     "rnn": "a loop of 1,000 steps",
+    "layouts": "other orders of axes, beside the row-major program and eager PyTorch",
+    "updates": "writes to a cache, optimizers, scatters and joins, beside eager PyTorch",
+    "cliffs": "random programs, layouts, dtypes and shapes, beside eager PyTorch",
     "paddle": "Paddle programs, beside dynamic mode and Paddle's to_static",
     "head": "time and peak memory of a language model's loss head",
     "gpt2": "a whole training step that returns only its loss",
@@ -44,6 +47,8 @@ class Options:
     elements: int
     row_length: int
     shapes: int
+    draws: int
+    seed: int
     tokens: int
     samples: int
     device: str
@@ -104,6 +109,10 @@ def parse_options() -> Options:
 
     add = parser.add_argument_group("stream").add_argument
     add("--shapes", type=count, default=100, help="how many")
+
+    add = parser.add_argument_group("cliffs").add_argument
+    add("--draws", type=count, default=300, help="how many programs")
+    add("--seed", type=int, default=0, help="of the first; each has the next")
 
     add = parser.add_argument_group("head").add_argument
     add("--tokens", type=count, default=8192)
