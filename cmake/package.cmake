@@ -14,7 +14,7 @@ set_target_properties(frit PROPERTIES
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/frit)
 file(RELATIVE_PATH from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(frit_cli PROPERTIES INSTALL_RPATH $ORIGIN/${from_programs})
-# The system's default OpenBLAS may not be the OpenMP build that was linked.
+# A library that was linked may lie outside the loader's own folders.
 set_target_properties(frit PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 
 install(TARGETS frit EXPORT frit INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})

@@ -21,6 +21,8 @@ struct Arguments {
   std::span<const BufferArgument> buffers;
   /// Whether every buffer is row-major.
   bool dense;
+  /// Whether it is one block of a tile kernel, which has one thread and stays in its cache.
+  bool is_block = false;
 };
 
 }  // namespace frit

@@ -7,6 +7,8 @@
 #include "fusion/rewrite/rebuild.h"
 #include "fusion/rewrite/simplify.h"
 #include "fusion/rewrite/updates.h"
+#include "fusion/tiles/narrow.h"
+#include "fusion/tiles/repeat.h"
 #include "fusion/tiles/stream.h"
 
 namespace frit {
@@ -66,6 +68,8 @@ std::optional<Compilation> run_pipeline(const CompileRequest& request, const Gra
   graph = stage("decompose", [&] { return rebuild(graph, lowered); });
   graph = stage("simplify",
                 [&] { return result.rewrites = simplify(graph, options.rewrite_limits), graph; });
+  if (const std::optional<Graph> fewer = options.fuse ? narrow_rows(graph) : std::nullopt)
+    graph = stage("narrow", [&] { return simplified(*fewer, options); });
   result.needs_arranging = options.keep_layout && turns_an_output(graph, request.original.outputs);
   if (const std::optional<Graph> turned = cancel_permutes(graph))
     graph = stage("arrange", [&] { return widen_statistics(simplified(*turned, options)); });
@@ -75,6 +79,8 @@ std::optional<Compilation> run_pipeline(const CompileRequest& request, const Gra
   result.streaming = std::move(streamed.report);
   if (streamed.loops > 0)
     graph = stage("blocks", [&] { return simplified(streamed.graph, options); });
+  if (const std::optional<Graph> again = repeat_scores(graph, request.original.inputs, options))
+    graph = stage("repeat", [&] { return *again; });
   if (!request.differentiated) {
     result.forward = plan(stage, "", graph, how(request.symbols, result.forward_checked));
     return result;
@@ -123,6 +129,7 @@ Rearranged rearrange(const CompileRequest& request, const Compilation& compilati
         stage("check", [&] { return simplified(check_indices_first(graph, updates), options); });
   if (!result.inputs.empty() || compilation.needs_arranging)
     graph = stage("widen", [&] { return widen_statistics(graph); });
+  graph = repeat_scores(graph, graph.inputs().size(), options).value_or(graph);
 
   const PlanOptions how{{usual.symbols.begin(), usual.symbols.begin() + usual.given},
                         backward ? compilation.backward_checked : compilation.forward_checked,

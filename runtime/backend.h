@@ -30,8 +30,9 @@ struct Launch {
   bool fatal_faults = false;
   /// Called first if the variant is not compiled yet, so that others can be compiled beside it.
   std::function<void()> before_compiling{};
+  bool is_block = false;
 
-  Arguments arguments() const { return {sizes, buffers, dense}; }
+  Arguments arguments() const { return {sizes, buffers, dense, is_block}; }
 };
 
 /// File contents by file name.

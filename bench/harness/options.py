@@ -20,6 +20,8 @@ PARTS = {
     "layouts": "other orders of axes, beside the row-major program and eager PyTorch",
     "updates": "writes to a cache, optimizers, scatters and joins, beside eager PyTorch",
     "cliffs": "random programs, layouts, dtypes and shapes, beside eager PyTorch",
+    "products": "matrix products of random sizes, dtypes and transposes, beside MKL and OpenBLAS",
+    "chains": "attention and other chains of products, beside eager, Inductor and ATen's fused op",
     "paddle": "Paddle programs, beside dynamic mode and Paddle's to_static",
     "head": "time and peak memory of a language model's loss head",
     "gpt2": "a whole training step that returns only its loss",
@@ -110,7 +112,7 @@ def parse_options() -> Options:
     add = parser.add_argument_group("stream").add_argument
     add("--shapes", type=count, default=100, help="how many")
 
-    add = parser.add_argument_group("cliffs").add_argument
+    add = parser.add_argument_group("cliffs and products").add_argument
     add("--draws", type=count, default=300, help="how many programs")
     add("--seed", type=int, default=0, help="of the first; each has the next")
 

@@ -266,7 +266,8 @@ Tiling Tiler::tile(const Arguments& arguments, int (*threads)()) const {
   tiling[Control::kept_count] = footprint_.kept_bytes > 0
                                     ? round_up(kept_row(loops_, extents, cuts) * cuts.tile_rows, 64)
                                     : 0;
-  choose_traffic(tiling, loops_, extents, cuts, lanes_, overflows_cache(values[6], values[7]));
+  choose_traffic(tiling, loops_, extents, cuts, lanes_,
+                 !arguments.is_block && overflows_cache(values[6], values[7]));
   for (const BufferArgument& buffer : arguments.buffers)
     tiling.arguments.push_back(reinterpret_cast<int64_t>(buffer.data));
   tiling.arguments.append(values.begin() + 8, values.end());
@@ -294,8 +295,8 @@ Tiling Tiler::tile(const Arguments& arguments, int (*threads)()) const {
   tiling.strip_columns = cuts.segments > 1 ? cuts.segment_length : extents.columns;
   const double work = static_cast<double>(extents.bands * extents.band) *
                       static_cast<double>((extents.columns + 8) * work_per_point_);
-  tiling.is_parallel =
-      work >= least_parallel_work && tiling.units > 1 && !(loops_.serial && extents.parts > 0);
+  tiling.is_parallel = !arguments.is_block && work >= least_parallel_work && tiling.units > 1 &&
+                       !(loops_.serial && extents.parts > 0);
   return tiling;
 }
 

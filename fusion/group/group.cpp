@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 
+#include "fusion/group/contraction.h"
 #include "fusion/group/order.h"
+#include "fusion/group/tiles.h"
 #include "fusion/kernel/cost.h"
 #include "support/interruption.h"
 
@@ -64,18 +65,7 @@ double costly_work(const Kernel& kernel) {
 class Grouper {
  public:
   Grouper(Roots roots, const CompileOptions& options)
-      : roots_(std::move(roots)), options_(options), successors_(roots_.list.size()) {
-    for (int root = 0; root < roots_.list.size(); ++root) {
-      Group& alone = groups_.emplace_back(Group{{root}, {}});
-      if (roots_.list[root].is_kernel())
-        alone.lowered = std::get<GroupKernel>(lower(roots_, alone.members));
-      group_of_.push_back(root);
-      for (const int earlier : roots_.list[root].after) successors_[earlier].push_back(root);
-    }
-    order_ = running_order(roots_, groups_);
-    place_of_.resize(order_.size());
-    for (int place = 0; place < order_.size(); ++place) place_of_[order_[place]] = place;
-  }
+      : roots_(std::move(roots)), options_(options) {}
 
   Groups run() {
     const std::vector<Candidate> candidates = candidates_of(roots_);
@@ -83,14 +73,21 @@ class Grouper {
     for (bool merged = true; merged;) {
       merged = false;
       for (const Candidate& candidate : candidates)
-        merged |= offer(group_of_[candidate.first], group_of_[candidate.second]);
+        merged |=
+            offer(contraction_.group_of(candidate.first), contraction_.group_of(candidate.second));
     }
 
     Groups result;
+    std::vector<int> order = running_order(roots_, groups_);
+    if (options_.fuse && options_.device == Device::cpu())
+      result.tiles = form_tiles(roots_, groups_, options_, order, result.tiling);
     std::map<int, int> positions;
-    for (const int id : running_order(roots_, groups_)) {
+    for (const int id : order) {
       positions[id] = static_cast<int>(result.list.size());
       result.list.push_back(std::move(groups_[id]));
+    }
+    for (Tile& tile : result.tiles) {
+      for (Tile::Stage& stage : tile.stages) stage.group = positions.at(stage.group);
     }
     for (const auto& [pair, reason] : refusals_) {
       if (!positions.contains(pair.first) || !positions.contains(pair.second)) continue;
@@ -113,10 +110,8 @@ class Grouper {
       refusals_[std::minmax(a, b)] = refusal->reason;
       return false;
     }
-    take_places_of(a, b);
+    contraction_.merge(a, b);
     groups_[a] = groups_[b] = {};
-    for (const int member : std::get<Group>(outcome).members)
-      group_of_[member] = static_cast<int>(groups_.size());
     groups_.push_back(std::get<Group>(std::move(outcome)));
     return true;
   }
@@ -132,13 +127,10 @@ class Grouper {
     }
     if (kept_apart(options_, first.source, second.source))
       return Refusal{"the options keep them apart"};
-    for (const auto& [from, to] : {std::pair(a, b), std::pair(b, a)}) {
-      if (const std::optional<int> between = root_between(from, to)) {
-        return Refusal{roots_.name(*between) + " must run between them"};
-      }
-      if (reads_widened(to, from))
-        return Refusal{"one spreads a value that the other reads in rows"};
-    }
+    if (const std::optional<int> between = contraction_.root_between(a, b))
+      return Refusal{roots_.name(*between) + " must run between them"};
+    if (reads_widened(a, b) || reads_widened(b, a))
+      return Refusal{"one spreads a value that the other reads in rows"};
 
     Group both;
     std::ranges::merge(groups_[a].members, groups_[b].members, std::back_inserter(both.members));
@@ -166,63 +158,26 @@ class Grouper {
     return std::ranges::any_of(groups_[writer].members, [&](int member) {
       const Root& root = roots_.list[member];
       const Buffer& buffer = roots_.buffers[root.buffer];
-      const auto is_reader = [&](int other) { return group_of_[other] == reader; };
+      const auto is_reader = [&](int other) { return contraction_.group_of(other) == reader; };
       return root.whole && as<Expand>(root.source) != nullptr && !buffer.escapes() &&
              std::ranges::any_of(buffer.readers, is_reader);
     });
   }
 
-  // A root outside both groups that lies on a path from one to the other. Only the groups placed
-  // between the two can be on one.
-  std::optional<int> root_between(int from, int to) const {
-    std::set<int> seen;
-    std::vector<int> pending = {from};
-    while (!pending.empty()) {
-      const int at = pending.back();
-      pending.pop_back();
-      for (const int member : groups_[at].members) {
-        for (const int successor : successors_[member]) {
-          const int next = group_of_[successor];
-          if (next == to && at != from) return member;
-          if (next != from && place_of_[next] < place_of_[to] && seen.insert(next).second)
-            pending.push_back(next);
-        }
-      }
+  static std::vector<Group> lone_groups(const Roots& roots) {
+    std::vector<Group> groups;
+    for (int root = 0; root < roots.list.size(); ++root) {
+      Group& alone = groups.emplace_back(Group{{root}, {}});
+      if (roots.list[root].is_kernel())
+        alone.lowered = std::get<GroupKernel>(lower(roots, alone.members));
     }
-    return {};
-  }
-
-  // Places the next group, which is to replace these two. Of the groups between them, those that
-  // depend on the first move behind it.
-  void take_places_of(int a, int b) {
-    const auto [first, last] = std::minmax({place_of_[a], place_of_[b]});
-    std::set<int> dependents = {order_[first]};
-    std::vector<int> before;
-    std::vector<int> after;
-    for (int place = first; place < last; ++place) {
-      const int id = order_[place];
-      if (id == none) continue;
-      if (place > first) (dependents.contains(id) ? after : before).push_back(id);
-      if (!dependents.contains(id)) continue;
-      for (const int member : groups_[id].members) {
-        for (const int successor : successors_[member]) dependents.insert(group_of_[successor]);
-      }
-    }
-    before.push_back(static_cast<int>(groups_.size()));
-    before.insert(before.end(), after.begin(), after.end());
-    place_of_.emplace_back();
-    std::fill(order_.begin() + first, order_.begin() + last + 1, none);
-    int place = last + 1 - static_cast<int>(before.size());
-    for (const int id : before) order_[place_of_[id] = place++] = id;
+    return groups;
   }
 
   Roots roots_;
   const CompileOptions& options_;
-  std::vector<std::vector<int>> successors_;  // By root.
-  std::vector<Group> groups_;                 // One that was merged away has no members.
-  std::vector<int> group_of_;
-  // The groups in an order in which they could run, with gaps, and each one's place in it.
-  std::vector<int> order_, place_of_;
+  std::vector<Group> groups_ = lone_groups(roots_);  // One that was merged away has no members.
+  Contraction contraction_{roots_, groups_};
   std::map<std::pair<int, int>, std::string> refusals_;
 };
 

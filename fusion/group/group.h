@@ -3,9 +3,11 @@
 // Merges roots into kernels: greedily by bytes saved, while the union fits the kernel form and the
 // kernels stay acyclic.
 
+#include <array>
 #include <optional>
 
 #include "fusion/group/lower.h"
+#include "fusion/kernel/block.h"
 
 namespace frit {
 
@@ -13,6 +15,28 @@ struct Group {
   std::vector<int> members;  ///< Roots, sorted.
   /// Absent for what is not a kernel.
   std::optional<GroupKernel> lowered;
+};
+
+/// What an axis of a product is to its tile kernel.
+enum class Along : uint8_t { rows, columns, depth };
+
+/// Products and kernels that can take turns on one block of a domain [batch, rows, columns] at a
+/// time. A value as large as that domain is *wide*. Those that only the stages use exist for just
+/// one block.
+struct Tile {
+  struct Stage {
+    int group;
+    BlockAxes axes{};              ///< Of a kernel.
+    std::array<Along, 3> along{};  ///< Of a product: m, n and k.
+  };
+
+  Dim batch, rows, columns;
+  /// Neighbours in the order of running.
+  std::vector<Stage> stages{};
+  /// The buffers that exist for just one block.
+  std::vector<int> inner{};
+  /// Whether some stage needs all the columns of a row at once.
+  bool has_whole_rows = false;
 };
 
 struct Groups {
@@ -26,6 +50,9 @@ struct Groups {
   std::vector<Group> list;
   /// Each pair of groups that share a buffer and were not merged.
   std::vector<Refused> refused;
+  std::vector<Tile> tiles;
+  /// A line for each group that shares a wide value with a product, and could not join it.
+  std::string tiling;
 };
 
 Groups group(const Graph& graph, const CompileOptions& options,

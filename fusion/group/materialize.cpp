@@ -47,8 +47,8 @@ bool selects_from(const Value& user, const Value& x) {
          identical(node_of(user).operands[0], x);
 }
 
-// BLAS needs one of a matrix's strides to be 1.
-bool blas_can_read_in_place(const Value& operand, const Value& base) {
+// A product needs one of a matrix's strides to be 1.
+bool product_can_read(const Value& operand, const Value& base) {
   const std::optional<StridedView> view = strided_view(operand, base, base.shape());
   if (!view) return false;
   const auto fits = [&](int unit, int other) {
@@ -114,7 +114,7 @@ struct Chooser {
       if (users.empty() || !identical(users.back(), v)) users.push_back(v);
 
       if (placement.operands == Placement::Operands::strided) {
-        chosen[id_of(memory_for_blas(operand))] = true;
+        chosen[id_of(memory_for_product(operand))] = true;
       } else if (placement.operands == Placement::Operands::whole) {
         chosen[id_of(under_reshapes(operand))] = true;
       } else if (!is_view(v)) {
@@ -167,10 +167,10 @@ struct Chooser {
   }
 
   // A view that is stored anyway, as for the forward product, spares the backward one a copy.
-  Value memory_for_blas(const Value& operand) const {
+  Value memory_for_product(const Value& operand) const {
     Value base = operand;
     while (is_view(base) && !chosen[id_of(base)]) base = node_of(base).operands[0];
-    return blas_can_read_in_place(operand, base) ? base : operand;
+    return product_can_read(operand, base) ? base : operand;
   }
 
   Tree tree_of(const Value& v) const {

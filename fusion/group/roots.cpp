@@ -225,6 +225,15 @@ std::vector<int> Roots::versions_of(const Update& update) const {
   }
 }
 
+std::pair<int, StridedView> Roots::locate(const Value& value) const {
+  for (Value base = value;; base = node_of(base).operands.at(0)) {
+    const int buffer = buffer_of[id_of(base)];
+    if (buffer == none) continue;
+    if (auto view = strided_view(value, base, buffers[buffer].type.shape))
+      return {buffer, std::move(*view)};
+  }
+}
+
 bool accumulates_product(const Value& v) {
   const auto* sum = as_map(v, ScalarOp::add);
   if (sum == nullptr || is_half(v.dtype())) return false;

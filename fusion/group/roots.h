@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "frit/program.h"
-#include "frontend/primitives/primitives.h"
+#include "frontend/primitives/indexer.h"
 #include "fusion/kernel/kernel.h"
 #include "fusion/rewrite/arrangement.h"
 
@@ -77,12 +77,14 @@ struct Roots {
   /// An updated output's buffer, and then each temporary that the one before starts as
   /// a copy of. All of them can be the input's memory in turn.
   std::vector<int> versions_of(const Update& update) const;
+  /// The buffer that holds a product's operand or result, and where in it that lies.
+  std::pair<int, StridedView> locate(const Value& value) const;
 };
 
 /// Whether an output is handed on as it is, rather than written to a buffer of its own.
 bool is_returned(const Value& output);
 
-/// Whether `v` adds a matmul to a loop's running total, so that BLAS can do both in place.
+/// Whether `v` adds a matmul to a loop's running total, so that one step can do both in place.
 bool accumulates_product(const Value& v);
 
 Roots find_roots(const Graph& graph, const CompileOptions& options,

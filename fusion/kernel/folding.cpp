@@ -74,6 +74,19 @@ Result select_of_masked_load(Scalar x) {
   return load;
 }
 
+// Both are then exact in every floating dtype, so the two round alike.
+Result division_by_power_of_two(Scalar x) {
+  constexpr int most_exponent = 14;
+  if (!x->is(ScalarOp::div) || !is_constant(x.operand(1))) return {};
+  const double divisor = to_double(x.operand(1)->number);
+  int exponent = 0;
+  if (std::abs(std::frexp(divisor, &exponent)) != 0.5 || std::abs(exponent - 1) > most_exponent)
+    return {};
+  const int dividend = x->operands[0];
+  return beside(
+      x, x.builder->map(ScalarOp::mul, {dividend, x.builder->constant(1 / divisor, x->dtype)}));
+}
+
 Result known_divisor(Scalar x) {
   if (x->opcode != Opcode::check_divisor || !is_constant(x.operand(0))) return {};
   if (to_double(x.operand(0)->number) == 0) return {};
@@ -108,6 +121,7 @@ RewriteReport simplify(Kernel& kernel, const RewriteLimits& limits) {
       {"known_logic", known_logic},
       {"load_never_made", load_never_made},
       {"select_of_masked_load", select_of_masked_load},
+      {"division_by_power_of_two", division_by_power_of_two},
       {"known_divisor", known_divisor},
   };
   return rewrite(kernel, static_cast<int64_t>(kernel.code.size()), rules, limits);

@@ -47,9 +47,16 @@ class Assigner {
       steps.emplace_back(step::CopyBack{output, input});
     }
     std::vector<Plan::KernelInfo> kernels;
-    for (Step& any : steps) {
-      if (auto* launch = std::get_if<step::Launch>(&any))
+    const auto renumber = [&](step::Launch* launch) {
+      if (launch != nullptr)
         kernels.push_back(std::move(plan_.kernels[std::exchange(launch->kernel, kernels.size())]));
+    };
+    for (Step& any : steps) renumber(std::get_if<step::Launch>(&any));
+    for (Step& any : steps) {
+      auto* tile = std::get_if<step::Tile>(&any);
+      if (tile == nullptr) continue;
+      if (tile->mask) renumber(&tile->mask->probe);
+      for (step::Tile::Stage& stage : tile->stages) renumber(std::get_if<step::Launch>(&stage));
     }
     plan_.steps = std::move(steps);
     plan_.kernels = std::move(kernels);

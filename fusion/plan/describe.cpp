@@ -39,7 +39,7 @@ std::vector<Summary> summarize(const Groups& groups, const Plan& plan) {
   for (const Step& any : plan.steps) {
     const auto* launch = std::get_if<step::Launch>(&any);
     if (launch == nullptr) continue;
-    const auto& [kernel, group, rewrites] = plan.kernels[launch->kernel];
+    const auto& [kernel, group, rewrites, in_tile] = plan.kernels[launch->kernel];
     Summary& summary = summaries[group];
     summary.title += (summary.title.empty() ? "" : " + ") + kernel->name;
     for (size_t i = 0; i < launch->buffers.size(); ++i) {
@@ -159,9 +159,50 @@ std::string describe_plan(const Plan& plan) {
         return fmt::format("matmul {} = {} * {}", name(s.result.buffer), name(s.a.buffer),
                            name(s.b.buffer));
       },
+      [&](const step::Tile& s) {
+        return fmt::format("if it pays, run the next {} launches and matmuls in blocks",
+                           s.stages.size());
+      },
   };
   for (const Step& any : plan.steps) text += std::visit(line, any) + "\n";
   return text + fmt::format("\nAt its peak it holds {} bytes.\n", peak_bytes(plan).str());
+}
+
+std::string describe_tiles(const Groups& groups, const Plan& plan) {
+  static constexpr std::array axes = {"rows", "columns", "depth"};
+  const auto name = [&](int buffer) { return plan.slots[buffer].buffer.name; };
+  const auto stage =
+      Overloaded{[&](const step::Launch& s) {
+                   return fmt::format("  body {}({})\n", plan.kernels[s.kernel].kernel->name,
+                                      names_of(plan, s.buffers));
+                 },
+                 [&](const step::Tile::Dot& s) {
+                   const auto axis = [&](int which) {
+                     return axes.at(static_cast<size_t>(s.along.at(which)));
+                   };
+                   return fmt::format("  dot {0}[{3}, {4}] {6} {1}[{3}, {5}] * {2}[{5}, {4}]\n",
+                                      name(s.whole.result.buffer), name(s.whole.a.buffer),
+                                      name(s.whole.b.buffer), axis(0), axis(1), axis(2),
+                                      s.along[2] == Along::rows ? "+=" : "=");
+                 }};
+  std::string text;
+  auto formed = groups.tiles.begin();
+  for (const Step& any : plan.steps) {
+    const auto* tile = std::get_if<step::Tile>(&any);
+    if (tile == nullptr) continue;
+    text += fmt::format("tile kernel: batch {}, rows {}, columns {}{}\n", formed->batch.str(),
+                        formed->rows.str(), formed->columns.str(),
+                        tile->has_whole_rows ? ", in whole rows" : "");
+    for (const step::Tile::Stage& each : tile->stages) text += std::visit(stage, each);
+    text += fmt::format("  held only in blocks: {}\n", names_of(plan, formed++->inner));
+    if (tile->mask) {
+      text += fmt::format("  {} finds the columns to skip\n",
+                          plan.kernels[tile->mask->probe.kernel].kernel->name);
+    } else if (!tile->unmasked.empty()) {
+      text += fmt::format("  no column is skipped: {}\n", tile->unmasked);
+    }
+  }
+  return text + (text.empty() || groups.tiling.empty() ? "" : "\n") + groups.tiling;
 }
 
 std::string describe_buffers(const Plan& plan) {
@@ -189,6 +230,7 @@ std::string describe_buffers(const Plan& plan) {
 
 std::string describe_kernel(const Plan::KernelInfo& info, const Facts& facts) {
   const Kernel& kernel = *info.kernel;
+  if (info.in_tile) return kernel.str();
   std::string text = kernel.str() + "\nbounds\n";
   for (const auto& [at, gap] : prove_bounds(kernel, facts)) {
     const Instruction& in = kernel.code[at];

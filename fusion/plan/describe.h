@@ -14,6 +14,8 @@ std::string draw_groups(const Groups& groups, const Plan& plan);
 std::string describe_plan(const Plan& plan);
 /// Where each buffer's memory comes from.
 std::string describe_buffers(const Plan& plan);
+/// Each tile kernel, and why what borders on a product is not in one. It may be empty.
+std::string describe_tiles(const Groups& groups, const Plan& plan);
 
 /// Its form, which of its accesses are proved in bounds, and its rewrites.
 std::string describe_kernel(const Plan::KernelInfo& info, const Facts& facts);

@@ -7,6 +7,7 @@
 #include "fusion/kernel/folding.h"
 #include "fusion/kernel/verify.h"
 #include "fusion/plan/plan_host.h"
+#include "fusion/plan/plan_tile.h"
 #include "support/overloaded.h"
 
 namespace frit {
@@ -53,37 +54,6 @@ void pass_bounds(Kernel& kernel) {
   for (Instruction& in : kernel.code) map_sizes(in, named);
 }
 
-// Drops the parameters that simplifying left unused, and lists the sizes that a launch must give.
-void finish_signature(Kernel& kernel, std::vector<int>& buffers) {
-  std::vector<Parameter> used;
-  std::vector<int> used_buffers;
-  std::vector<int> renumbered(kernel.buffers.size(), none);
-  for (Instruction& in : kernel.code) {
-    if (!in.is_access()) continue;
-    if (renumbered[in.buffer] == none) {
-      renumbered[in.buffer] = static_cast<int>(used.size());
-      used.push_back(kernel.buffers[in.buffer]);
-      used_buffers.push_back(buffers[in.buffer]);
-    }
-    in.buffer = renumbered[in.buffer];
-  }
-  kernel.buffers = std::move(used);
-  buffers = std::move(used_buffers);
-
-  const auto note = [&](Dim size) {
-    for_each_atom(size, [&](const Atom* atom) {
-      const bool is_given = atom->is_leaf() && atom->kind != Atom::Kind::index;
-      if (is_given && std::ranges::count(kernel.sizes, to_dim(atom)) == 0)
-        kernel.sizes.push_back(to_dim(atom));
-    });
-    return size;
-  };
-  for (const Parameter& parameter : kernel.buffers) std::ranges::for_each(parameter.shape, note);
-  for (const Axis& axis : kernel.axes) note(axis.extent);
-  for (Instruction& in : kernel.code) map_sizes(in, note);
-  note(kernel.parts);
-}
-
 // Whether a merge leaves each column where a part has it, in the same dtype.
 bool copies_a_lone_part(const Kernel& merge) {
   const Instruction& load = *std::ranges::find(merge.code, Opcode::load, &Instruction::opcode);
@@ -118,12 +88,17 @@ struct Planner {
     }
 
     add_checks(options.checked, options.given);
+    auto tile = groups.tiles.begin();
     for (int id = 0; id < groups.list.size(); ++id) {
       if (groups.list[id].lowered) {
         add_kernels(id);
       } else {
         add_other(roots.list[groups.list[id].members[0]]);
       }
+      if (tile == groups.tiles.end() || tile->stages.back().group != id) continue;
+      const auto first = plan.steps.end() - std::ssize(tile->stages);
+      step::Tile blocks = plan_tile(*tile++, {first, plan.steps.end()}, plan);
+      plan.steps.insert(first, std::move(blocks));
     }
     add_return();
     close_evaluation();
@@ -241,28 +216,51 @@ struct Planner {
   }
 
   step::Multiply::Operand operand(const Value& value) {
-    Value base = value;
-    std::optional<StridedView> view;
-    for (;; base = node_of(base).operands.at(0)) {
-      const int buffer = roots.buffer_of[id_of(base)];
-      if (buffer == none) continue;
-      view = strided_view(value, base, roots.buffers[buffer].type.shape);
-      if (view) break;
-    }
+    const auto [buffer, view] = roots.locate(value);
     const auto affine = [&](const Affine& map) {
       std::vector<Register> result = plan.registers_for(map.strides);
       result.insert(result.begin(), plan.sizes.add(map.offset));
       return result;
     };
     step::Multiply::Operand result{
-        roots.buffer_of[id_of(base)], plan.registers_for(value.shape()), affine(view->dense), {}};
-    if (view->by_axis)
-      std::ranges::transform(*view->by_axis, std::back_inserter(result.by_axis.emplace()), affine);
+        buffer, plan.registers_for(value.shape()), affine(view.dense), {}};
+    if (view.by_axis)
+      std::ranges::transform(*view.by_axis, std::back_inserter(result.by_axis.emplace()), affine);
     return result;
   }
 };
 
 }  // namespace
+
+void finish_signature(Kernel& kernel, std::vector<int>& buffers) {
+  std::vector<Parameter> used;
+  std::vector<int> used_buffers;
+  std::vector<int> renumbered(kernel.buffers.size(), none);
+  for (Instruction& in : kernel.code) {
+    if (!in.is_access()) continue;
+    if (renumbered[in.buffer] == none) {
+      renumbered[in.buffer] = static_cast<int>(used.size());
+      used.push_back(kernel.buffers[in.buffer]);
+      used_buffers.push_back(buffers[in.buffer]);
+    }
+    in.buffer = renumbered[in.buffer];
+  }
+  kernel.buffers = std::move(used);
+  buffers = std::move(used_buffers);
+
+  const auto note = [&](Dim size) {
+    for_each_atom(size, [&](const Atom* atom) {
+      const bool is_given = atom->is_leaf() && atom->kind != Atom::Kind::index;
+      if (is_given && std::ranges::count(kernel.sizes, to_dim(atom)) == 0)
+        kernel.sizes.push_back(to_dim(atom));
+    });
+    return size;
+  };
+  for (const Parameter& parameter : kernel.buffers) std::ranges::for_each(parameter.shape, note);
+  for (const Axis& axis : kernel.axes) note(axis.extent);
+  for (Instruction& in : kernel.code) map_sizes(in, note);
+  note(kernel.parts);
+}
 
 std::vector<Register> Plan::registers_for(const Shape& shape) {
   std::vector<Register> result;

@@ -80,11 +80,43 @@ struct Multiply {
   bool accumulates = false;  ///< Whether the product is added to what the result holds.
 };
 
+/// Precedes the steps of a tile kernel's stages. Where blocks pay at a call's sizes, it does their
+/// work in their place, and allocates none of the `inner` buffers.
+struct Tile {
+  struct Dot {
+    Multiply whole;
+    std::array<Along, 3> along;
+  };
+  /// The kernel of a `Launch` takes a `Block` before the sizes that are listed.
+  using Stage = std::variant<Dot, Launch>;
+  /// The probe finds which columns each row needs. See `probe_of`.
+  struct Mask {
+    Launch probe;
+    int buffer;
+    /// The batch as axes, and the probe's step along each of them and along the rows.
+    std::vector<Register> extents, steps;
+    Register row_step;
+  };
+
+  Register batch, rows, columns;
+  std::vector<Stage> stages;
+  /// By buffer: its *room* in a thread's scratch memory, which has one block.
+  std::map<int, int> inner;
+  std::vector<DType> rooms;
+  /// The inner buffers that lie in a result instead, which a kernel then writes over them. A
+  /// product hides the time to fetch that memory, as the kernel could not.
+  std::map<int, int> hosts;
+  bool has_whole_rows;
+  std::optional<Mask> mask;
+  /// Why there is none.
+  std::string unmasked;
+};
+
 }  // namespace step
 
 using Step = std::variant<step::Evaluate, step::Check, step::ReadSize, step::Allocate, step::Adopt,
                           step::Free, step::BeginUpdates, step::CopyBack, step::Launch,
-                          step::Multiply, step::Host, step::Return>;
+                          step::Multiply, step::Tile, step::Host, step::Return>;
 
 struct Planned;
 
@@ -99,6 +131,8 @@ struct Plan {
     std::shared_ptr<const Kernel> kernel;
     int group;
     RewriteReport rewrites;
+    /// Whether a `step::Tile` launches it, in place of some other.
+    bool in_tile = false;
   };
 
   /// A region's symbol that is the size of one of its inputs.
@@ -143,6 +177,10 @@ struct PlanOptions {
 
 /// The buffers that a step reads or writes, apart from those that it hands over.
 std::vector<int> buffers_used_by(const Step& any);
+
+/// Drops the parameters that a kernel does not use, with the `buffers` behind them, and lists the
+/// sizes that a launch must give.
+void finish_signature(Kernel& kernel, std::vector<int>& buffers);
 
 /// The steps that do work. It cannot run until `assign_buffers` has added those for memory.
 Plan plan_steps(const Groups& groups, const PlanOptions& options);

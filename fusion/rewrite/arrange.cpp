@@ -205,7 +205,8 @@ Arranged with_outputs(const Graph& graph, const std::vector<std::optional<AxisOr
   const std::shared_ptr<Module> to = from.empty_copy();
   std::vector<Value> copies(from.size());
   copy_rest(from, *to, copies, [&](const Value& v) {
-    return sinks ? visit_primitive(node_of(v), [&](auto op) { return sunk(v, op); }) : Result();
+    return sinks ? visit_primitive(node_of(v), [&](const auto& op) { return sunk(v, op); })
+                 : Result();
   });
   Arranged result{to->graph(), {}};
   for (size_t port = 0; port < wanted.size(); ++port) {
@@ -220,7 +221,8 @@ Arranged with_outputs(const Graph& graph, const std::vector<std::optional<AxisOr
   return result;
 }
 
-// Calls `visit` with each permuted value that a kernel reads or writes. BLAS takes either order.
+// Calls `visit` with each permuted value that a kernel reads or writes. A product takes either
+// order.
 void for_each_transposed(const Graph& graph, const std::function<void(const Value&)>& visit) {
   const Module& module = Module::of(graph);
   const std::vector<bool> live = module.live();

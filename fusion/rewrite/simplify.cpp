@@ -180,6 +180,21 @@ Result sum_of_one_number(Value v, const Reduce& op) {
   return broadcast_to(cast(total, v.dtype()), v.shape());
 }
 
+// The gradient of a matrix that a whole batch shares. Joining the batch to the terms copies the
+// operands, which is less than a result for each of the batch unless the sums are long.
+Result sum_of_products(Value v, const Reduce& op) {
+  const auto* each = op.combiner == Combiner::sum ? as<Matmul>(op.x) : nullptr;
+  if (each == nullptr || v.rank() < 3 || op.axes.back() >= v.rank() - 2) return {};
+  const Dim m = v.size(-2);
+  const Dim n = v.size(-1);
+  const Dim k = each->a.size(-1);
+  const Facts& facts = facts_of(v);
+  if (v.numel() != m * n || facts.proves(at_least(k, m)) || facts.proves(at_least(k, n))) return {};
+  const Dim terms = count_along(op.x, op.axes) * k;
+  const Value left = reshape(transpose(each->a, -1, -2), {terms, m});
+  return reshape(matrix_product(transpose(left, 0, 1), reshape(each->b, {terms, n})), v.shape());
+}
+
 Result concat_of_nothing(Value v, const Concat& op) {
   std::vector<Value> pieces = op.values;
   std::erase_if(pieces,
@@ -250,6 +265,7 @@ RewriteReport simplify(Graph& graph, const RewriteLimits& limits) {
       {"empty_work", empty_work},
       {"put_into_nothing", on(put_into_nothing)},
       {"sum_of_one_number", on(sum_of_one_number)},
+      {"sum_of_products", on(sum_of_products)},
       {"concat_of_nothing", on(concat_of_nothing)},
       {"window_of_concat", on(window_of_concat)},
       {"add_of_concats", on(add_of_concats)},

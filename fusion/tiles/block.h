@@ -26,6 +26,7 @@ class Block {
 
   /// Computes every member.
   void run();
+  const Value& value_of(const Value& member) const { return values_.at(id_of(member)); }
   /// What the loop holds for an exit before the first block.
   static Value initial(Module& module, const Value& exit, const RowForm& form);
   /// That, with this block's share of the exit.

@@ -307,11 +307,6 @@ Guest::Guest(Device device, const dlpack::Exchange* exchange, bool shares_memory
 }
 
 void bind_arrays(nb::module_& module) {
-  module.def("empty_matrix", [](nb::handle like, int64_t rows, int64_t columns) {
-    const dlpack::Exchange* exchange = ArrayType::of(like.type()).exchange;
-    const DType dtype = borrow_array(like, exchange).dtype();
-    return share_tensor(Tensor::empty(dtype, {rows, columns}), exchange, {});
-  });
   nb::class_<Result>(module, "Result")
       .def("__dlpack__", &Result::capsule, nb::kw_only(), "stream"_a = nb::none(),
            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())

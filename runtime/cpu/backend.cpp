@@ -3,9 +3,9 @@
 #include <cstring>
 
 #include "codegen/cpu/variants.h"
-#include "runtime/cpu/blas.h"
 #include "runtime/cpu/launcher.h"
 #include "runtime/cpu/pool.h"
+#include "runtime/cpu/product/multiply.h"
 
 namespace frit::cpu {
 namespace {

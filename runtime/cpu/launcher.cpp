@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <mutex>
 
 #include "codegen/cpu/variants.h"
 #include "codegen/cpu/vector/machine_code.h"
@@ -47,7 +46,8 @@ class Run {
   Run(const Loaded& loaded, const Launch& launch)
       : loaded_(loaded),
         launch_(launch),
-        tiling_(loaded.tiler.tile(launch.arguments(), thread_count)) {}
+        tiling_(loaded.tiler.tile(launch.arguments(),
+                                  launch.is_block ? +[] { return 1; } : thread_count)) {}
 
   void all_passes() {
     const std::shared_ptr<void> workspace =
@@ -55,30 +55,24 @@ class Run {
     tiling_[Control::workspace] = reinterpret_cast<int64_t>(workspace.get());
     if (tiling_.bins > 0 && tiling_.groups > 1)
       bins_.emplace(store(), launch_.buffers[store().buffer].data, tiling_.bins, tiling_.groups);
-    for (int phase = 0; phase < std::max(tiling_.phases, 1) && !failure_; ++phase) {
+    for (int phase = 0; phase < std::max(tiling_.phases, 1); ++phase) {
       tiling_[Control::phase] = tiling_.phases > 0 ? phase : all_phases;
       if (tiling_.is_parallel) {
-        parallel_for(tiling_.units, [this](int64_t begin, int64_t end) { run_units(begin, end); });
+        share(tiling_.units, [this](int64_t begin, int64_t end) { run_units(begin, end); });
       } else {
         run_units(0, tiling_.units);
       }
     }
-    if (failure_) std::rethrow_exception(failure_);
     if (bins_) bins_->merge();
   }
 
  private:
   const Instruction& store() const { return loaded_.tiler.loops().kernel.code.back(); }
 
-  void run_units(int64_t begin, int64_t end) noexcept {
-    try {
-      if (tiling_.groups == 0) return run_items(tiling_.arguments.data(), begin, end);
-      for (int64_t unit = begin; unit < end; ++unit)
-        run_strip(unit / tiling_.strips, unit % tiling_.strips);
-    } catch (...) {
-      const std::scoped_lock lock(mutex_);
-      if (!failure_) failure_ = std::current_exception();
-    }
+  void run_units(int64_t begin, int64_t end) {
+    if (tiling_.groups == 0) return run_items(tiling_.arguments.data(), begin, end);
+    for (int64_t unit = begin; unit < end; ++unit)
+      run_strip(unit / tiling_.strips, unit % tiling_.strips);
   }
 
   // Each group has its own part of every column accumulator.
@@ -124,8 +118,6 @@ class Run {
   const Launch& launch_;
   Tiling tiling_;
   std::optional<Bins> bins_;
-  std::mutex mutex_;
-  std::exception_ptr failure_;
 };
 
 class CpuLauncher final : public Launcher<Code, Loaded> {

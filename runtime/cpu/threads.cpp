@@ -124,4 +124,18 @@ void cpu::parallel_for(int64_t count, const std::function<void(int64_t, int64_t)
   }
 }
 
+void cpu::share(int64_t count, const std::function<void(int64_t, int64_t)>& body) {
+  std::atomic<bool> failed = false;
+  std::exception_ptr failure;
+  const auto guarded = [&](int64_t begin, int64_t end) noexcept {
+    try {
+      body(begin, end);
+    } catch (...) {
+      if (!failed.exchange(true)) failure = std::current_exception();
+    }
+  };
+  parallel_for(count, std::cref(guarded));
+  if (failure) std::rethrow_exception(failure);
+}
+
 }  // namespace frit

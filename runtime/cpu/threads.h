@@ -10,6 +10,9 @@ namespace frit::cpu {
 /// callers keep the machine busy. `body` must not throw.
 void parallel_for(int64_t count, const std::function<void(int64_t, int64_t)>& body);
 
+/// The same for a body that may throw. One of its exceptions is thrown once all ranges are done.
+void share(int64_t count, const std::function<void(int64_t, int64_t)>& body);
+
 /// How many threads `parallel_for` may use; many, if it was replaced. No result may depend on it.
 int thread_count();
 

@@ -38,6 +38,8 @@ void add_program(Files& files, const std::string& prefix, const Planned& planned
   files[prefix + "groups.dot"] = draw_groups(planned.groups, planned.plan);
   files[prefix + "plan.txt"] = describe_plan(planned.plan);
   files[prefix + "buffers.txt"] = describe_buffers(planned.plan);
+  if (std::string tiles = describe_tiles(planned.groups, planned.plan); !tiles.empty())
+    files[prefix + "tiles.txt"] = std::move(tiles);
   if (std::string lines = describe_lines(Module::of(planned.groups.roots.graph)); !lines.empty())
     files[prefix + "lines.txt"] = std::move(lines);
   for (size_t i = 0; i < planned.plan.regions.size(); ++i) {

@@ -87,7 +87,8 @@ void Call::run() {
   const auto take = [this]<class Kind>(const Kind& step) {
     // These take time, or end the body of a loop.
     if constexpr (std::same_as<Kind, step::Launch> || std::same_as<Kind, step::Multiply> ||
-                  std::same_as<Kind, step::Host> || std::same_as<Kind, step::Return>) {
+                  std::same_as<Kind, step::Tile> || std::same_as<Kind, step::Host> ||
+                  std::same_as<Kind, step::Return>) {
       if (!is_updating_) context_.check_cancelled();
     }
     perform(step);
@@ -289,6 +290,33 @@ void Call::perform(const step::Launch& step) {
   for (size_t i = 0; i < step.buffers.size() && observer_ != nullptr; ++i) {
     if (kernel->buffers[i].written) observe(kernel->name, step.buffers[i]);
   }
+}
+
+void Call::perform(const step::Tile& step) {
+  const std::optional<cpu::Grid> grid = grid_of(step);
+  if (!grid) return;
+  const auto replaced = std::span(plan_.steps).first(end_of(step, next_step_)).subspan(next_step_);
+  std::vector<int> buffers;
+  for (const Step& any : replaced) {
+    const auto* allocate = std::get_if<step::Allocate>(&any);
+    if (allocate != nullptr && !step.inner.contains(allocate->buffer) &&
+        !step.hosts.contains(allocate->buffer))
+      perform(step::Allocate{allocate->buffer});
+    if (options_.profile != nullptr)
+      std::ranges::copy(buffers_used_by(any), std::back_inserter(buffers));
+  }
+  for (const auto [guest, host] : step.hosts)
+    slots_[guest] = {.argument = {slots_[host].argument.data, nullptr}};
+  std::ranges::sort(buffers);
+  buffers.erase(std::unique(buffers.begin(), buffers.end()), buffers.end());
+  timed("tile", buffers, [&](std::string* variant) {
+    if (variant != nullptr) *variant = fmt::format("{}x{}", grid->rows, grid->columns);
+    run_blocks(step, *grid);
+  });
+  for (const Step& any : replaced) {
+    if (const auto* free = std::get_if<step::Free>(&any)) perform(*free);
+  }
+  next_step_ += replaced.size();
 }
 
 void Call::perform(const step::Multiply& step) {

@@ -1,10 +1,12 @@
 #pragma once
 
-// The state of one plan while it runs. Its products are in matmul.cpp, its loops, branches and
-// arrays in host_steps.cpp, and its other steps in call.cpp.
+// The state of one plan while it runs. Its products are in matmul.cpp, its tile kernels in
+// tiles.cpp, its loops, branches and arrays in host_steps.cpp, and its other steps in call.cpp.
 
 #include <llvm/ADT/SmallVector.h>
 
+#include "runtime/cpu/product/grid.h"
+#include "runtime/exec/matrix_view.h"
 #include "runtime/exec/runnable.h"
 
 namespace frit {
@@ -75,13 +77,26 @@ class Call {
   void check_given_outputs() const;
   /// Compiles side by side the variants of this launch and the later ones whose sizes are known.
   void compile_ahead();
+  /// The variant that a launch is sure to need, if it is not compiled. With a grid, that is for the
+  /// first block.
+  std::optional<std::pair<KernelVariants*, int>> missing_variant(const step::Launch& launch,
+                                                                 const cpu::Grid* grid) const;
   /// What a launch would give its kernel for a buffer, if that is sure to be row-major.
   std::optional<BufferArgument> foresee(int buffer) const;
   template <class Work>
   void timed(std::string_view name, std::span<const int> buffers, const Work& work);
   /// Shows the observer, if there is one, a buffer that `writer` has just written.
   void observe(std::string_view writer, int buffer) const;
+  /// A product's operand, in place if its strides allow that, and otherwise as a copy.
+  MatrixView readable(const step::Multiply::Operand& operand) const;
   void multiply(const step::Multiply& step);
+  /// How a tile kernel's domain is cut up at these sizes, if blocks pay.
+  std::optional<cpu::Grid> cut(const step::Tile& step) const;
+  /// The same, unless the call's tensors rule blocks out.
+  std::optional<cpu::Grid> grid_of(const step::Tile& step) const;
+  /// The step after the last of a tile kernel's stages, given the one after its own.
+  size_t end_of(const step::Tile& step, size_t first) const;
+  void run_blocks(const step::Tile& step, const cpu::Grid& grid);
 
   void perform(const step::Evaluate& step);
   void perform(const step::Check& step);
@@ -93,6 +108,7 @@ class Call {
   void perform(const step::CopyBack& step);
   void perform(const step::Launch& step);
   void perform(const step::Multiply& step);
+  void perform(const step::Tile& step);
   void perform(const step::Host& step);
   void perform(const step::Return& step);
 

@@ -40,11 +40,33 @@ std::optional<BufferArgument> Call::foresee(int buffer) const {
   return BufferArgument{};
 }
 
+std::optional<Job> Call::missing_variant(const step::Launch& launch, const cpu::Grid* grid) const {
+  llvm::SmallVector<BufferArgument, 16> buffers;
+  for (const int buffer : launch.buffers) {
+    if (const auto argument = foresee(buffer)) buffers.push_back(*argument);
+  }
+  if (buffers.size() < launch.buffers.size()) return {};
+  llvm::SmallVector<int64_t, 32> sizes;
+  if (grid != nullptr) {
+    const auto first = Block<int64_t>{0, 0, grid->rows, 0, grid->columns, grid->stride}.listed();
+    sizes.append(first.begin(), first.end());
+  }
+  for (const Register size : launch.sizes) sizes.push_back(registers_[size]);
+  KernelVariants* const kernel = runnable_.kernels[launch.kernel];
+  const int variant = kernel->find({sizes, buffers, true});
+  if (variant == none || kernel->is_ready(variant)) return {};
+  return Job{kernel, variant};
+}
+
 void Call::compile_ahead() {
   const auto threads = static_cast<size_t>(cpu::likely_thread_count());
   if (threads == 1 || next_step_ <= looked_ahead_to_ || options_.deterministic) return;
   std::vector<Job> jobs;
   std::set<Job> seen;
+  const auto add = [&](const step::Launch& launch, const cpu::Grid* grid = nullptr) {
+    if (const auto job = missing_variant(launch, grid); job && seen.insert(*job).second)
+      jobs.push_back(*job);
+  };
   for (looked_ahead_to_ = next_step_ - 1; looked_ahead_to_ < plan_.steps.size();
        ++looked_ahead_to_) {
     const Step& any = plan_.steps[looked_ahead_to_];
@@ -52,17 +74,15 @@ void Call::compile_ahead() {
     if (const auto* adopt = std::get_if<step::Adopt>(&any))
       looked_ahead_to_ +=
           adopt->possible && (!adopt->parts || registers_[*adopt->parts] == 1) ? 2 : 0;
-    const auto* launch = std::get_if<step::Launch>(&any);
-    if (launch == nullptr) continue;
-    std::vector<BufferArgument> buffers;
-    for (const int buffer : launch->buffers) {
-      if (const auto argument = foresee(buffer)) buffers.push_back(*argument);
+    if (const auto* launch = std::get_if<step::Launch>(&any)) add(*launch);
+    const auto* tile = std::get_if<step::Tile>(&any);
+    const std::optional<cpu::Grid> grid = tile != nullptr ? cut(*tile) : std::nullopt;
+    if (!grid) continue;
+    if (tile->mask) add(tile->mask->probe);
+    for (const step::Tile::Stage& stage : tile->stages) {
+      if (const auto* body = std::get_if<step::Launch>(&stage)) add(*body, &*grid);
     }
-    if (buffers.size() < launch->buffers.size()) continue;
-    KernelVariants* const kernel = runnable_.kernels[launch->kernel];
-    const Job job{kernel, kernel->find({values_of(launch->sizes), buffers, true})};
-    if (job.second != none && !kernel->is_ready(job.second) && seen.insert(job).second)
-      jobs.push_back(job);
+    looked_ahead_to_ = end_of(*tile, looked_ahead_to_ + 1) - 1;
   }
   for (std::span<const Job> rest = jobs; !rest.empty();) {
     const std::span batch = rest.first(std::min(rest.size(), threads * jobs_per_thread));

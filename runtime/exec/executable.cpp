@@ -27,7 +27,8 @@ void check_options(const CompileOptions& options) {
 }
 
 int64_t count_kernels(const Runnable& runnable) {
-  int64_t count = std::ssize(runnable.kernels);
+  if (runnable.plan == nullptr) return 0;
+  int64_t count = std::ranges::count(runnable.plan->kernels, false, &Plan::KernelInfo::in_tile);
   for (const Runnable& region : runnable.regions) count += count_kernels(region);
   return count;
 }

@@ -1,4 +1,4 @@
-// Hands strided operands to BLAS: in place where it can take them, and otherwise as a copy.
+// Hands strided operands to a back end: in place where it can take them, and otherwise as a copy.
 
 #include <array>
 
@@ -9,49 +9,9 @@
 namespace frit {
 namespace {
 
-// Where an operand or the result lies. A Tensor would cost a small product more than its sums.
-struct View {
-  explicit View(DType dtype) : element_bytes(static_cast<int64_t>(size_of(dtype))) {}
-
-  /// Finds the operand in its buffer, which is row-major if `steps` is null, and else has those
-  /// strides. They may allow no view.
-  bool locate(const step::Multiply::Operand& operand, const int64_t* registers, void* buffer,
-              const int64_t* steps = nullptr) {
-    if (steps != nullptr && !operand.by_axis) return false;
-    const auto coefficient = [&](size_t i) {
-      if (steps == nullptr) return registers[operand.dense[i]];
-      int64_t sum = 0;
-      for (size_t axis = 0; axis < operand.by_axis->size(); ++axis)
-        sum += registers[(*operand.by_axis)[axis][i]] * steps[axis];
-      return sum;
-    };
-    data = static_cast<char*>(buffer) + coefficient(0) * element_bytes;
-    strides.clear();
-    for (size_t i = 1; i < operand.dense.size(); ++i) strides.push_back(coefficient(i));
-    return true;
-  }
-
-  /// The first matrix, if BLAS can read it. The stride of an axis of size 1 is free.
-  std::optional<Matrix> matrix(int64_t rows, int64_t columns, bool may_be_transposed) const {
-    const int64_t down = strides.end()[-2];
-    const int64_t right = strides.back();
-    if ((right == 1 || columns == 1) && (down >= columns || rows == 1))
-      return Matrix{data, rows == 1 ? columns : down, 1, 0};
-    if (may_be_transposed && (down == 1 || rows == 1) && right >= rows)
-      return Matrix{data, 1, right, 0};
-    return {};
-  }
-
-  int64_t element_bytes;
-  void* data = nullptr;
-  llvm::SmallVector<int64_t, 4> strides;
-  /// Holds the memory, if that is not the buffer's.
-  std::optional<Tensor> copy;
-};
-
-// `product` has the first matrix of each view. Batch axes that all three walk as one go to BLAS
-// together, and those before them are looped over.
-void multiply_batches(MatrixProduct product, const std::array<View, 3>& views,
+// `product` has the first matrix of each view. Batch axes that all three walk as one go to the back
+// end together, and those before them are looped over.
+void multiply_batches(MatrixProduct product, const std::array<MatrixView, 3>& views,
                       std::span<const Register> batch_shape, const int64_t* registers,
                       Backend& backend, Stream stream) {
   if (batch_shape.empty()) return backend.multiply(product, stream);
@@ -81,6 +41,25 @@ void multiply_batches(MatrixProduct product, const std::array<View, 3>& views,
 
 }  // namespace
 
+MatrixView Call::readable(const step::Multiply::Operand& operand) const {
+  const Slot& slot = slots_[operand.buffer];
+  const DType dtype = plan_.slots[operand.buffer].buffer.type.dtype;
+  const int64_t* const registers = registers_.data();
+  MatrixView view(dtype, operand, registers);
+  if (!view.locate(operand, registers, slot.argument.data,
+                   slot.dense ? nullptr : slot.argument.strides)) {
+    view.copy = tensor_of(operand.buffer).contiguous(options_.stream);
+    view.locate(operand, registers, view.copy->data());
+  }
+  if (view.matrix(true)) return view;
+  const Tensor::Sizes strides(view.strides.begin(), view.strides.end());
+  view.copy = Tensor::borrow(view.data, dtype, values_of(operand.shape), strides, runnable_.device)
+                  .contiguous(options_.stream);
+  view.data = view.copy->data();
+  view.strides.assign(view.copy->strides().begin(), view.copy->strides().end());
+  return view;
+}
+
 void Call::multiply(const step::Multiply& step) {
   const Slot& result = slots_[step.result.buffer];
   const DType dtype = plan_.slots[step.result.buffer].buffer.type.dtype;
@@ -92,39 +71,20 @@ void Call::multiply(const step::Multiply& step) {
   if (result.bytes == 0 || (k == 0 && step.accumulates)) return;
   ensure(result.dense || !step.accumulates, "a running total is dense");
 
-  const auto in_buffer = [&](View& view, const step::Multiply::Operand& operand) {
-    const Slot& slot = slots_[operand.buffer];
-    return view.locate(operand, registers(), slot.argument.data,
-                       slot.dense ? nullptr : slot.argument.strides);
-  };
-  const auto readable = [&](View& view, const step::Multiply::Operand& operand, int64_t rows,
-                            int64_t columns) {
-    if (!in_buffer(view, operand)) {
-      view.copy = tensor_of(operand.buffer).contiguous(stream);
-      view.locate(operand, registers(), view.copy->data());
-    }
-    if (const std::optional<Matrix> matrix = view.matrix(rows, columns, true)) return *matrix;
-    const Tensor::Sizes strides(view.strides.begin(), view.strides.end());
-    view.copy =
-        Tensor::borrow(view.data, dtype, values_of(operand.shape), strides, runnable_.device)
-            .contiguous(stream);
-    view.data = view.copy->data();
-    view.strides.assign(view.copy->strides().begin(), view.copy->strides().end());
-    return *view.matrix(rows, columns, true);
-  };
-
-  std::array views = {View(dtype), View(dtype), View(dtype)};
-  auto& [a, b, c] = views;
-  if (!in_buffer(c, step.result) || (!result.dense && (k == 0 || !c.matrix(m, n, false)))) {
+  MatrixView c(dtype, step.result, registers());
+  if (!c.locate(step.result, registers(), result.argument.data,
+                result.dense ? nullptr : result.argument.strides) ||
+      (!result.dense && (k == 0 || !c.matrix(false)))) {
     c.copy = Tensor::empty(dtype, result.tensor->shape(), runnable_.device, stream);
     c.locate(step.result, registers(), c.copy->data());
   }
   if (k == 0) {
     runnable_.backend->zero(c.copy ? c.copy->data() : result.argument.data, result.bytes, stream);
   } else {
+    const std::array views = {readable(step.a), readable(step.b), c};
     multiply_batches(
-        {dtype, 1, m, n, k, readable(a, step.a, m, k), readable(b, step.b, k, n),
-         *c.matrix(m, n, false), step.accumulates, options_.deterministic, options_.allow_tf32},
+        {dtype, 1, m, n, k, *views[0].matrix(true), *views[1].matrix(true), *c.matrix(false),
+         step.accumulates, options_.deterministic, options_.allow_tf32},
         views, shape.first(shape.size() - 2), registers(), *runnable_.backend, stream);
   }
   if (c.copy) copy_strided(*result.tensor, *c.copy, stream);

@@ -342,6 +342,20 @@ Text multiply(Draft& d, const Named& x) {
   return x.name + " @ " + d.input(x.type.dtype, shape).name;
 }
 
+// Two products, with a mask and some work between them.
+Text chain(Draft& d, const Named& x) {
+  if (!is_floating(x.type.dtype) || x.rank() < 2) return "";
+  const Named keys = d.alike(x, x.type.dtype, x.rank() - 2);
+  const Named scores = d.assign(fmt::format("{} @ transpose({}, -1, -2)", x.name, keys.name));
+  const Text masked =
+      one_of(d, {"{0}", "tril({0})", "where({1}, {0}, -inf)", "{0} + {2}"},
+             {scores.name, d.mask(scores).name, d.partner(scores, x.type.dtype).name});
+  return one_of(d,
+                {"softmax({0}) @ {1}", "sigmoid({0}) @ {1}", "slice(tanh({0}) @ {1}, -2, -1)",
+                 "transpose(softmax({0}, -2), -1, -2) @ {2}"},
+                {masked, keys.name, x.name});
+}
+
 Text loss(Draft& d, const Named& x) {
   if (!is_floating(x.type.dtype) || x.rank() < 2) return "";
   const Text reduction =
@@ -389,14 +403,14 @@ struct Step {
   bool takes_scalars = false;
 };
 
-constexpr std::array<Step, 25> steps = {{
+constexpr std::array<Step, 26> steps = {{
     {unary, 8, true},    {convert, 3, true}, {binary, 16, true},  {divide_integers, 1, true},
     {choose, 3, true},   {with_sizes, 3},    {permute, 9},        {reshape, 9},
     {reshape_simply, 4}, {repeat, 5, true},  {broadcast_like, 2}, {slice, 9},
     {split, 3},          {shift, 4},         {join, 7, true},     {pad, 4},
     {reduce, 14},        {normalize, 5},     {scan, 3},           {gather, 5},
-    {scatter, 3},        {compact, 2},       {multiply, 4},       {loss, 1},
-    {control, 7, true},
+    {scatter, 3},        {compact, 2},       {multiply, 4},       {chain, 2},
+    {loss, 1},           {control, 7, true},
 }};
 
 const Step& pick_step(Dice& dice) {

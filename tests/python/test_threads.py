@@ -30,7 +30,7 @@ assert (frit.jit(lambda x: x @ x)(x) == np.einsum("ij,jk", x, x)).all()
     run(script, OMP_NUM_THREADS=str(4 * os.cpu_count()), **limit)
 
 
-def test_more_callers_than_blas_has_buffers():
+def test_many_callers_multiply_at_once():
     product = frit.jit(lambda x: x @ x)
     start, right = threading.Barrier(300), []
 

@@ -163,7 +163,6 @@ class Compiler:
             return call
 
         graph = schedule(source, coverage, step_for)
-        aten_calls.pool_products(graph)
         aten_calls.call_methods(graph)
         self.report._programs += [used[node.target] for node in graph.nodes if node.target in used]
         return graph

@@ -17,7 +17,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from frit._torch.graphs import add_call, tensors_in
 from frit._torch.linearity import is_linear
-from frit._torch.lowering.products import IN_HEAD, PRODUCTS
+from frit._torch.lowering.products import IN_CHAIN, MATRIX_PRODUCTS, PRODUCTS
 from frit._torch.lowering.table import Role, aten
 from frit._torch.region import DTYPES, role_of
 from frit._torch.sizes import SIZE_QUERIES, expr_of
@@ -33,7 +33,7 @@ class Head:
 
     def mark(self) -> None:
         for node in self.wide + self.readers:
-            node.meta[IN_HEAD] = True
+            node.meta[IN_CHAIN] = True
 
 
 def hint_of(size: int | torch.SymInt) -> int:
@@ -61,9 +61,11 @@ def around(seed: fx.Node) -> Head | None:
         for user in (user for user in node.users if user not in seen):
             seen.add(user)
             results = tensors_in(user.meta.get("val"))
-            if user.target in PRODUCTS:
+            if user.target in MATRIX_PRODUCTS:
                 head.readers.append(user)
-            elif user.op == "output" or (results and not is_lowered(user)):
+            elif (
+                user.op == "output" or user.target in PRODUCTS or (results and not is_lowered(user))
+            ):
                 return None
             elif results:
                 (head.wide if any(map(is_wide, results)) else head.readers).append(user)
@@ -76,7 +78,7 @@ def is_lowered(node: fx.Node) -> bool:
 
 def heads_in(graph: fx.Graph, backward: Any = ()) -> Iterator[Head]:
     """`backward` holds the nodes that depend on a cotangent."""
-    for seed in [x for x in graph.nodes if x.target in PRODUCTS and x not in backward]:
+    for seed in [x for x in graph.nodes if x.target in MATRIX_PRODUCTS and x not in backward]:
         if (head := around(seed)) is None:
             continue
         forward = [node for node in head.readers if node not in backward]

@@ -15,7 +15,7 @@ from frit._support.dtypes import DTYPE_NAMED
 from frit._torch import lowering  # noqa: F401
 from frit._torch.lazy import is_lazy
 from frit._torch.lowering.assignments import ASSIGNMENTS, IN_PLACE, inner_assignment
-from frit._torch.lowering.products import IN_HEAD, PRODUCTS
+from frit._torch.lowering.products import lowering_of_product
 from frit._torch.lowering.table import LOWERINGS, Lowering, Role, Type
 from frit._torch.sizes import (
     Expr,
@@ -36,7 +36,7 @@ DTYPES = {getattr(torch, name): dtype for name, dtype in DTYPE_NAMED.items()}
 def lowering_of(node: fx.Node) -> Lowering | None:
     if node.op != "call_function":
         return None
-    return LOWERINGS.get(node.target, PRODUCTS.get(node.target) if IN_HEAD in node.meta else None)
+    return LOWERINGS.get(node.target) or lowering_of_product(node)
 
 
 def role_of(node: fx.Node) -> Role | None:

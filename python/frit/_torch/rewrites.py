@@ -1,7 +1,7 @@
 """Changes to ATen graphs that let frit fuse more and save less for the backward pass."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor, fx
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from frit._torch import foreach
+from frit._torch import foreach, scores
 from frit._torch.graphs import add_call
 from frit._torch.heads import partition_with_heads
 from frit._torch.lowering.table import aten
@@ -82,6 +82,8 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
         if axes := list(range(node.meta["val"].ndim)):
             axes[a], axes[b] = axes[b], axes[a]
             node.target, node.args = aten.permute.default, (x, axes)
+    split_dropout(graph, among=scores.chains_in(graph))
+    scores.repeat_scores(graph)
     return partition_with_heads(min_cut_rematerialization_partition, joint, inputs, **options)
 
 
@@ -95,13 +97,15 @@ def dropout_mask(
 dropout_mask.tags = (torch.Tag.nondeterministic_seeded,)  # type: ignore[attr-defined]
 
 
-def split_dropout(graph: fx.Graph) -> None:
+def split_dropout(graph: fx.Graph, among: Container[fx.Node] | None = None) -> None:
     """Leaves only the mask to ATen, so that the work on both sides of a dropout fuses."""
     for node in graph.find_nodes(op="call_function", target=aten.native_dropout.default):
         x, p, training = node.args
         y, mask = node.meta["val"]
         order = order_of(mask)
         if not (training and isinstance(p, float) and 0 < p < 1 and order):
+            continue
+        if among is not None and node not in among:
             continue
         with graph.inserting_before(node):
             shape = [

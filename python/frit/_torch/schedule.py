@@ -16,7 +16,7 @@ from frit._support.cutting import Cutter
 from frit._torch.coverage import Coverage
 from frit._torch.graphs import add_call, name_of
 from frit._torch.index_checks import partly_read
-from frit._torch.lowering.products import IN_HEAD
+from frit._torch.lowering.products import IN_CHAIN
 from frit._torch.lowering.table import Role
 from frit._torch.mutations import Mutation, final_copies, mutations_among
 from frit._torch.region import Magnitude, Region, operands, role_of
@@ -110,7 +110,7 @@ class Schedule(Cutter[fx.Node]):
             self.copy(node)
 
     def reduces(self, node: fx.Node) -> bool:
-        return role_of(node) is Role.REDUCTION and IN_HEAD not in node.meta
+        return role_of(node) is Role.REDUCTION and IN_CHAIN not in node.meta
 
     def is_tensor(self, node: fx.Node) -> bool:
         return isinstance(node.meta["val"], torch.Tensor)

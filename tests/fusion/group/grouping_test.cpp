@@ -133,7 +133,7 @@ TEST(Grouping, SaysWhyItRefusedAMerge) {
     return describe_groups(program.forward.groups, program.forward.plan);
   };
   EXPECT_THAT(refusals("output y = x - sum(x, 1)"), HasSubstr("in the row that computes"));
-  EXPECT_THAT(refusals("output y = exp(matmul(x, x))"), HasSubstr("a matmul is a BLAS call"));
+  EXPECT_THAT(refusals("output y = exp(matmul(x, x))"), HasSubstr("a matmul is a step of its own"));
   EXPECT_THAT(refusals("s = sum(x, 1, keepdims=true)\noutput y = x * s * sum(s)"),
               HasSubstr("must run between them"));
   EXPECT_THAT(refusals("input w: f32[n]\noutput y = x * exp(w)"),

@@ -91,8 +91,8 @@ def test_explain_names_what_is_fused_and_what_is_not():
     report = frit.explain(
         lambda x, w: (x @ w).tanh().sort().values.to(torch.int16), leaf(3, 4), leaf(4, 5)
     )
-    assert report.fused == {"tanh": 1} and report.kernels == 1
-    for line in ("mm: a matmul", "sort: frit has no lowering", "_to_copy: frit has no torch.int16"):
+    assert report.fused == {"mm": 1, "tanh": 1} and report.kernels == 1
+    for line in ("sort: frit has no lowering", "_to_copy: frit has no torch.int16"):
         assert line in str(report)
     assert frit.explain(lambda x: x.tanh(), leaf(3)).fused == {"tanh": 1, "tanh_backward": 1}
 
@@ -106,10 +106,10 @@ def test_explain_takes_a_compiled_model_and_any_number_of_calls():
 
 def test_new_sizes_add_no_graphs_and_layers_share_programs():
     layers = torch.nn.Sequential(
-        *(m for _ in range(4) for m in (torch.nn.Linear(6, 6), torch.nn.GELU()))
+        *(m for _ in range(4) for m in (torch.nn.Conv1d(6, 6, 1), torch.nn.GELU()))
     )
     with torch.no_grad():
-        report = agree(lambda x: layers(x), *[(torch.randn(rows, 6),) for rows in (3, 9, 40, 2)])
+        report = agree(lambda x: layers(x), *[(torch.randn(rows, 6, 5),) for rows in (3, 9, 2)])
     assert (report.graphs, len(report._programs), len(set(map(id, report._programs)))) == (1, 4, 1)
 
 

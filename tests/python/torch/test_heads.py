@@ -175,7 +175,7 @@ def test_a_projection_that_is_only_cut_apart_is_no_head():
     args = batch(4, 7)
     with torch.no_grad():
         assert_close(function(*args), gated(*args), rtol=1e-4, atol=1e-4)
-    assert [why for _, why in report.fallbacks] == ["a matmul"]
+    assert not report.fallbacks and not report.failures
 
 
 def test_evaluation_streams_too():

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <llvm/ADT/SmallVector.h>
+
+#include "fusion/plan/plan.h"
+#include "runtime/backend.h"
+
+namespace frit {
+
+/// Where a product's operand or result lies. A Tensor would cost a small product more than its
+/// sums.
+struct MatrixView {
+  MatrixView(DType dtype, const step::Multiply::Operand& operand, const int64_t* registers)
+      : element_bytes(static_cast<int64_t>(size_of(dtype))),
+        rows(registers[operand.shape.end()[-2]]),
+        columns(registers[operand.shape.back()]) {}
+
+  /// Finds the operand in its buffer, which is row-major if `steps` is null, and else has those
+  /// strides. They may allow no view.
+  bool locate(const step::Multiply::Operand& operand, const int64_t* registers, void* buffer,
+              const int64_t* steps = nullptr) {
+    if (steps != nullptr && !operand.by_axis) return false;
+    const auto coefficient = [&](size_t i) {
+      if (steps == nullptr) return registers[operand.dense[i]];
+      int64_t sum = 0;
+      for (size_t axis = 0; axis < operand.by_axis->size(); ++axis)
+        sum += registers[(*operand.by_axis)[axis][i]] * steps[axis];
+      return sum;
+    };
+    data = static_cast<char*>(buffer) + coefficient(0) * element_bytes;
+    strides.clear();
+    for (size_t i = 1; i < operand.dense.size(); ++i) strides.push_back(coefficient(i));
+    return true;
+  }
+
+  /// The first matrix, if a back end can read it. The stride of an axis of size 1 is free.
+  std::optional<Matrix> matrix(bool may_be_transposed) const {
+    const int64_t down = strides.end()[-2];
+    const int64_t right = strides.back();
+    if ((right == 1 || columns == 1) && (down >= columns || rows == 1))
+      return Matrix{data, rows == 1 ? columns : down, 1, 0};
+    if (may_be_transposed && (down == 1 || rows == 1) && right >= rows)
+      return Matrix{data, 1, right, 0};
+    return {};
+  }
+
+  int64_t element_bytes, rows, columns;
+  void* data = nullptr;
+  llvm::SmallVector<int64_t, 4> strides;
+  /// Holds the memory, if that is not the buffer's.
+  std::optional<Tensor> copy;
+};
+
+}  // namespace frit
