@@ -262,10 +262,8 @@ class Search {
     if (roots_.copies_base(first)) throw Refusal{"a copy may be skipped, by taking the buffer"};
     const std::optional<BlockAxes> axes = find_axes(lowered, wide);
     if (!axes) throw Refusal{"it has another domain"};
-    AxisSet columns = 0;
-    for (const int axis : axes->columns) columns |= AxisSet{1} << axis;
     const AxisSet reduced = kernel.reduced_axes();
-    if (!lowered.totals.empty() || (reduced != 0 && reduced != columns))
+    if (!lowered.totals.empty() || (reduced != 0 && reduced != set_of(axes->columns)))
       throw Refusal{"it reduces along other axes than the columns"};
 
     Member member{.stage = {group, *axes}, .needs_whole_rows = reduced != 0};

@@ -24,6 +24,12 @@ Dim at_position(const Kernel& kernel, Dim size, const std::vector<int>& axes, Di
 
 }  // namespace
 
+AxisSet set_of(const std::vector<int>& axes) {
+  AxisSet set = 0;
+  for (const int axis : axes) set |= AxisSet{1} << axis;
+  return set;
+}
+
 std::optional<Dim> step_along(const Kernel& kernel, Dim size, const std::vector<int>& axes) {
   std::optional<Dim> step;
   Dim below = 1;

@@ -22,6 +22,8 @@ struct Block {
   std::array<Size, 6> listed() const { return {item, row, rows, column, columns, stride}; }
 };
 
+AxisSet set_of(const std::vector<int>& axes);
+
 /// The step of a size along axes that it walks as one, in row-major order. With no axes it is 0.
 std::optional<Dim> step_along(const Kernel& kernel, Dim size, const std::vector<int>& axes);
 

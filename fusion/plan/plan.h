@@ -96,6 +96,8 @@ struct Tile {
     /// The batch as axes, and the probe's step along each of them and along the rows.
     std::vector<Register> extents, steps;
     Register row_step;
+    /// The buffer of `with_limits_checked`, if any stage has one.
+    int within = none;
   };
 
   Register batch, rows, columns;

@@ -18,6 +18,8 @@ struct TilePlanner {
                     .rows = plan.sizes.add(tile.rows),
                     .columns = plan.sizes.add(tile.columns),
                     .has_whole_rows = tile.has_whole_rows};
+  // By stage: what skipping columns rests on.
+  std::vector<Limits> limits = std::vector<Limits>(whole.size());
 
   step::Tile run() {
     tile.has_whole_rows ? add_mask() : find_hosts();
@@ -65,7 +67,7 @@ struct TilePlanner {
     }
   }
 
-  // The first `own` of the kernel's sizes are not the plan's.
+  // The sizes that the kernel lists already are a block's, and not the plan's.
   step::Launch add_kernel(Kernel kernel, std::vector<int> buffers, size_t at,
                           const std::string& suffix) {
     const size_t own = kernel.sizes.size();
@@ -81,11 +83,18 @@ struct TilePlanner {
   }
 
   void add_body(size_t at) {
-    const std::vector<int>& buffers = launch_at(at)->buffers;
+    std::vector<int> buffers = launch_at(at)->buffers;
+    const BlockAxes& axes = tile.stages[at].axes;
+    Kernel kernel = kernel_at(at);
+    if (!limits[at].empty()) {
+      kernel = with_limits_checked(kernel, axes, limits[at]);
+      int& within = result.mask.value().within;
+      if (within == none) within = add_slot(kernel.buffers.back());
+      buffers.push_back(within);
+    }
     std::vector<bool> inner;
     std::ranges::transform(buffers, std::back_inserter(inner), [&](int x) { return is_inner(x); });
-    Kernel kernel =
-        on_block(kernel_at(at), tile.stages[at].axes, inner, !tile.has_whole_rows || result.mask);
+    kernel = on_block(kernel, axes, inner, !tile.has_whole_rows || result.mask);
     for (int read = 0; read < buffers.size(); ++read) {
       const auto host = result.hosts.find(buffers[read]);
       const auto written =
@@ -106,8 +115,9 @@ struct TilePlanner {
   }
 
   // Why the points that a mask in one of the stages drops must be computed all the same.
-  const char* obstacle(size_t stage, const Dropped& mask) const {
-    std::map<int, std::optional<double>> held;
+  const char* obstacle(size_t stage, const Dropped& mask, std::vector<Limits>& needed) const {
+    std::map<int, std::optional<Known>> held;
+    bool has_summed_rows = false;
     for (size_t at = 0; at < whole.size(); ++at) {
       if (const auto* product = std::get_if<step::Multiply>(&whole[at])) {
         if (tile.stages[at].along[2] == Along::depth) {
@@ -115,16 +125,19 @@ struct TilePlanner {
           continue;
         }
         const bool is_left = tile.stages[at].along[1] == Along::depth;
-        if (held[(is_left ? product->a : product->b).buffer] != 0)
+        if (held[(is_left ? product->a : product->b).buffer] != Known{0})
           return "what is masked is not 0 where it is multiplied";
+        has_summed_rows |= tile.stages[at].along[2] == Along::rows;
         continue;
       }
       const std::vector<int>& buffers = launch_at(at)->buffers;
       Constants known;
       for (const int buffer : buffers) known.push_back(held[buffer]);
       if (!ignores(kernel_at(at), tile.stages[at].axes,
-                   at == stage ? std::optional(mask) : std::nullopt, known))
+                   at == stage ? std::optional(mask) : std::nullopt, known, needed[at]))
         return "what is masked still counts in a reduction, or has an index to check";
+      // A block whose check fails starts again.
+      if (has_summed_rows && !needed[at].empty()) return "the mask is finite, and is checked late";
       for (const Instruction& in : kernel_at(at).code) {
         if (!in.is_sink() || in.per_row) continue;
         if (!is_inner(buffers[in.buffer])) return "a wide value is stored";
@@ -148,22 +161,27 @@ struct TilePlanner {
       }
       std::vector<Dropped> masks = masks_in(kernel_at(at), tile.stages[at].axes, late);
       std::erase_if(masks, [&](const Dropped& mask) {
-        const char* const reason = obstacle(at, mask);
+        std::vector<Limits> needed = limits;
+        const char* const reason = obstacle(at, mask, needed);
         if (reason != nullptr) result.unmasked = reason;
+        if (reason == nullptr) limits = std::move(needed);
         return reason != nullptr;
       });
       if (!masks.empty()) add_probe(at, masks);
     }
   }
 
+  int add_slot(const Parameter& x) {
+    plan.slots.push_back(
+        {{x.name, {x.dtype, x.shape}, Buffer::Role::temporary}, plan.registers_for(x.shape)});
+    return static_cast<int>(plan.slots.size()) - 1;
+  }
+
   void add_probe(size_t at, const std::vector<Dropped>& masks) {
     const BlockAxes& axes = tile.stages[at].axes;
     auto [kernel, steps, row_step] = probe_of(kernel_at(at), axes, masks);
-    const Parameter ranges = kernel.buffers.back();
     std::vector<int> buffers = launch_at(at)->buffers;
-    const int buffer = buffers.emplace_back(plan.slots.size());
-    plan.slots.push_back({{ranges.name, {ranges.dtype, ranges.shape}, Buffer::Role::temporary},
-                          plan.registers_for(ranges.shape)});
+    const int buffer = buffers.emplace_back(add_slot(kernel.buffers.back()));
     Shape extents;
     for (const int axis : axes.batch) extents.push_back(kernel_at(at).axes[axis].extent);
     result.mask = {add_kernel(std::move(kernel), std::move(buffers), at, "_probe"), buffer,

@@ -190,6 +190,12 @@ Result sum_of_products(Value v, const Reduce& op) {
   const Dim k = each->a.size(-1);
   const Facts& facts = facts_of(v);
   if (v.numel() != m * n || facts.proves(at_least(k, m)) || facts.proves(at_least(k, n))) return {};
+  for (Value x : {each->a, each->b}) {
+    // The copy would repeat what the batch shares.
+    for (; is_view(x); x = node_of(x).operands[0]) {
+      if (as<Expand>(x) != nullptr) return {};
+    }
+  }
   const Dim terms = count_along(op.x, op.axes) * k;
   const Value left = reshape(transpose(each->a, -1, -2), {terms, m});
   return reshape(matrix_product(transpose(left, 0, 1), reshape(each->b, {terms, n})), v.shape());

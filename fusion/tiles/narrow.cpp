@@ -44,7 +44,7 @@ bool selects_rows(const Value& v) {
           std::ranges::any_of(rows, [](const Value& at) { return comes_from_a_mask(at); }));
 }
 
-// An op that checks an index or a divisor must still meet every row.
+// These have no form for a part of the rows.
 bool may_skip_rows(const Value& v) {
   const Computation kind = computation_of(v);
   return kind != Computation::gather && kind != Computation::scatter &&

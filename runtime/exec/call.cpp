@@ -305,7 +305,7 @@ void Call::perform(const step::Tile& step) {
     if (options_.profile != nullptr)
       std::ranges::copy(buffers_used_by(any), std::back_inserter(buffers));
   }
-  for (const auto [guest, host] : step.hosts)
+  for (const auto& [guest, host] : step.hosts)
     slots_[guest] = {.argument = {slots_[host].argument.data, nullptr}};
   std::ranges::sort(buffers);
   buffers.erase(std::unique(buffers.begin(), buffers.end()), buffers.end());

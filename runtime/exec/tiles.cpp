@@ -66,8 +66,8 @@ std::optional<cpu::Grid> Call::grid_of(const step::Tile& step) const {
     if (dot == nullptr) continue;
     const auto& [a, b, result, accumulates] = dot->whole;
     if (has_gaps(a.buffer) || has_gaps(b.buffer) || has_gaps(result.buffer)) return {};
-    if (dot->along[2] != Along::depth || registers_[step.batch] > 1) continue;
-    // A product that is alone can leave out the rows that are zero, which gains more.
+    if (step.has_whole_rows || registers_[step.batch] > 1) continue;
+    // Without its epilogue a product can leave out the rows that are zero, which gains more.
     const auto [m, n, k] = sizes_of(dot->whole, registers_.data());
     const MatrixView left = readable(a);
     const MatrixView right = readable(b);
@@ -92,6 +92,8 @@ void Call::run_blocks(const step::Tile& step, const cpu::Grid& grid) {
   };
   cpu::Blocks blocks{.grid = grid, .rooms = step.rooms};
   std::vector<Tensor> copies;
+  const int within = step.mask ? step.mask->within : none;
+  if (within != none) perform(step::Allocate{within});
   const auto bind_body = [&](const step::Launch& launch) -> cpu::Blocks::Stage {
     if (missing_variant(launch, &grid)) compile_ahead();
     cpu::Blocks::Body body{runnable_.kernels[launch.kernel], plan_.kernels[launch.kernel].kernel,
@@ -100,6 +102,7 @@ void Call::run_blocks(const step::Tile& step, const cpu::Grid& grid) {
       body.buffers.push_back(slots_[buffer].argument);
       body.rooms.push_back(room_of(buffer));
       body.dense &= slots_[buffer].dense;
+      if (buffer == within) body.within = static_cast<const bool*>(slots_[buffer].argument.data);
     }
     return body;
   };
@@ -133,6 +136,7 @@ void Call::run_blocks(const step::Tile& step, const cpu::Grid& grid) {
   context_.count(scratch);
   context_.count(-scratch);
   if (step.mask) perform(step::Free{step.mask->buffer});
+  if (within != none) perform(step::Free{within});
 }
 
 }  // namespace frit

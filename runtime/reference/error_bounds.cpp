@@ -274,9 +274,22 @@ struct Bounds {
     };
     const Array left = product(squares(*in[0], own, true), squares(*in[1], 1, true));
     const Array right = product(squares(*in[0], 1, false), squares(*in[1], 0, true));
+    // An error whose square would underflow adds in full.
+    const auto faint = [&](const Estimate& x) {
+      return tabulate(x.value.shape(), [&](int64_t at) {
+        const double error = own * magnitude(x.value.real(at)) + x.error.real(at);
+        return error < 1e-140 ? error : 0;
+      });
+    };
+    const auto magnitudes = [](const Estimate& x) {
+      return tabulate(x.value.shape(), [&](int64_t at) { return magnitude(x.value.real(at)); });
+    };
+    const Array faint_left = product(faint(*in[0]), magnitudes(*in[1]));
+    const Array faint_right = product(magnitudes(*in[0]), faint(*in[1]));
     const double shared = 2 * own + mean_relative_error(*in[0]) + mean_relative_error(*in[1]);
     return rounded([&](int64_t at) {
-      return 2 * std::sqrt(left.real(at) + right.real(at)) + shared * magnitude(result.real(at));
+      return 2 * std::sqrt(left.real(at) + right.real(at)) + faint_left.real(at) +
+             faint_right.real(at) + shared * magnitude(result.real(at));
     });
   }
 

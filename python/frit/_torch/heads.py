@@ -9,7 +9,7 @@ scales them. This picks the candidates; fusion/tiles decides what goes row by ro
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, fx
@@ -44,7 +44,7 @@ def hint_of(size: int | torch.SymInt) -> int:
 def around(seed: fx.Node) -> Head | None:
     """The wide values that follow from a product, if frit can compute all that reads them."""
     product: Tensor = seed.meta["val"]
-    depth, width = seed.all_input_nodes[-1].meta["val"].shape[0], product.shape[1]
+    depth, width = cast(fx.Node, seed.args[-1]).meta["val"].shape[0], product.shape[1]
     if product.dtype not in DTYPES or not 0 < 2 * hint_of(depth) <= hint_of(width):
         return None
 

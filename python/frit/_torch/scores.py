@@ -5,6 +5,7 @@ for frit's own gradients.
 """
 
 import operator
+from typing import cast
 
 from torch import Tensor, fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
@@ -22,7 +23,7 @@ SOFTMAXES = (aten._softmax.default, aten._safe_softmax.default, aten.amax.defaul
 def chain_from(seed: fx.Node, backward: dict[fx.Node, set[fx.Node]]) -> list[fx.Node]:
     """The scores and all that is as large, up to the products that consume them."""
     scores: Tensor = seed.meta["val"]
-    depth = seed.all_input_nodes[-1].meta["val"].shape[-2] if scores.ndim > 1 else 0
+    depth = cast(fx.Node, seed.args[-1]).meta["val"].shape[-2] if scores.ndim > 1 else 0
     if not (scores.is_cpu and 0 < hint_of(depth) <= MOST_DEPTH):
         return []
     rows, columns = scores.shape[-2:]

@@ -70,8 +70,10 @@ class Worker {
          block_.row += grid_.parts * grid_.rows) {
       block_.rows = std::min(grid_.rows, grid_.shape.rows - block_.row);
       choose_columns();
-      for (size_t at = 0; at < blocks_.stages.size(); ++at)
-        std::visit([&](const auto& stage) { run(stage, at); }, blocks_.stages[at]);
+      if (run_stages()) continue;
+      block_.column = first_column_;
+      block_.columns = columns_;
+      run_stages();
     }
   }
 
@@ -106,6 +108,18 @@ class Worker {
     end = std::min(round_up(std::max(end, least_columns), strip), columns_);
     block_.column = std::clamp<int64_t>(end - least_columns, 0, first) / strip * strip;
     block_.columns = end - block_.column;
+  }
+
+  // Stops if a stage finds that the skipped columns count after all.
+  bool run_stages() {
+    for (size_t at = 0; at < blocks_.stages.size(); ++at) {
+      std::visit([&](const auto& stage) { run(stage, at); }, blocks_.stages[at]);
+      const auto* body = std::get_if<Body>(&blocks_.stages[at]);
+      if (body == nullptr || body->within == nullptr || block_.columns == columns_) continue;
+      const bool* const within = body->within + block_.item * grid_.shape.rows + block_.row;
+      if (std::count(within, within + block_.rows, false) > 0) return false;
+    }
+    return true;
   }
 
   void run(const Body& body, size_t /*stage*/) {

@@ -31,6 +31,8 @@ struct Blocks {
     std::vector<BufferArgument> buffers{};
     std::vector<int> rooms{};  ///< By buffer.
     bool dense = true;
+    /// If set, it says here for each row of the domain whether columns could be skipped.
+    const bool* within = nullptr;
   };
   using Stage = std::variant<Dot, Body>;
   /// As in `step::Tile::Mask`, with what the probe found.

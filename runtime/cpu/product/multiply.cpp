@@ -159,8 +159,8 @@ void merge_parts(const Product& p, void* sums, int64_t parts, Library& library) 
       }
     }
   };
-  p.batch* p.m* p.n* parts > 1 << 16 ? share(p.batch * rows.pieces, std::cref(merge))
-                                     : merge(0, p.batch * rows.pieces);
+  if (p.batch * p.m * p.n * parts <= 1 << 16) return merge(0, p.batch * rows.pieces);
+  share(p.batch * rows.pieces, std::cref(merge));
 }
 
 void multiply(const MatrixProduct& product, Library& library) {

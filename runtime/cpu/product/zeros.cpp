@@ -59,7 +59,8 @@ struct Words {
     const auto run = [&](int64_t begin, int64_t end) {
       for (int64_t line = begin; line < end; ++line) visit(line);
     };
-    count* bytes >= least_shared_bytes ? parallel_for(count, std::cref(run)) : run(0, count);
+    if (count * bytes < least_shared_bytes) return run(0, count);
+    parallel_for(count, std::cref(run));
   }
 
   const char* data;

@@ -141,6 +141,55 @@ def test_a_row_that_keeps_nothing_gives_what_the_program_says():
     check(added_mask, [*inputs, torch.where(keep, 0, LOWEST)])
 
 
+FINITE_MASKS = {
+    "padded queries": lambda f, s, later, row: f.where(row, f.where(later, LOWEST, s), LOWEST),
+    "a threshold": lambda f, s, later, row: f.where(later, LOWEST, f.where(s > 1, s, LOWEST)),
+    "infinite rows": lambda f, s, later, row: f.where(later, LOWEST, f.where(row, s, -INF)),
+    "low rows": lambda f, s, later, row: f.where(later, -1e4, f.where(row, s, -2e4)),
+}
+
+
+@pytest.mark.parametrize("name", FINITE_MASKS)
+def test_a_finite_mask_counts_in_a_row_that_holds_nothing_larger(name, tmp_path):
+    def program(f, q, k, v, row):
+        masked = FINITE_MASKS[name](f, scores(f, q, k), distance(f, q, k) < 0, row)
+        return f.softmax(masked, -1) @ v
+
+    jitted = check(program, [*heads([8], 300, 300), (torch.arange(300) % 120 > 4)[:, None]])
+    tiles = tiles_of(jitted, tmp_path)
+    assert tiles.count("finds the columns to skip") == tiles.count("tile kernel: batch") > 0
+
+
+def test_what_the_program_makes_of_a_mask_is_kept():
+    def entropy(f, q, k, v, keep):
+        s = f.where(keep, scores(f, q, k), -INF)
+        return (f.softmax(s, -1) * f.log_softmax(s, -1)).sum(-1)
+
+    def finite(f, q, k, v, keep):
+        return f.where(f.where(keep, scores(f, q, k), LOWEST) == -INF, 0.0, 1.0).sum(-1)
+
+    inputs = [*(x.detach() for x in heads([8], 300, 300)), torch.arange(300) < 128]
+    assert jit(entropy)(*inputs).isnan().all()
+    assert (jit(finite)(*inputs) == 300).all()
+
+
+def test_rows_of_zeros_store_no_scores():
+    q, k, v = (x.detach() for x in heads([1], 2048, 2048, 64))
+    q[1500:] = 0
+    jitted = jit(plain)
+    assert_agree([jitted(q, k, v)], [plain(Torch(), *widened([q, k, v]))])
+    assert jitted.stats.peak_bytes < 2048 * 2048 * 4 / 2
+
+
+def test_a_factor_keeps_a_half_product_in_range():
+    def program(q, k):
+        blank = q.new_zeros(())
+        return torch.baddbmm(blank, q, k.mT, beta=0, alpha=1 / 128).softmax(-1)
+
+    q = torch.full((2, 4, 128), 30.0, dtype=torch.float16)
+    assert (torch.compile(program, backend="frit")(q, q.clone()) == 0.25).all()
+
+
 def test_huge_scores():
     q, k, v = heads([8], 300, 300)
     whole = [(x.detach() * 300).round().requires_grad_() for x in (q, k)]
@@ -218,6 +267,13 @@ def test_rows_that_are_not_read_are_not_computed(name):
 def test_a_shared_matrix_has_no_gradient_for_each_of_the_batch():
     jitted = check(lambda f, w, x: w @ x, [normal(300, 300), normal(32, 300, 4)])
     assert jitted.stats.peak_bytes < 4 * 300 * 300 * 4
+
+
+def test_a_shared_matrix_is_not_copied_for_each_of_the_batch():
+    inputs = [torch.randn(300, 300), torch.randn(32, 300, 2)]
+    jitted = frit.jit(lambda w, x: (w @ x).sum(0))
+    assert_agree([jitted(*inputs)], [(inputs[0].double() @ inputs[1].double()).sum(0)])
+    assert jitted.stats.peak_bytes < 2 * 300 * 300 * 4
 
 
 def random_chain(seed):

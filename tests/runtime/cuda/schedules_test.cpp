@@ -375,7 +375,7 @@ TEST(General, TakesAnyStrides) {
     OnGpu program(text);
     for (const Tensor::Sizes& shape : {Tensor::Sizes{9, 5}, {2, 3000}, {3000, 2}}) {
       const Tensor x = strided_copy(program.random, program.inputs({shape})[0]);
-      const bool may_be_sliced = x.strides().back() == 1;
+      const bool may_be_sliced = std::ranges::count(x.strides(), 1) > 0;
       EXPECT_THAT(program.run({x}),
                   testing::ContainsRegex(may_be_sliced ? "general|sliced_aligned" : "general"));
     }

@@ -23,7 +23,8 @@ def addmm(out: Type, bias: Value, a: Value, b: Value, beta: Any, alpha: Any) -> 
     need(all(isinstance(x, int | float) for x in (alpha, beta)), "a factor is not known")
     # With a factor of 0, ATen does not read the operands, and so passes on none of their NaNs.
     need(alpha != 0, "its product does not count")
-    product: Value = widen(ops.matmul(a, b)) * alpha
+    # A factor may be what keeps a product within a half type's range.
+    product: Value = widen(ops.matmul(a, b)) if alpha == 1 else mm(out, widen(a), widen(b)) * alpha
     return product if beta == 0 else product + widen(bias) * beta
 
 
