@@ -95,9 +95,8 @@ struct Repeater {
     for (const int id : missing) {
       const Node& node = module.node(id);
       const bool is_seed = node.def->computation == Computation::product;
-      std::vector<Value> operands;
-      for (const Value& x : node.operands)
-        operands.push_back((repeated[id_of(x)] && !is_seed ? second : first)[id_of(x)]);
+      std::vector<Value> operands = node.operands;
+      for (Value& x : operands) x = (repeated[id_of(x)] && !is_seed ? second : first)[id_of(x)];
       // Equal nodes are one, so a view of the whole tells the two products apart.
       const OnBehalfOf scope(to, node.origin);
       if (is_seed) operands[0] = window(operands[0], 0, 0, operands[0].size(0));

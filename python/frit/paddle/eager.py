@@ -108,12 +108,27 @@ OURS: dict[str, Callable[..., Any]] = {
 }
 
 
+# Dynamic mode checks an integer subscript before it calls these, which would take it for an empty
+# slice. After the tensor, these are the places of the axes, the starts and the axes that it drops.
+SUBSCRIPTS = {"slice": (0, 1, 4), "set_value": (3, 0, 4), "set_value_with_tensor": (4, 1, 5)}
+
+
 def function_of(op: str) -> Callable[..., Any]:
     ops = paddle.base.core.eager.ops
     function: Callable[..., Any] = (
         OURS.get(op) or getattr(ops, op, None) or getattr(ops, op.removesuffix("_"))
     )
-    return function
+    if (places := SUBSCRIPTS.get(op.removesuffix("_"))) is None:
+        return function
+
+    def checked(x: Any, *rest: Any) -> Any:
+        axes, starts, dropped = (rest[at] for at in places)
+        for axis, at in zip(axes, numbers_in(starts), strict=True):
+            if axis in dropped and not -x.shape[axis] <= at < x.shape[axis]:
+                raise IndexError(f"index {at} is out of range for axis {axis} of {x.shape}")
+        return function(x, *rest)
+
+    return checked
 
 
 def step_of(node: Node, runner: Runner) -> Step:

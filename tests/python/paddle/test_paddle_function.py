@@ -337,7 +337,7 @@ def test_a_write_to_an_argument_costs_what_it_touches():
 
     static = to_static(write, full_graph=True)
     ours, theirs = ([tensor(normal(2, 500, 8), False), tensor(normal(900), False)] for _ in "ab")
-    for at in 3, 7, 500, 3:
+    for at in 3, 7, 499, 3:
         rest = paddle.to_tensor(at), tensor(normal(8) + at, False)
         version = ours[0].inplace_version
         assert_close(static(*ours, *rest), write(*theirs, *rest))
@@ -345,6 +345,22 @@ def test_a_write_to_an_argument_costs_what_it_touches():
     assert_close(ours[0], theirs[0])
     assert_close(ours[1], theirs[1])
     assert static.stats.specializations == 1
+
+
+@pytest.mark.parametrize("action", ["read", "write", "fill"])
+def test_a_subscript_out_of_range_is_an_error(action):
+    def function(cache, at):
+        if action != "read":
+            cache[1, at] = cache[0, 0] if action == "write" else 2.0
+        return (cache[1, at] if action == "read" else cache).sum()
+
+    static = to_static(function, full_graph=True)
+    for at in 5, -6:
+        with pytest.raises(IndexError, match=str(at)):
+            static(paddle.ones([2, 5, 3]), paddle.to_tensor(at))
+    for at in 4, -5:
+        calls = (f(paddle.ones([2, 5, 3]), paddle.to_tensor(at)) for f in (static, function))
+        assert_close(*calls)
 
 
 def test_jit_updates_a_donated_tensor():
