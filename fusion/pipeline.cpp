@@ -1,5 +1,6 @@
 #include "fusion/pipeline.h"
 
+#include <algorithm>
 #include <chrono>
 
 #include "fusion/plan/buffers.h"
@@ -130,6 +131,11 @@ Rearranged rearrange(const CompileRequest& request, const Compilation& compilati
   if (!result.inputs.empty() || compilation.needs_arranging)
     graph = stage("widen", [&] { return widen_statistics(graph); });
   graph = repeat_scores(graph, graph.inputs().size(), options).value_or(graph);
+  const auto repeats = [](const auto& input) { return !input.second.repeated.empty(); };
+  if (backward && std::ranges::any_of(result.inputs, repeats)) {
+    if (const auto streamed = stream_gradient(graph, options, BlockLimits::of(options.device)))
+      graph = stage("blocks", [&] { return simplified(*streamed, options); });
+  }
 
   const PlanOptions how{{usual.symbols.begin(), usual.symbols.begin() + usual.given},
                         backward ? compilation.backward_checked : compilation.forward_checked,

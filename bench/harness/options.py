@@ -23,12 +23,14 @@ PARTS = {
     "products": "matrix products of random sizes, dtypes and transposes, beside MKL and OpenBLAS",
     "chains": "attention and other chains of products, beside eager, Inductor and ATen's fused op",
     "paddle": "Paddle programs, beside dynamic mode and Paddle's to_static",
+    "models": "training steps of whole models, and their first steps, beside eager and Inductor",
+    "serving": "generation and sentence embeddings, beside eager and ONNX Runtime",
     "head": "time and peak memory of a language model's loss head",
     "gpt2": "a whole training step that returns only its loss",
     "native": "the workloads from C++, by direction, on the CPU or a GPU",
     "cuda": "counts of the CUDA kernels' traffic, with no GPU",
 }
-ON_REQUEST = ("head", "gpt2", "native", "cuda")
+ON_REQUEST = ("models", "serving", "head", "gpt2", "native", "cuda")
 OPS = ("softmax", "cross_entropy", "layer_norm")
 
 

@@ -50,7 +50,7 @@ class Backpropagation {
 };
 
 /// As `gradients`, for cotangents that may be missing. `given` has a bool[] for each, of which at
-/// least one holds, or is empty if all do. A missing one is zeros.
+/// least one holds, or is empty if all do. A missing one may hold anything.
 std::vector<Value> gradients_where(const std::vector<Value>& results,
                                    const std::vector<Value>& sources,
                                    const std::vector<Value>& cotangents,

@@ -55,7 +55,7 @@ std::vector<Value> gradients_where(const std::vector<Value>& results,
   }
   flow.assume(any);
   for (size_t i = 0; i < seeds.size(); ++i)
-    flow.add(seeds[i].first, {seeds[i].second, presence(i)});
+    flow.add(seeds[i].first, {seeds[i].second, presence(i), given.empty()});
   flow.run();
 
   std::vector<Value> wanted;

@@ -1,3 +1,5 @@
+#include <limits>
+
 #include "frontend/ir/op.h"
 #include "frontend/primitives/operands.h"
 
@@ -31,6 +33,25 @@ struct Softmax {
     return {{x, widen(y) * (widen(dy) - along(axis, Combiner::sum, widen(dy) * widen(y)))}};
   }
 };
+
+// Only the text form and Python build it, by name.
+struct SafeSoftmax {
+  static constexpr auto signature = "safe_softmax(x, axis=-1)";
+  static constexpr auto summary = "softmax, but zeros where all are minus infinity.";
+  Value x;
+  int axis;
+
+  Type type() const { return softmax_type(x, axis); }
+
+  Value decompose() const {
+    const Value top = along(axis, Combiner::max, widen(x));
+    return where(eq(top, -std::numeric_limits<double>::infinity()), 0,
+                 Softmax{x, axis}.decompose());
+  }
+
+  Gradients gradient(Value dy, Value y) const { return Softmax{x, axis}.gradient(dy, y); }
+};
+[[maybe_unused]] const OpDef* const safe_softmax = &reflect::definition<SafeSoftmax>;
 
 struct LogSoftmax {
   static constexpr auto signature = "log_softmax(x, axis=-1)";

@@ -26,6 +26,12 @@ std::string describe(const Value& v) {
 
 bool is_product(const Value& v) { return computation_of(v) == Computation::product; }
 
+// The number of terms in each sum of a product.
+Dim depth_of(const Value& v) {
+  const IndexMap loops = index_map_of(v);
+  return product(permuted(loops.domain, loops.merged));
+}
+
 // What the searches from all seeds share.
 struct Survey {
   struct Use {
@@ -36,6 +42,17 @@ struct Survey {
   std::vector<std::vector<Use>> uses;
 };
 
+Survey survey(Module& module) {
+  Survey graph{module, module.live(), nodes_of(module, module.outputs()), {}};
+  graph.uses.resize(module.size());
+  for (int id = 0; id < module.size(); ++id) {
+    const std::vector<Value>& operands = module.node(id).operands;
+    for (int port = 0; port < operands.size() && graph.live[id]; ++port)
+      graph.uses[id_of(operands[port])].push_back({id, port});
+  }
+  return graph;
+}
+
 struct Search : Chain {
   const Survey& graph;
   Module& module = graph.module;
@@ -45,8 +62,8 @@ struct Search : Chain {
   Chain run(const NodeSet& late_inputs, const CompileOptions& options) {
     const Dim width = seed.size(1);
     if (seed.size(0) == 1) decline("it has one row");
-    if (width == 1 || module.facts().same(width, depth_of(seed)) ||
-        module.facts().proves(below(width, 2 * depth_of(seed))))
+    if (width == 1 || module.facts().same(width, depth) ||
+        module.facts().proves(below(width, 2 * depth)))
       decline("it is not twice as wide as its operand");
     flood();
     classify_all(late_inputs);
@@ -83,7 +100,12 @@ struct Search : Chain {
       return computation_of(v) == Computation::reduction &&
              rows->width_of(node_of(v).operands[0]) != rows->width_of(v);
     };
-    if (std::ranges::none_of(members, merges_columns)) decline("nothing reduces its columns");
+    // A softmax's sums are saved, and its gradient computes only its terms again.
+    const auto is_softmax = [&](const auto& member) {
+      if (is_product(seed)) return merges_columns(member);
+      return wide.contains(member.first) && as_map(module.value(member.first), ScalarOp::exp);
+    };
+    if (std::ranges::none_of(members, is_softmax)) decline("nothing reduces its columns");
   }
 
   // Decides, in order, what can be known while the loop runs.
@@ -108,6 +130,7 @@ struct Search : Chain {
     };
     if (!form) {
       if (!is_too_wide(port == result_port ? v : node_of(v).operands[port], rows)) return;
+      if (as<Input>(v) != nullptr && !is_product(seed)) return;
       if (as<Input>(v) != nullptr) decline("{} is as wide", describe(v));
       decline("{} does not go row by row", describe(v));
     }
@@ -200,31 +223,20 @@ bool may_hold_wider(const Chain& found) {
 
 }  // namespace
 
-Dim depth_of(const Value& v) {
-  const IndexMap loops = index_map_of(v);
-  return product(permuted(loops.domain, loops.merged));
-}
-
 std::string subject_of(const Value& seed) {
   return node_of(seed).origin->prefix() + seed.type().str();
 }
 
 std::optional<Chain> find_chain(Module& module, const NodeSet& late, const CompileOptions& options,
                                 std::string& report) {
-  Survey graph{module, module.live(), nodes_of(module, module.outputs()), {}};
-  graph.uses.resize(module.size());
-  for (int id = 0; id < module.size(); ++id) {
-    const std::vector<Value>& operands = module.node(id).operands;
-    for (int port = 0; port < operands.size() && graph.live[id]; ++port)
-      graph.uses[id_of(operands[port])].push_back({id, port});
-  }
+  const Survey graph = survey(module);
   std::optional<Chain> first;
   std::string reasons;
   for (int id = 0; id < module.size(); ++id) {
     const Value seed = module.value(id);
     if (!graph.live[id] || !is_product(seed) || seed.rank() != 2) continue;
     try {
-      Chain found = Search{{seed}, graph}.run(late, options);
+      Chain found = Search{{seed, depth_of(seed)}, graph}.run(late, options);
       if (!may_hold_wider(found)) return found;
       if (!first) first = std::move(found);
     } catch (const Declined& declined) {
@@ -233,6 +245,22 @@ std::optional<Chain> find_chain(Module& module, const NodeSet& late, const Compi
   }
   if (!first) report += reasons;
   return first;
+}
+
+std::optional<Chain> find_gradient_chain(Module& module, const CompileOptions& options) {
+  const Survey graph = survey(module);
+  for (int id = 0; id < module.size(); ++id) {
+    const Value v = module.value(id);
+    if (!graph.live[id] || !is_product(v) || v.rank() != 2) continue;
+    const Value seed = node_of(v).operands[0];
+    if (is_product(seed) || module.facts().proves(below(seed.size(1), 8 * v.size(1)))) continue;
+    try {
+      return Search{{seed, v.size(1)}, graph}.run(NodeSet(module.size()), options);
+    } catch (const Declined&) {
+      continue;
+    }
+  }
+  return {};
 }
 
 }  // namespace frit::streaming

@@ -14,8 +14,9 @@
 namespace frit::streaming {
 
 struct Chain {
-  /// The matmul, of [rows, depth] by [depth, width].
+  /// A wide value of [rows, width]: the matmul of [rows, depth] by [depth, width], or its gradient.
   Value seed;
+  Dim depth;
   /// By node: the wide values, what reads them, and the work on one number a row that follows.
   std::map<int, RowForm> members;
   /// The members that are read by other nodes, or are outputs. None is wide.
@@ -35,8 +36,10 @@ struct Chain {
 std::optional<Chain> find_chain(Module& module, const NodeSet& late, const CompileOptions& options,
                                 std::string& report);
 
-/// The number of terms in each sum of a product.
-Dim depth_of(const Value& v);
+/// In a backward program that is given a head's logits: the chain from their gradient to its
+/// products.
+std::optional<Chain> find_gradient_chain(Module& module, const CompileOptions& options);
+
 /// How a report names a seed.
 std::string subject_of(const Value& seed);
 

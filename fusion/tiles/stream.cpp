@@ -140,6 +140,11 @@ struct Streamer {
   }
 };
 
+Dim block_rows(const Chain& chain, const BlockLimits& limits) {
+  return max(min(max(chain.depth, limits.least_rows), limits.most_rows),
+             limits.least_elements / max(chain.depth + chain.seed.size(1), 1));
+}
+
 }  // namespace
 
 BlockLimits BlockLimits::of(Device device) {
@@ -154,10 +159,7 @@ Streamed stream_rows(const Graph& graph, size_t first_late, const CompileOptions
     const NodeSet late = nodes_of(module, std::span(module.inputs()).subspan(first_late));
     const std::optional<Chain> chain = find_chain(module, late, options, result.report);
     if (!chain) return result;
-    const Dim depth = depth_of(chain->seed);
-    const Dim width = chain->seed.size(1);
-    const Dim block = max(min(max(depth, limits.least_rows), limits.most_rows),
-                          limits.least_elements / max(depth + width, 1));
+    const Dim block = block_rows(*chain, limits);
     const std::optional<RowMask> mask = find_row_mask(*chain);
     const std::string rows =
         mask ? fmt::format("{} those that {} drops", limits.drops_rows ? "without" : "masking",
@@ -165,9 +167,17 @@ Streamed stream_rows(const Graph& graph, size_t first_late, const CompileOptions
              : "with every row";
     result.report += fmt::format("{} is streamed in blocks of {} rows, {}\n",
                                  subject_of(chain->seed), block.str(), rows);
-    const bool is_cheap = (depth * width).constant().value_or(INT64_MAX) <= most_cheap_terms;
+    const bool is_cheap =
+        (chain->depth * chain->seed.size(1)).constant().value_or(INT64_MAX) <= most_cheap_terms;
     result.graph = Streamer{*chain, mask, block, mask && limits.drops_rows && !is_cheap}.run();
   }
+}
+
+std::optional<Graph> stream_gradient(const Graph& backward, const CompileOptions& options,
+                                     const BlockLimits& limits) {
+  const std::optional<Chain> chain = find_gradient_chain(Module::of(backward), options);
+  if (!chain) return {};
+  return Streamer{*chain, std::nullopt, block_rows(*chain, limits), false}.run();
 }
 
 }  // namespace frit

@@ -35,4 +35,9 @@ struct Streamed {
 Streamed stream_rows(const Graph& graph, size_t first_late, const CompileOptions& options,
                      const BlockLimits& limits);
 
+/// Where the forward pass returns a head's logits, their gradient at least is never whole. That is
+/// worth it if they have no cotangent of their own, which would be as large.
+std::optional<Graph> stream_gradient(const Graph& backward, const CompileOptions& options,
+                                     const BlockLimits& limits);
+
 }  // namespace frit

@@ -6,6 +6,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <iterator>
 #include <unordered_map>
 #include <unordered_set>
@@ -119,6 +120,8 @@ struct Pass {
   Saved saved;
   /// The inputs, if there are arrays, whose elements may borrow their memory.
   nb::object lenders;
+  /// For a `Step`, the outputs' types.
+  std::vector<std::pair<DType, Tensor::Sizes>> outputs{};
 };
 
 // By output, the input that it updates.
@@ -277,6 +280,12 @@ Tensor permuted(Tensor tensor, const std::vector<int>& axes) {
                         tensor.device(), tensor.owner());
 }
 
+std::vector<int> inverse(const std::vector<int>& axes) {
+  std::vector<int> back(axes.size());
+  for (int at = 0; at < axes.size(); ++at) back.at(axes[at]) = at;
+  return back;
+}
+
 // A program as one step of a PyTorch graph. Each tensor is permuted on its way in and out, so that
 // the program sees dense memory whatever the layout. An integer `n` arrives as a bool[0, n].
 struct Step {
@@ -284,35 +293,109 @@ struct Step {
   const dlpack::Exchange* exchange;
   std::vector<std::vector<int>> input_axes, output_axes;
   Updates updates;
+  // For a Vjp: the inputs that get gradients, and whether each output passes any on.
+  std::vector<int> sources;
+  std::vector<bool> active;
+
+  Tensor read(nb::handle argument, const std::vector<int>& axes, Stream stream) const {
+    if (PyLong_Check(argument.ptr()))
+      return Tensor::borrow(nullptr, boolean, {0, nb::cast<int64_t>(argument)}, {},
+                            compiled.device);
+    Tensor tensor = PyFloat_Check(argument.ptr())
+                        ? scalar(nb::cast<double>(argument))
+                        : permuted(borrow_array(argument, exchange), axes);
+    if (tensor.rank() > 0 || is_host_scalar(tensor)) return tensor;
+    return tensor.to(compiled.device, stream);
+  }
+
+  std::vector<Tensor> read_all(const nb::args& arguments, Stream stream) const {
+    std::vector<Tensor> inputs;
+    inputs.reserve(arguments.size());
+    for (const nb::handle argument : arguments)
+      inputs.push_back(read(argument, input_axes.at(inputs.size()), stream));
+    return inputs;
+  }
+
+  nb::object share(Tensor tensor, const std::vector<int>& axes) const {
+    return share_tensor(permuted(std::move(tensor), axes), exchange, {});
+  }
 
   nb::list operator()(const nb::args& arguments) const {
     Guest guest = compiled.guest_of(exchange);
-    std::vector<Tensor> inputs;
-    inputs.reserve(arguments.size());
-    for (const nb::handle argument : arguments) {
-      if (PyLong_Check(argument.ptr())) {
-        inputs.push_back(Tensor::borrow(nullptr, boolean, {0, nb::cast<int64_t>(argument)}, {},
-                                        compiled.device));
-        continue;
-      }
-      Tensor tensor = PyFloat_Check(argument.ptr()) ? scalar(nb::cast<double>(argument))
-                                                    : permuted(borrow_array(argument, exchange),
-                                                               input_axes.at(inputs.size()));
-      inputs.push_back(tensor.rank() == 0 && !is_host_scalar(tensor)
-                           ? tensor.to(compiled.device, guest.options.stream)
-                           : std::move(tensor));
-    }
+    const std::vector<Tensor> inputs = read_all(arguments, guest.options.stream);
     std::vector<Tensor> tensors = [&] {
       const ReleasedGil released;
       return run_updating(std::get<Program>(compiled.program), inputs, updates, guest.options);
     }();
     nb::list results;
     for (int i = 0; i < tensors.size(); ++i) {
-      results.append(
-          updates.contains(i)
-              ? nb::borrow(arguments[updates.at(i)])
-              : share_tensor(permuted(std::move(tensors[i]), output_axes.at(i)), exchange, {}));
+      results.append(updates.contains(i) ? nb::borrow(arguments[updates.at(i)])
+                                         : share(std::move(tensors[i]), output_axes.at(i)));
     }
+    return results;
+  }
+
+  nb::tuple forward(const nb::args& arguments) const {
+    const Guest guest = compiled.guest_of(exchange);
+    const std::vector<Tensor> inputs = read_all(arguments, guest.options.stream);
+    Vjp::Forward done = [&] {
+      const ReleasedGil released;
+      return std::get<Vjp>(compiled.program).forward(inputs, guest.options);
+    }();
+    Pass pass{std::move(done.saved), {}};
+    nb::list outputs;
+    for (Tensor& tensor : std::move(done.outputs).tensors()) {
+      pass.outputs.emplace_back(tensor.dtype(), tensor.shape());
+      outputs.append(share(std::move(tensor), output_axes.at(outputs.size())));
+    }
+    nb::list saved;
+    for (Tensor& tensor : std::exchange(pass.saved.tensors, {})) {
+      const auto [input, output] = pass.saved.sources[saved.size()];
+      saved.append(input >= 0    ? nb::borrow(arguments[input])
+                   : output >= 0 ? nb::borrow(outputs[output])
+                                 : share(std::move(tensor), {}));
+    }
+    return nb::make_tuple(outputs, saved, std::move(pass));
+  }
+
+  // One that does not count may hold anything, and takes no memory if the program reads it.
+  Tensor blank(const Pass& pass, size_t output, Stream stream) const {
+    const auto& [dtype, shape] = pass.outputs[output];
+    if (!active[output]) return Tensor::empty(dtype, shape, compiled.device, stream);
+    const Tensor one = Tensor::empty(dtype, {}, compiled.device, stream);
+    return Tensor::borrow(one.data(), dtype, shape, Tensor::Sizes(shape.size(), 0), one.device(),
+                          one.owner());
+  }
+
+  // There is a cotangent or None for each output.
+  nb::list backward(const Pass& pass, const nb::list& kept, const nb::list& cotangents) const {
+    const Guest guest = compiled.guest_of(exchange);
+    Stream stream = guest.options.stream;
+    Saved saved = pass.saved;
+    for (const auto [input, output] : saved.sources) {
+      const std::vector<int> axes = input >= 0    ? input_axes[input]
+                                    : output >= 0 ? inverse(output_axes[output])
+                                                  : std::vector<int>();
+      saved.tensors.push_back(read(kept[saved.tensors.size()], axes, stream));
+    }
+    std::vector<Tensor> given;
+    std::vector<Tensor> flags;
+    for (size_t at = 0; at < pass.outputs.size(); ++at) {
+      if (!is_floating(pass.outputs[at].first)) continue;
+      const bool counts = !cotangents[at].is_none();
+      given.push_back(counts ? read(cotangents[at], inverse(output_axes[at]), stream)
+                             : blank(pass, at, stream));
+      flags.push_back(scalar(counts));
+    }
+    if (std::ranges::count(active, true) > 1) given.insert(given.end(), flags.begin(), flags.end());
+    std::vector<Tensor> gradients = [&] {
+      const ReleasedGil released;
+      const Vjp& vjp = std::get<Vjp>(compiled.program);
+      return unshared(vjp.backward(saved, given, guest.options).tensors(), stream);
+    }();
+    nb::list results;
+    for (const int source : sources)
+      results.append(share(std::move(gradients[results.size()]), inverse(input_axes[source])));
     return results;
   }
 };
@@ -390,14 +473,17 @@ void bind_programs(nb::module_& module) {
   nb::class_<Step>(module, "Step")
       .def("__init__",
            [](Step* self, const Compiled& compiled, nb::handle type, Axes inputs, Axes outputs,
-              Updates updates) {
+              Updates updates, std::vector<int> sources, std::vector<bool> active) {
              const dlpack::Exchange* exchange = ArrayType::of(type).exchange;
              if (exchange == nullptr)
                fail("this PyTorch is too old: it has no DLPack exchange API");
-             new (self) Step{compiled, exchange, std::move(inputs), std::move(outputs),
-                             std::move(updates)};
+             new (self)
+                 Step{compiled,           exchange,           std::move(inputs), std::move(outputs),
+                      std::move(updates), std::move(sources), std::move(active)};
            })
-      .def("__call__", &Step::operator());
+      .def("__call__", &Step::operator())
+      .def("forward", &Step::forward)
+      .def("backward", &Step::backward);
 }
 
 }  // namespace frit::python

@@ -3,6 +3,7 @@
 import collections
 import logging
 from dataclasses import dataclass, field
+from typing import Any
 
 from frit import _core
 
@@ -36,7 +37,7 @@ class Report:
     failures: list[str] = field(default_factory=list)
     """What frit tried and could not do, and so left to the framework, in the calls so far."""
     notes: list[str] = field(default_factory=list)
-    """For Paddle, why the function was traced again."""
+    """Why a function was traced again, or in another way."""
     seconds: float = 0.0
     """The time from the framework's graphs to frit's plans. Kernels compile when first run."""
     framework: str = "ATen"
@@ -50,6 +51,13 @@ class Report:
     def note(self, line: str) -> None:
         if line not in self.notes:
             self.notes.append(line)
+
+    def counts(self) -> tuple[Any, ...]:
+        return self.graphs, self.fused.copy(), self.fallbacks.copy(), self._programs.copy()
+
+    def restore(self, counts: tuple[Any, ...]) -> None:
+        """Forgets the graphs of an attempt that was given up."""
+        self.graphs, self.fused, self.fallbacks, self._programs = counts
 
     def include(self, other: "Report") -> None:
         """Adds the counts of another graph."""

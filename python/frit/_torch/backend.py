@@ -1,4 +1,4 @@
-"""The `torch.compile` backend: AOTAutograd's graphs, scheduled as frit programs and ATen calls."""
+"""The `torch.compile` backend: ATen graphs, scheduled as frit programs and ATen calls."""
 
 import collections
 import inspect
@@ -15,29 +15,34 @@ from torch._dynamo import OptimizedModule
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import RestartAnalysis
 from torch._functorch.partitioners import default_partition
+from torch._guards import TracingContext
 
 from frit import _core
 from frit._support.devices import compile_graph
 from frit._support.once import ProcessLock
 from frit._support.report import Failures, Report
-from frit._torch import aten_calls, heads, losses, rewrites
+from frit._torch import activity, aten_calls, direct, rewrites, tracing
+from frit._torch.advice import advice_on_heads
 from frit._torch.cotangents import Backward
 from frit._torch.coverage import Coverage, computes
+from frit._torch.exposure import EXPOSED
 from frit._torch.graphs import Boxed, attributes_of, copy_of, forward_of, name_of
 from frit._torch.lowering.assignments import mark_assignments
 from frit._torch.lowering.table import aten
+from frit._torch.node import Differentiated
 from frit._torch.region import Region
 from frit._torch.replay import Replay, runner
 from frit._torch.saved import protect_saved
 from frit._torch.schedule import schedule
 from frit._torch.sizes import learn_fixed_sizes
+from frit._torch.unsupported import Unsupported
 
 OPTIONS = {"fuse": True, "dump": None}
 CONTROL_FLOW = ("cond", "while_loop", "while_loop_stack_output")
 KEPT_PROGRAMS = 2048
 
 # By text, so that layers and graphs that compute the same thing share their code.
-programs: collections.OrderedDict[tuple[str, int, bool], _core.Program] = collections.OrderedDict()
+programs: collections.OrderedDict[tuple[Any, ...], _core.Program] = collections.OrderedDict()
 programs_lock = ProcessLock()
 # How many programs this process has dumped to each folder.
 dumped: collections.Counter[str] = collections.Counter()
@@ -51,26 +56,45 @@ class Compiler:
         self.options = {**OPTIONS, **(options or {})}
         self.report = report
         self.failures = Failures(report)
+        self.changes = 0
+        """How many of its graphs change their inputs."""
 
     def __call__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         """Each way to trace asks less than the one before. The last runs Dynamo's graph itself."""
-        for what, trace in (("tracing", self.trace), ("plain tracing", self.trace_plainly)):
-            calls = [(node, node.target, node.args, node.kwargs) for node in module.graph.nodes]
+        ways = {
+            "tracing": self.trace_forward,
+            "AOTAutograd": self.trace_both,
+            "plain AOTAutograd": self.trace_plainly,
+        }
+        for what, trace in ways.items():
+            counts = self.report.counts()
             try:
                 return trace(module, inputs)
             except (RestartAnalysis, DumpError):
                 raise
+            except Unsupported as why:
+                self.report.note(f"AOTAutograd traced a graph, since {why}")
             except Exception as error:
                 reason = self.failures.note(what, error)
-            for node, *call in calls:
-                node.target, node.args, node.kwargs = call
-            module.recompile()
+            self.report.restore(counts)
         self.report.graphs += 1
         self.report.fallbacks["a whole graph", reason] += 1
+        self.changes += 1
         return module
 
-    def trace(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-        losses.replace_losses(module)
+    def trace_forward(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        traced, changes = tracing.trace(module, inputs), self.changes
+        shared: dict[Any, Any] = {}
+        for call, node in traced.calls:
+            call.compile(node, self, self.trace_both, shared)
+        if self.changes > changes:
+            raise Unsupported("a checkpoint, a region or a custom op changes its inputs")
+        self.changes += bool(traced.changed)
+        direct.prepare(traced)
+        self.report.graphs += any(traced.results)
+        return direct.runner(traced, self.compile_boxed(traced.module, inputs), module)
+
+    def trace_both(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         return self.differentiate(module, inputs, rewrites.partition, rewrites.DECOMPOSITIONS)
 
     def trace_plainly(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
@@ -82,7 +106,6 @@ class Compiler:
         backward = Backward(partition, self.compile_boxed)
         forward = aot_autograd(
             fw_compiler=self.compile_forward,
-            inference_compiler=self.compile_boxed,
             bw_compiler=backward.compile,
             partition_fn=backward.partition,
             decompositions=decompositions,
@@ -91,7 +114,10 @@ class Compiler:
         return backward.attach(forward)
 
     def compile_forward(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Boxed:
-        protect_saved(module)
+        metadata = getattr(TracingContext.try_get(), "fw_metadata", None)
+        if metadata is not None:
+            self.changes += any(x.mutates_data or x.mutates_metadata for x in metadata.input_info)
+            protect_saved(module, metadata)
         return self.compile_boxed(module, inputs)
 
     def compile_boxed(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Boxed:
@@ -113,8 +139,10 @@ class Compiler:
                 attributes[node.target] = fx.GraphModule(named, body)
         try:
             source = self.rewritten(module.graph)
-            coverage = Coverage(source, self.failures)
+            coverage = Coverage(source, self.failures, activity.active(source))
             graph = self.fuse(source, coverage)
+            for line in advice_on_heads(source):
+                self.report.note(line)
             lowered, reasons = coverage.lowered, coverage.reasons
         except Exception as error:
             graph = source = copy_of(module.graph)
@@ -137,8 +165,7 @@ class Compiler:
             rewrites.split_dropout,
             rewrites.scatter_whole_rows,
             mark_assignments,
-            heads.mark_heads,
-            heads.scale_in_place,
+            rewrites.join_cross_entropy,
         ]
         while True:
             copy = copy_of(graph)
@@ -155,10 +182,19 @@ class Compiler:
         used: dict[Any, _core.Program] = {}
 
         def step_for(region: Region) -> Callable[..., Any]:
-            program = self.program(region.trace.graph, cuda_index)
+            sources, reach = activity.flow_through(region, coverage.active)
+            active = [bits != 0 for bits in reach]
+            program = self.program(region.trace.graph, cuda_index, sources, sum(active) > 1)
             axes = region.input_axes, region.output_axes
-            step = _core.Step(program, torch.Tensor, *axes, region.updates)
-            call = Replay(region, coverage.device, self.failures).behind(step)
+            step = _core.Step(program, torch.Tensor, *axes, region.updates, sources, active)
+            replay = Replay(region, coverage.device, self.failures)
+            if sources:
+                exposed = [at for at, node in enumerate(region.outputs) if EXPOSED in node.meta]
+                call = replay.behind(
+                    step.forward, Differentiated(step, sources, reach, exposed).record
+                )
+            else:
+                call = replay.behind(step)
             used[call] = program
             return call
 
@@ -167,11 +203,15 @@ class Compiler:
         self.report._programs += [used[node.target] for node in graph.nodes if node.target in used]
         return graph
 
-    def program(self, graph: _core.Graph, cuda_index: int) -> _core.Program:
-        key = str(graph), cuda_index, bool(self.options["fuse"])
+    def program(
+        self, graph: _core.Graph, cuda_index: int, sources: Sequence[int], several: bool
+    ) -> _core.Program:
+        """`several` says whether a backward pass may lack some cotangents."""
+        names = tuple(f"x{at}" for at in sources) or None
+        key = str(graph), names, cuda_index, bool(self.options["fuse"]), several
         with programs_lock.here():
             if key not in programs:
-                programs[key] = compile_graph(graph, None, *key[1:])
+                programs[key] = compile_graph(graph, *key[1:])
             programs.move_to_end(key)
             program = programs[key]
             if len(programs) > KEPT_PROGRAMS:

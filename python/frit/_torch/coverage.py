@@ -1,5 +1,6 @@
 """Which nodes of an ATen graph frit computes, and why it leaves the others to ATen."""
 
+import math
 import operator
 import re
 
@@ -8,17 +9,19 @@ from torch import fx
 
 from frit._core import Error
 from frit._support.report import Failures
+from frit._torch.activity import has_own_gradient
+from frit._torch.exposure import is_explicit_copy
 from frit._torch.graphs import name_of, tensors_in
+from frit._torch.lowering.products import ATTENTION, CONVOLUTION
 from frit._torch.lowering.table import Role, aten
 from frit._torch.refusals import check_accepted
-from frit._torch.region import Region, operands, role_of
-from frit._torch.sizes import Expr, is_dense, solvable, symbols_in
+from frit._torch.region import Region, operands, role_of, unless_identity
+from frit._torch.sizes import Expr, hint_of, is_dense, order_of, solvable, symbols_in
 from frit._values.lowering import need
 
 SIZED_BY_DATA = (aten.index.Tensor, aten.masked_select.default, aten.nonzero.default)
 ASSIGNMENTS = (aten.slice_scatter.default, aten.select_scatter.default, aten.copy_.default)
 LIBRARY_CALLS = (
-    (r"aten\._?(add|badd)?b?mm\.|aten\.(add)?mv\.|aten\.dot\.", "a matmul"),
     (r"aten\.\w*convolution", "a convolution"),
     (r"aten\.\w*attention", "fused attention"),
     (r"aten\.\w*pool", "pooling"),
@@ -32,6 +35,7 @@ def computes(node: fx.Node) -> bool:
         node.op == "call_function"
         and target is not operator.getitem
         and not getattr(target, "is_view", False)
+        and not getattr(target, "is_unreported", False)
         and role_of(node) is not Role.VIEW
         and bool(tensors_in(node.meta.get("val")))
     )
@@ -44,6 +48,13 @@ def is_assigned_part(node: fx.Node) -> bool:
     )
 
 
+def suits_a_matmul(images: torch.Tensor) -> bool:
+    """oneDNN is faster on channels-last images, and on a batch of tiny ones."""
+    batch, _, *places = map(hint_of, images.shape)
+    is_tiny = batch > 1 and 1 < math.prod(places) < 64
+    return images.is_cpu and not is_tiny and not unless_identity(order_of(images) or ())
+
+
 def why_unlisted(node: fx.Node) -> str:
     random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
     kinds = (kind for pattern, kind in LIBRARY_CALLS if re.match(pattern, str(node.target)))
@@ -51,8 +62,9 @@ def why_unlisted(node: fx.Node) -> str:
 
 
 class Coverage:
-    def __init__(self, graph: fx.Graph, failures: Failures) -> None:
-        self.failures = failures
+    def __init__(self, graph: fx.Graph, failures: Failures, active: set[fx.Node]) -> None:
+        self.failures, self.active = failures, active
+        """The nodes that frit is to take gradients through."""
         devices = [x.device for node in graph.nodes for x in tensors_in(node.meta.get("val"))]
         self.device = next((d for d in devices if d.type == "cuda"), torch.device("cpu"))
         self.lowered: set[fx.Node] = set()
@@ -94,6 +106,16 @@ class Coverage:
         need(needed <= self.known, "a size is not known in time")
         fresh = symbols_in(value) - self.known
         need(not fresh or node.target in SIZED_BY_DATA, "a size is not known in time")
+
+        if node.target is ATTENTION:
+            need(all(user.args[1] == 0 for user in node.users), "fused attention")
+        if node.target is CONVOLUTION:
+            need(suits_a_matmul(results[0]), "a convolution")
+        need(
+            not (self.active and is_explicit_copy(node)), "a copy that the backward pass relies on"
+        )
+        if node in self.active:
+            need(not has_own_gradient(node), "its gradient is not its derivative")
 
         region = Region(operands(node), self.known)
         check_accepted(node)

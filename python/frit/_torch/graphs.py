@@ -15,6 +15,12 @@ def boxed(function: Boxed) -> Boxed:
     return function
 
 
+def unreported(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a call of frit's own making, which is no op that it left to ATen."""
+    function.is_unreported = True  # type: ignore[attr-defined]
+    return function
+
+
 def forward_of(graph: fx.Graph, attributes: dict[str, Any]) -> Boxed:
     graph.set_codegen(fx.graph._BoxedCodeGen())
     return fx.GraphModule(attributes, graph).forward

@@ -15,7 +15,6 @@ from frit._support.dtypes import DTYPE_NAMED
 from frit._torch import lowering  # noqa: F401
 from frit._torch.lazy import is_lazy
 from frit._torch.lowering.assignments import ASSIGNMENTS, IN_PLACE, inner_assignment
-from frit._torch.lowering.products import lowering_of_product
 from frit._torch.lowering.table import LOWERINGS, Lowering, Role, Type
 from frit._torch.sizes import (
     Expr,
@@ -34,9 +33,7 @@ DTYPES = {getattr(torch, name): dtype for name, dtype in DTYPE_NAMED.items()}
 
 
 def lowering_of(node: fx.Node) -> Lowering | None:
-    if node.op != "call_function":
-        return None
-    return LOWERINGS.get(node.target) or lowering_of_product(node)
+    return LOWERINGS.get(node.target) if node.op == "call_function" else None
 
 
 def role_of(node: fx.Node) -> Role | None:
@@ -256,9 +253,10 @@ class Region:
             value = value.reshape(shape)
         return ops.cast(value, wanted.dtype)
 
-    def output(self, node: fx.Node) -> None:
+    def output(self, node: fx.Node, is_active: bool) -> None:
         """The program writes it densely in its memory order, which gives it PyTorch's strides."""
-        self.add_output(node, self.values[node], order_in_eager(node) or order_of(node.meta["val"]))
+        value = self.values[node] if is_active else ops.stop_gradient(self.values[node])
+        self.add_output(node, value, order_in_eager(node) or order_of(node.meta["val"]))
 
     def update(self, target: fx.Node, node: fx.Node) -> None:
         """The program writes `node` to the memory of `target`, which is among its inputs."""

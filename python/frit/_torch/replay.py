@@ -14,15 +14,17 @@ from torch.autograd import forward_ad
 
 from frit._core import Error, InternalError, PartialUpdate
 from frit._support.report import Failures
+from frit._torch.aten_calls import copied
 from frit._torch.graphs import Boxed, attributes_of, boxed, copy_of, forward_of
 from frit._torch.lowering.table import Role, aten
 from frit._torch.region import Magnitude, Region, inverse, role_of
 from frit._torch.sizes import Expr, fixed_expr_of, order_of, value_of
 
 # A view was traced for certain strides, which a tensor with a hidden batch axis need not have.
-FOR_ANY_STRIDES = dict.fromkeys(
-    (aten.view.default, aten._unsafe_view.default), aten.reshape.default
-)
+REPLACED = {
+    **dict.fromkeys((aten.view.default, aten._unsafe_view.default), aten.reshape.default),
+    aten.copy.default: copied,
+}
 
 
 class BadIndex(Error, IndexError):
@@ -39,7 +41,7 @@ def in_order(x: Tensor, order: Sequence[int] | None) -> Tensor:
 def in_aten(module: fx.GraphModule) -> Boxed:
     graph = copy_of(module.graph)
     for node in graph.nodes:
-        node.target = FOR_ANY_STRIDES.get(node.target, node.target)
+        node.target = REPLACED.get(node.target, node.target)
     return forward_of(graph, attributes_of(module))
 
 
@@ -71,10 +73,12 @@ class Replay:
         self.updates, self.device, self.failures = region.updates, device, failures
         self.is_noted = False
 
-    def behind(self, step: Callable[..., list[Tensor]]) -> Callable[..., list[Tensor]]:
-        def program(*arguments: Any) -> list[Tensor]:
+    def behind(self, step: Callable[..., Any], finish: Any = None) -> Callable[..., Any]:
+        """`finish` takes what the step gave and its arguments, and gives the outputs."""
+
+        def program(*arguments: Any) -> Any:
             try:
-                return step(*arguments)
+                done = step(*arguments)
             except PartialUpdate:
                 raise
             except Exception as error:
@@ -82,6 +86,7 @@ class Replay:
                 if self.device.type == "cuda" and is_final(error, again):
                     raise
                 return self.recover(error, arguments)
+            return done if finish is None else finish(done, arguments)
 
         return program
 
@@ -132,7 +137,7 @@ class Replay:
         for node in self.nodes:
             first = [template(node)] if role_of(node) is Role.TEMPLATE else []
             args, kwargs = fx.map_arg((node.args[len(first) :], node.kwargs), argument)
-            target: Any = FOR_ANY_STRIDES.get(node.target, node.target)
+            target: Any = REPLACED.get(node.target, node.target)
             values[node] = target(*first, *args, **kwargs)
         results = [in_order(values[node], inverse(tuple(axes))) for node, axes in self.outputs]
         for output, at in self.updates.items():

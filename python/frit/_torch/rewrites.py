@@ -1,7 +1,7 @@
 """Changes to ATen graphs that let frit fuse more and save less for the backward pass."""
 
 import operator
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -9,18 +9,11 @@ from torch import Tensor, fx
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from frit._torch import foreach, scores
+from frit._torch import foreach
 from frit._torch.graphs import add_call
-from frit._torch.heads import partition_with_heads
 from frit._torch.lowering.table import aten
 from frit._torch.region import inverse
 from frit._torch.sizes import order_of
-
-
-def addmm(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Any:
-    """On the CPU the bias costs a pass of its own, unless it joins the next kernel."""
-    exact = a.dtype in (torch.float32, torch.float64) and bias.ndim == 1
-    return a.mm(b) + bias if a.is_cpu and exact and beta == alpha == 1 else NotImplemented
 
 
 def bmm(a: Tensor, b: Tensor) -> Any:
@@ -64,7 +57,6 @@ NORMS = (
     aten._native_batch_norm_legit_functional.default,
 )
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
-    aten.addmm.default: addmm,
     aten.bmm.default: bmm,
     aten.huber_loss.default: huber_loss,
     **{norm: with_wide_statistics(norm) for norm in NORMS},
@@ -82,9 +74,23 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
         if axes := list(range(node.meta["val"].ndim)):
             axes[a], axes[b] = axes[b], axes[a]
             node.target, node.args = aten.permute.default, (x, axes)
-    split_dropout(graph, among=scores.chains_in(graph))
-    scores.repeat_scores(graph)
-    return partition_with_heads(min_cut_rematerialization_partition, joint, inputs, **options)
+    return min_cut_rematerialization_partition(joint, inputs, **options)
+
+
+def join_cross_entropy(graph: fx.Graph) -> None:
+    """As one op it needs two numbers for each row, and not its log-probabilities."""
+    for target in aten.nll_loss_forward.default, aten.nll_loss2d_forward.default:
+        for node in graph.find_nodes(op="call_function", target=target):
+            log_p, *rest = node.args
+            if log_p.target is not aten._log_softmax.default or len(log_p.users) > 1:
+                continue
+            x, axis, widens = log_p.args
+            rank, parts = x.meta["val"].ndim, list(node.users)
+            if widens or axis % rank != min(rank - 1, 1) or [y.args[1] for y in parts] != [0]:
+                continue
+            parts[0].target, parts[0].args = aten.cross_entropy_loss.default, (x, *rest)
+            graph.erase_node(node)
+            graph.erase_node(log_p)
 
 
 def dropout_mask(
@@ -97,15 +103,13 @@ def dropout_mask(
 dropout_mask.tags = (torch.Tag.nondeterministic_seeded,)  # type: ignore[attr-defined]
 
 
-def split_dropout(graph: fx.Graph, among: Container[fx.Node] | None = None) -> None:
+def split_dropout(graph: fx.Graph) -> None:
     """Leaves only the mask to ATen, so that the work on both sides of a dropout fuses."""
     for node in graph.find_nodes(op="call_function", target=aten.native_dropout.default):
         x, p, training = node.args
         y, mask = node.meta["val"]
         order = order_of(mask)
         if not (training and isinstance(p, float) and 0 < p < 1 and order):
-            continue
-        if among is not None and node not in among:
             continue
         with graph.inserting_before(node):
             shape = [

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._guards import TracingContext
 from torch._prims_common import clone_preserve_strides
 from torch.multiprocessing.reductions import StorageWeakRef
 
@@ -19,11 +18,8 @@ def storage_of(node: Any) -> StorageWeakRef | None:
     return StorageWeakRef(value.untyped_storage())
 
 
-def protect_saved(module: fx.GraphModule) -> None:
+def protect_saved(module: fx.GraphModule, metadata: Any) -> None:
     """For a forward graph that AOTAutograd has just handed over."""
-    metadata = getattr(TracingContext.try_get(), "fw_metadata", None)
-    if metadata is None:
-        return
     # No backward graph writes over what was saved, so `retain_graph` need not be refused.
     if metadata.bw_donated_idxs:
         metadata.bw_donated_idxs.clear()

@@ -16,7 +16,6 @@ from frit._support.cutting import Cutter
 from frit._torch.coverage import Coverage
 from frit._torch.graphs import add_call, name_of
 from frit._torch.index_checks import partly_read
-from frit._torch.lowering.products import IN_CHAIN
 from frit._torch.lowering.table import Role
 from frit._torch.mutations import Mutation, final_copies, mutations_among
 from frit._torch.region import Magnitude, Region, operands, role_of
@@ -41,7 +40,7 @@ class Schedule(Cutter[fx.Node]):
         self.analyse(graph)
         # By the node whose region can make them.
         self.mutations: dict[fx.Node, list[Mutation]] = {}
-        for mutation in mutations_among(copies or [], coverage):
+        for mutation in mutations_among([] if coverage.active else copies or [], coverage):
             self.mutations.setdefault(self.base(mutation.source), []).append(mutation)
         self.pinned = coverage.sizing | self.mutations.keys()
         for node in graph.nodes:
@@ -110,7 +109,7 @@ class Schedule(Cutter[fx.Node]):
             self.copy(node)
 
     def reduces(self, node: fx.Node) -> bool:
-        return role_of(node) is Role.REDUCTION and IN_CHAIN not in node.meta
+        return role_of(node) is Role.REDUCTION
 
     def is_tensor(self, node: fx.Node) -> bool:
         return isinstance(node.meta["val"], torch.Tensor)
@@ -142,7 +141,7 @@ class Schedule(Cutter[fx.Node]):
                 for node in self.ordered({*nodes, *views}):
                     region.lower(node)
                 for node in outputs:
-                    region.output(node)
+                    region.output(node, node in self.coverage.active)
                 for mutation in updates:
                     region.update(mutation.target, mutation.source)
             step, arguments = self.compiler(region), region.arguments

@@ -45,6 +45,11 @@ def expr_of(size: int | torch.SymInt) -> Expr:
     return sympy.Integer(size) if isinstance(size, int) else size.node.expr
 
 
+def hint_of(size: int | torch.SymInt) -> int:
+    """A size in the call that is being compiled, read without a guard; 0 if data decides it."""
+    return size if isinstance(size, int) else int(size.node.hint or 0)
+
+
 # By shape environment: the sizes that are the same number in every call that passes its guards.
 fixed_sizes: weakref.WeakKeyDictionary[Any, dict[Expr, Expr]] = weakref.WeakKeyDictionary()
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from frit import _ops as ops
 from frit._core import DType, Error
+from frit._support.dtypes import FLOATING
 from frit._values import Size, Value, apply, same, size_arithmetic, unwrap
 from frit._values.indexing import along, from_start
 from frit._values.trace import active
@@ -24,6 +25,12 @@ def compute_dtype(dtype: DType) -> DType:
 
 def widen(x: Value) -> Value:
     return ops.cast(x, compute_dtype(x.dtype))
+
+
+def with_gradient_of(x: Value, value: Value) -> Value:
+    """`value`, where the framework's gradient is not frit's but that of `x`."""
+    result: Value = apply("straight_through", x, value) if x.dtype in FLOATING else value
+    return result
 
 
 def require_sizes(sizes: Sequence[Size], wanted: Sequence[Size]) -> None:

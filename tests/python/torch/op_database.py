@@ -5,8 +5,8 @@
 Each op's reference inputs and error inputs run in every dtype that frit has, those that the op
 refuses included, and each ATen call that they make is compiled and compared by itself.
 
-With --traced, an op's samples are traced whole, with dynamic sizes. That is done by AOTAutograd
-without Dynamo, which is several times faster and gives the backend the same graphs. A sample then
+With --traced, an op's samples are traced whole, with dynamic sizes. That is done without Dynamo,
+which is several times faster and gives the backend the same graphs. A sample then
 counts if eager computes it only with ops that frit lowers.
 """
 
@@ -16,10 +16,10 @@ import logging
 import random
 import sys
 import warnings
-from typing import Any
 
 import torch
 from functorch.compile import nop
+from torch import fx
 from torch._functorch.aot_autograd import aot_function
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
@@ -28,7 +28,6 @@ from tqdm import tqdm
 
 from frit._support.dtypes import DTYPE_NAMED
 from frit._support.report import Report
-from frit._torch import losses, rewrites
 from frit._torch.backend import Compiler
 from frit._torch.lowering.table import LOWERINGS
 from tests.python.torch.single_calls import SingleCalls, attempt, described
@@ -91,6 +90,28 @@ def in_double(function, tensors, like):
         return None
 
 
+def through_backend(function, tensors, report):
+    """Hands the backend a graph of one call, as Dynamo would, when it is first called."""
+    structures = []
+
+    def flat(*given):
+        leaves, structure = pytree.tree_flatten(function(*given))
+        structures.append(structure)
+        return leaves
+
+    graph = fx.Graph()
+    inputs = [graph.placeholder(f"x{at}") for at in range(len(tensors))]
+    graph.output(graph.call_function(flat, tuple(inputs)))
+    made = []
+
+    def compiled(*given):
+        if not made:
+            made.append(Compiler(None, report)(fx.GraphModule({}, graph), given))
+        return pytree.tree_unflatten(list(made[0](*given)), structures[0])
+
+    return compiled
+
+
 def check(op, sample, dtype):
     """Gives "right", "skipped", "untraceable" or what is wrong."""
     leaves, structure = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
@@ -101,9 +122,6 @@ def check(op, sample, dtype):
         first, args, kwargs = pytree.tree_unflatten(
             [next(rest) if isinstance(x, torch.Tensor) else x for x in leaves], structure
         )
-        # The backend makes this one replacement in Dynamo's graph. Only tracing subclasses tensors.
-        if op.name == "nn.functional.cross_entropy" and type(first) is not torch.Tensor:
-            return losses.cross_entropy(first, *args, **kwargs)
         return op.op(first, *args, **kwargs)
 
     def function(*given):
@@ -126,14 +144,7 @@ def check(op, sample, dtype):
         return "skipped"
 
     report = Report()
-    compile_graph: Any = Compiler(None, report).compile_boxed
-    compiled = aot_function(
-        function,
-        compile_graph,
-        partition_fn=rewrites.partition,
-        decompositions=rewrites.DECOMPOSITIONS,
-        dynamic=True,
-    )
+    compiled = through_backend(function, tensors, report)
     tolerance = HALF_TOLERANCE.get(dtype, 1e-4)
     problem = difference(compiled, tensors, expected, tolerance)
     if problem is not None and (exact := in_double(function, tensors, expected)) is not None:
@@ -141,6 +152,8 @@ def check(op, sample, dtype):
         problem = difference(compiled, tensors, exact, tolerance) and problem
     if problem is None:
         refused = [why for _, why in report.fallbacks if "did not compile" in why]
+        # frit's trace should fail only where AOTAutograd's does too.
+        refused += report.failures if len(report.failures) == 1 else []
         return refused[0] if refused else "right" if report.fused else "skipped"
     # PyTorch's own tracing may be what fails.
     traced = aot_function(function, nop, dynamic=True)

@@ -15,7 +15,7 @@ from frit._support.report import Report
 from frit._torch.backend import Compiler
 
 INF, NAN = math.inf, math.nan
-LEFT_TO_ATEN = {"a matmul", "a convolution", "fused attention", "pooling", "random numbers"}
+LEFT_TO_ATEN = {"a convolution", "fused attention", "pooling", "random numbers"}
 LEFT_TO_ATEN |= {"a number on the host"}
 
 
@@ -94,7 +94,8 @@ def test_explain_names_what_is_fused_and_what_is_not():
     assert report.fused == {"mm": 1, "tanh": 1} and report.kernels == 1
     for line in ("sort: frit has no lowering", "_to_copy: frit has no torch.int16"):
         assert line in str(report)
-    assert frit.explain(lambda x: x.tanh(), leaf(3)).fused == {"tanh": 1, "tanh_backward": 1}
+    report = frit.explain(lambda x: x.tanh(), leaf(3))
+    assert (report.fused, report.graphs, report.kernels) == ({"tanh": 1}, 2, 2)
 
 
 def test_explain_takes_a_compiled_model_and_any_number_of_calls():
@@ -106,7 +107,7 @@ def test_explain_takes_a_compiled_model_and_any_number_of_calls():
 
 def test_new_sizes_add_no_graphs_and_layers_share_programs():
     layers = torch.nn.Sequential(
-        *(m for _ in range(4) for m in (torch.nn.Conv1d(6, 6, 1), torch.nn.GELU()))
+        *(m for _ in range(4) for m in (torch.nn.Conv1d(6, 6, 3, padding=1), torch.nn.GELU()))
     )
     with torch.no_grad():
         report = agree(lambda x: layers(x), *[(torch.randn(rows, 6, 5),) for rows in (3, 9, 2)])
@@ -196,7 +197,7 @@ def test_an_unused_result_costs_no_zeros():
     for used, rows in [((0,), 3), ((2,), 3), ((0, 1, 2), 7), ((1, 2), 2), ((0,), 9)]:
         args = leaf(rows, 4), leaf(4, 5)
         assert_close(gradients(compiled, used, *args), gradients(f, used, *args))
-    assert report.graphs == 1 + 4
+    assert report.graphs == 2
     loss = compiled(*args)[0]
     with torch.profiler.profile() as profile:
         loss.backward()
@@ -387,6 +388,14 @@ def test_a_convolutional_net_trains_as_in_eager():
             model(x).sin().mean().backward()
     assert_close(twin.state_dict(), eager.state_dict())
     assert_close([p.grad for p in twin.parameters()], [p.grad for p in eager.parameters()])
+
+
+@pytest.mark.only_on("cpu")
+@pytest.mark.parametrize(("window", "step"), [(1, 1), (1, 2), ((4, 2), (4, 2)), ((1, 3), (2, 3))])
+def test_a_convolution_whose_windows_do_not_overlap_is_a_matmul(window, step):
+    layer = torch.nn.Conv2d(3, 5, window, step)
+    calls = [(leaf(*shape), layer.weight, layer.bias) for shape in ((2, 3, 37, 30), (4, 3, 9, 11))]
+    agree(lambda *x: layer._conv_forward(*x), *calls, left=set(), rtol=1e-4, atol=1e-4)
 
 
 def test_a_new_process_replaces_the_programs_that_an_earlier_one_dumped(tmp_path, monkeypatch):

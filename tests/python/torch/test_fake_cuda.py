@@ -43,13 +43,12 @@ def check_workload(name):
     workload = WORKLOADS[name]
     inputs = workload.make_inputs("cpu", tiny=True)
     report = agree(workload.program, *inputs, rtol=1e-4, atol=1e-5)
-    products = {"a matmul"} if name == "masked_predictor" else set()
-    assert {why for _, why in report.fallbacks} == products, str(report)
-    assert len(report._programs) == 2 + 2 * len(products), str(report)
+    assert not report.fallbacks, str(report)
+    assert len(report._programs) == 1 + (name == "masked_predictor"), str(report)
 
 
 @pytest.mark.parametrize("name", {w.program: name for name, w in WORKLOADS.items()}.values())
-def test_a_workload_is_fused_whole_but_for_its_products(apart, name):
+def test_a_workload_is_fused_whole(apart, name):
     apart(check_workload, name)
 
 
@@ -58,9 +57,7 @@ def check_model(name):
     _, report = through_cuda(model, **MODELS[name].batch(model, 5, 7))
     assert report.graphs == 2 and not report.failures, str(report)
     assert {why for _, why in report.fallbacks} <= LEFT_TO_ATEN, str(report)
-    # Dropout is split, and a product that is no head stays with ATen, which adds its bias for free.
     assert ("native_dropout", "random numbers") not in report.fallbacks
-    assert not report.fused.keys() & {"mm", "addmm"}, str(report)
 
 
 @pytest.mark.parametrize("name", ["gpt2", "bert", "llama", "vit"])
@@ -77,7 +74,7 @@ def check_rms_norm():
         return F.rms_norm(plane.detach().cos(), (5, 8), plane)
 
     report = agree(norms, leaf(4, 5, 8), leaf(8), leaf(5, 8), rtol=1e-4, atol=1e-4)
-    assert report.fused["_fused_rms_norm"] == report.fused["_fused_rms_norm_backward"] == 3
+    assert report.fused["_fused_rms_norm"] == 3
     assert not report.fallbacks
     for dtype, size in (torch.bfloat16, 1e-4), (torch.float64, 1e-8):
         x = (torch.randn(3, 8, dtype=dtype) * size).requires_grad_()

@@ -12,7 +12,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 
 import frit
 from frit._support.report import Report
-from frit._torch import backend, heads, rewrites, saved
+from frit._torch import backend, direct, rewrites, saved
 from frit._torch.backend import Compiler
 from frit._torch.lowering.table import LOWERINGS, Lowering, Role, aten
 from tests.python.torch.test_backend import agree, leaf, observe
@@ -105,7 +105,7 @@ def agree_despite_failures():
 
 
 def left_to_aten(report):
-    return {op for op, why in report.fallbacks if why != "a matmul"}
+    return {op for op, why in report.fallbacks}
 
 
 def test_a_lowering_that_fails_leaves_only_its_op(monkeypatch):
@@ -120,24 +120,27 @@ def test_a_lowering_that_fails_leaves_only_its_op(monkeypatch):
 def test_a_region_that_does_not_compile_leaves_only_the_op_at_fault(monkeypatch, words, left):
     program = Compiler.program
 
-    def picky(self, graph, device):
+    def picky(self, graph, *rest):
         fails = all(word in str(graph) for word in words)
-        return (broken if fails else program)(self, graph, device)
+        return (broken if fails else program)(self, graph, *rest)
 
     monkeypatch.setattr(Compiler, "program", picky)
     assert left_to_aten(agree_despite_failures()) == left
 
 
-@pytest.mark.parametrize("place", [(rewrites, "split_dropout"), (heads, "move_gradients_forward")])
+@pytest.mark.parametrize("place", [(rewrites, "split_dropout"), (direct, "prepare")])
 def test_a_rewrite_that_fails_is_left_out(monkeypatch, place):
     monkeypatch.setattr(*place, broken)
     report = agree_despite_failures()
     assert report.fused["tanh"] and not left_to_aten(report)
 
 
-@pytest.mark.parametrize("place", [(backend, "schedule"), (saved, "inputs_of")])
-def test_a_graph_that_fails_runs_in_aten(monkeypatch, place):
-    monkeypatch.setattr(*place, broken)
+@pytest.mark.parametrize(
+    "places", [[(backend, "schedule")], [(direct, "prepare"), (saved, "inputs_of")]]
+)
+def test_a_graph_that_fails_runs_in_aten(monkeypatch, places):
+    for place in places:
+        monkeypatch.setattr(*place, broken)
     report = agree_despite_failures()
     assert not report.fused and all("a bug" in why for _, why in report.fallbacks)
 
@@ -151,6 +154,7 @@ def test_a_program_that_fails_when_it_runs_is_replayed_in_aten(monkeypatch):
         y[: int(len(x) * 0.5)] = x[k].exp()
         return y.t().softmax(0), x.max(1).values * len(x)
 
+    step.forward = step
     monkeypatch.setattr(frit._core, "Step", lambda *arguments: step)
     function, report = compiled(f)
     for args in (leaf(7, 3), -2), (leaf(9, 4), -5):

@@ -178,6 +178,22 @@ def test_a_projection_that_is_only_cut_apart_is_no_head():
     assert not report.fallbacks and not report.failures
 
 
+def test_returned_logits_are_the_only_tensor_of_their_size():
+    def both(x, w, bias, label):
+        logits = F.linear(x + bias[0], w)
+        return flat_loss(logits, label), logits
+
+    (function, report), args = compiled(both), batch(9, 301)
+    assert_close(*(results(lambda *x, f=f: f(*x)[0], args, 3) for f in (function, both)))
+    assert peak_bytes(report) < 9 * 301 * CLASSES * 4 * 1.1
+    assert "returns its logits" in str(report)
+
+    def penalized(f):
+        return lambda *x: (y := f(*x))[0] + y[1].square().mean()
+
+    assert_close(results(penalized(function), args), results(penalized(both), args))
+
+
 def test_evaluation_streams_too():
     function, report = compiled(plain)
     args = batch(9, 301)

@@ -44,13 +44,13 @@ def through_views(cache, at, row):
     return row + 1
 
 
-def then_attend(cache, at, row):
+def then_pool(cache, at, row):
     cache[:, at] = row
-    return F.scaled_dot_product_attention(row, cache, cache)
+    return F.max_pool2d(cache, 4)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("write", [by_index, by_subscript, by_slices, through_views, then_attend])
+@pytest.mark.parametrize("write", [by_index, by_subscript, by_slices, through_views, then_pool])
 def test_a_write_costs_what_it_touches(write, dtype):
     def arguments(length):
         cache, row = torch.randn(3, length, 16).to(dtype), torch.randn(3, 2, 16).to(dtype)
@@ -99,11 +99,11 @@ def test_inputs_may_begin_to_share_memory_in_a_later_call():
     def function(state, other):
         before = other * 2
         state.add_(1)
-        return state.sort()[0] + before
+        return state.sort()[0] + before + other
 
     compiled, x = torch.compile(function, backend="frit"), torch.zeros(3)
     compiled(torch.zeros(3), torch.zeros(3))
-    assert (compiled(x, x.detach()).tolist(), x.tolist()) == ([1] * 3, [1] * 3)
+    assert (compiled(x, x.detach()).tolist(), x.tolist()) == ([2] * 3, [1] * 3)
 
 
 def test_an_input_that_backward_needs_may_change():

@@ -110,6 +110,16 @@ TEST(OptionalCotangents, AddNothingEvenToAnInfiniteSlope) {
   EXPECT_THAT(gradient(true).values(), ElementsAre(IsNan()));
 }
 
+TEST(OptionalCotangents, MayHoldAnythingIfTheyDoNotCount) {
+  const Vjp pair = compile_vjp(parse("frit 1\ninput x: f32[n]\ny = x * 3\nz = y * 2\noutput y, z"),
+                               {"x"}, {.optional_cotangents = true});
+  const Saved saved = pair.forward({vector_of({1})}).saved;
+  const auto flag = [](double counts) { return Tensor::from(std::vector{counts}, boolean, {}); };
+  EXPECT_THAT(
+      pair.backward(saved, {vector_of({100}), vector_of({1}), flag(0), flag(1)})[0].values(),
+      ElementsAre(6));
+}
+
 TEST(SharedKernels, AreCompiledForTheFirstProgramAlone) {
   const Graph graph = parse("frit 1\ninput x: f32[n]\noutput y = x * 41");
   const Program first = compile(graph, {.share_kernels = true});

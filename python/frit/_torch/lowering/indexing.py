@@ -95,9 +95,9 @@ def index_select(out: Type, x: Value, axis: int, index: Value) -> Value:
 
 
 @lowers(aten.embedding)
-def embedding(out: Type, weight: Value, index: Value, *for_backward: Any) -> Value:
+def embedding(out: Type, weight: Value, index: Value, padding: int, *rest: Any) -> Value:
     check_slices(weight)
-    return ops.embedding(index, weight)
+    return ops.embedding(index, weight, None if padding < 0 else padding)
 
 
 @lowers(aten.embedding_dense_backward, role=Role.REDUCTION)

@@ -20,9 +20,8 @@ def softmax(out: Type, x: Value, axis: int, to_float: bool) -> Value:
 
 @lowers(aten._safe_softmax, role=Role.REDUCTION)
 def safe_softmax(out: Type, x: Value, axis: int, dtype: Any) -> Value:
-    x = real(x, out)
-    top = apply("reduce", x, [axis % max(x.ndim, 1)], "max")
-    return ops.where(top == -math.inf, 0, ops.softmax(x, axis))
+    result: Value = apply("safe_softmax", real(x, out), axis)
+    return result
 
 
 @lowers(aten._log_softmax, role=Role.REDUCTION)
@@ -49,6 +48,13 @@ def nll_loss(
     minus_ones = ops.full(x.shape, -1, widen(x).dtype)
     total = ops.nll_loss(minus_ones, target, weight, ignored, "sum")
     return [loss, total if reduction or x.ndim == 1 else ops.zeros_like(total)]
+
+
+@lowers(aten.cross_entropy_loss, role=Role.REDUCTION)
+def cross_entropy(
+    out: Type, x: Value, target: Value, weight: Any, reduction: int, ignored: int, smoothing: float
+) -> Value:
+    return ops.cross_entropy(x, target, weight, ignored, REDUCTIONS[reduction], smoothing)
 
 
 @lowers(aten.nll_loss_backward, aten.nll_loss2d_backward)
@@ -89,7 +95,8 @@ def unreduced(slopes: Value, dy: Value, reduction: int) -> Value:
 @lowers(aten.huber_loss, role=Role.REDUCTION)
 def huber_loss(out: Type, x: Value, target: Value, reduction: int, delta: float) -> Value:
     d = abs(real(x, out) - real(target, out))
-    return reduced(ops.where(d < delta, 0.5 * d * d, delta * (d - 0.5 * delta)), reduction)
+    near = ops.where(d < delta, d, 0)
+    return reduced(ops.where(d < delta, 0.5 * near * near, delta * (d - 0.5 * delta)), reduction)
 
 
 @lowers(aten.huber_loss_backward)
@@ -101,8 +108,10 @@ def huber_loss_backward(
 
 @lowers(aten.smooth_l1_loss, role=Role.REDUCTION)
 def smooth_l1_loss(out: Type, x: Value, target: Value, reduction: int, beta: float) -> Value:
+    need(beta > 0, "its beta is zero")
     d = abs(real(x, out) - real(target, out))
-    return reduced(ops.where(d < beta, 0.5 * d * d / beta, d - 0.5 * beta), reduction)
+    near = ops.where(d < beta, d, 0)
+    return reduced(ops.where(d < beta, 0.5 * near * near / beta, d - 0.5 * beta), reduction)
 
 
 @lowers(aten.smooth_l1_loss_backward)
@@ -141,11 +150,6 @@ class Rows:
 
     def parameter(self, p: Value) -> Value:
         return ops.cast(p, self.x.dtype).reshape(self.parameter_shape)
-
-    def forward(self, mean: Value, rstd: Value, weight: Value | None, bias: Value | None) -> Value:
-        y = (self.x - mean) * rstd
-        y = y if weight is None else y * self.parameter(weight)
-        return y if bias is None else y + self.parameter(bias)
 
     def backward(
         self, dy: Value, mean: Value, rstd: Value, weight: Value | None, *, fixed: bool = False
@@ -194,15 +198,16 @@ def channels_of(x: Value) -> Rows:
     return Rows(x, (0, *range(2, x.ndim)), (1, x.shape[1], *[1] * (x.ndim - 2)))
 
 
-def normalized(out: Any, rows: Rows, weight: Any, bias: Any, eps: float) -> list[Value | None]:
+def normalized(out: Any, y: Value, rows: Rows, eps: float) -> list[Value | None]:
+    """The statistics are nodes that `y` has too."""
     mean, variance = rows.moments()
-    rstd = ops.rsqrt(variance + eps)
-    return shaped(out, [rows.forward(mean, rstd, weight, bias), mean, rstd])
+    return shaped(out, [y, ops.stop_gradient(mean), ops.stop_gradient(ops.rsqrt(variance + eps))])
 
 
 @lowers(aten.native_layer_norm, role=Role.REDUCTION)
 def layer_norm(out: Any, x: Value, last: Any, weight: Any, bias: Any, eps: float) -> Any:
-    return normalized(out, last_axes(x, len(last)), weight, bias, eps)
+    y = ops.layer_norm(x, x.shape[x.ndim - len(last) :], weight, bias, eps)
+    return normalized(out, y, last_axes(x, len(last)), eps)
 
 
 @lowers(aten.native_layer_norm_backward, role=Role.REDUCTION)
@@ -218,8 +223,9 @@ def rms_norm(out: Any, x: Value, last: Any, weight: Any, eps: float | None) -> A
     if eps is None:
         eps = 2.0**-52 if x.dtype == DType.f64 else 2.0**-23
     rstd = ops.rsqrt(rows.mean(rows.x * rows.x) + eps)
-    y = rows.x * rstd
-    return shaped(out, [y if weight is None else y * rows.parameter(weight), rstd])
+    return shaped(
+        out, [ops.rms_norm(x, x.shape[x.ndim - len(last) :], weight, eps), ops.stop_gradient(rstd)]
+    )
 
 
 @lowers(aten._fused_rms_norm_backward, role=Role.REDUCTION)
@@ -236,7 +242,8 @@ def rms_norm_backward(
 
 @lowers(aten.native_group_norm, role=Role.REDUCTION)
 def group_norm(out: Any, x: Value, weight: Any, bias: Any, *rest: Any) -> Any:
-    return normalized(out, groups_of(x, *rest[:4]), weight, bias, rest[4])
+    y = ops.group_norm(x, rest[3], weight, bias, rest[4])
+    return normalized(out, y, groups_of(x, *rest[:4]), rest[4])
 
 
 @lowers(aten.native_group_norm_backward, role=Role.REDUCTION)
@@ -251,7 +258,9 @@ def batch_norm_alone(
     out: Any, x: Value, weight: Any, bias: Any, training: bool, momentum: float, eps: float
 ) -> Any:
     need(training, "it has no statistics to use")
-    return normalized(out, channels_of(x), weight, bias, eps)
+    return normalized(
+        out, ops.batch_norm(x, None, None, weight, bias, True, eps), channels_of(x), eps
+    )
 
 
 @lowers(aten._native_batch_norm_legit_functional, role=Role.REDUCTION)
@@ -265,10 +274,11 @@ def batch_norm(
     rows = channels_of(x)
     mean, variance = rows.moments()
     moved = [
-        rows.statistic(old) * (1 - momentum) + new * momentum
+        ops.stop_gradient(rows.statistic(old) * (1 - momentum) + new * momentum)
         for old, new in ((old_mean, mean), (old_var, variance * rows.count / (rows.count - 1)))
     ]
-    return [*normalized(out[:3], rows, weight, bias, eps), *shaped(out[3:], moved)]
+    used = batch_norm_alone(out[:3], x, weight, bias, training, momentum, eps)
+    return [*used, *shaped(out[3:], moved)]
 
 
 @lowers(aten._native_batch_norm_legit_no_training)
@@ -279,7 +289,7 @@ def batch_norm_fixed(
     used = rows.statistic(mean), ops.rsqrt(rows.statistic(var) + eps)
     # Outside training, CUDA saves the statistics that it used, and the CPU saves none.
     saved = [ops.full((0,), 0)] * 2 if same(out[1].shape[0], 0) else shaped(out[1:], used)
-    return [rows.forward(*used, weight, bias), *saved]
+    return [ops.batch_norm(x, mean, var, weight, bias, False, eps), *saved]
 
 
 @lowers(aten.native_batch_norm_backward, role=Role.REDUCTION)

@@ -13,7 +13,7 @@ from frit._core import DType
 from frit._support.dtypes import DTYPE_NAMED, FLOATING
 from frit._torch.lowering.table import Type, aten, lowers, prims, pullback, real
 from frit._values import Dim, Value, as_value, same
-from frit._values.lowering import compute_dtype, need
+from frit._values.lowering import compute_dtype, need, with_gradient_of
 
 TORCH_DTYPES = {dtype: getattr(torch, name) for name, dtype in DTYPE_NAMED.items()}
 
@@ -157,7 +157,9 @@ def lerp(a: Value, b: Value, weight: Any) -> Any:
 
 
 def elu(x: Value, alpha: float, scale: float, input_scale: float) -> Value:
-    return ops.where(x <= 0, ops.expm1(x * input_scale) * (alpha * scale), x * scale)
+    # The branch that is not taken must have a finite slope.
+    below = ops.expm1(ops.where(x <= 0, x, 0) * input_scale)
+    return ops.where(x <= 0, below * (alpha * scale), x * scale)
 
 
 def elu_backward(
@@ -218,7 +220,12 @@ def logarithm(x: Value, base: int) -> Value:
 def hardtanh(out: Type, x: Value, low: Any, high: Any) -> Value:
     if x.dtype not in FLOATING:
         low, high = (int(bound) if isinstance(bound, float) else bound for bound in (low, high))
-    return ops.clamp(x, low, high)
+    return between(x, low, high)
+
+
+def between(x: Value, low: Any, high: Any) -> Value:
+    """As a clamp, but with no gradient at the bounds themselves."""
+    return with_gradient_of(ops.where((x <= low) | (x >= high), 0, x), ops.clamp(x, low, high))
 
 
 def mish_backward(dy: Value, x: Value) -> Value:
@@ -240,7 +247,7 @@ formula(lambda x: logarithm(x, 2), aten.log2)
 formula(lambda x: logarithm(x, 10), aten.log10)
 formula(lambda x: ops.pow(2.0, x), aten.exp2)
 formula(lambda x: x - ops.trunc(x), aten.frac)
-formula(lambda x: ops.clamp(x + 3, 0, 6) / 6, aten.hardsigmoid)
+formula(lambda x: (between(x, -3, 3) + 3) / 6, aten.hardsigmoid)
 formula(lambda x: x * ops.tanh(ops.softplus(x)), aten.mish)
 formula(lambda x, limit, value: ops.where(x <= limit, value, x), aten.threshold)
 

@@ -8,7 +8,7 @@ from frit import _ops as ops
 from frit._core import DType
 from frit._torch.lowering.table import Role, Type, aten, lowers, real
 from frit._values import Value, apply, same
-from frit._values.lowering import need, widen
+from frit._values.lowering import need, widen, with_gradient_of
 
 
 def reduction(function: Callable[..., Value], *targets: Any) -> None:
@@ -41,14 +41,26 @@ def mean(out: Type, x: Value, axes: Any = None, keep: bool = False, dtype: Any =
     return ops.mean(real(x, out), axes, keep)
 
 
+def first_of(x: Value, value: Value, at: Value, axis: int) -> list[Value]:
+    """Ties do not share the gradient here. It goes to the place that is returned."""
+    shape = [1 if other == axis % x.ndim else size for other, size in enumerate(x.shape)]
+    picked = ops.gather(x, axis, at.reshape(shape)) if x.ndim else x
+    return [with_gradient_of(picked.reshape(value.shape), value), at]
+
+
 @lowers(aten.max.dim, role=Role.REDUCTION)
 def max_along(out: list[Type], x: Value, axis: int, keep: bool) -> list[Value]:
-    return [ops.max(x, axis, keep), ops.argmax(x, axis, keep)]
+    return first_of(x, ops.max(x, axis, keep), ops.argmax(x, axis, keep), axis)
 
 
 @lowers(aten.min.dim, role=Role.REDUCTION)
 def min_along(out: list[Type], x: Value, axis: int, keep: bool) -> list[Value]:
-    return [ops.min(x, axis, keep), ops.argmin(x, axis, keep)]
+    return first_of(x, ops.min(x, axis, keep), ops.argmin(x, axis, keep), axis)
+
+
+def root(squares: Value) -> Value:
+    """A norm has no gradient at 0, where a square root's is infinite."""
+    return with_gradient_of(ops.sqrt(ops.where(squares == 0, 1, squares)), ops.sqrt(squares))
 
 
 @lowers(aten.var.correction, role=Role.REDUCTION)
@@ -63,7 +75,7 @@ def squarable(x: Value) -> Value:
 
 @lowers(aten.std.correction, role=Role.REDUCTION)
 def std(out: Type, x: Value, axes: Any, **options: Any) -> Value:
-    return ops.sqrt(var(out, squarable(x), axes, **options))
+    return root(var(out, squarable(x), axes, **options))
 
 
 @lowers(aten.var_mean.correction, role=Role.REDUCTION)
@@ -76,7 +88,7 @@ def var_mean(out: list[Type], x: Value, axes: Any, **options: Any) -> list[Value
 @lowers(aten.std_mean.correction, role=Role.REDUCTION)
 def std_mean(out: list[Type], x: Value, axes: Any, **options: Any) -> list[Value]:
     variance, center = var_mean(out, squarable(x), axes, **options)
-    return [ops.sqrt(variance), center]
+    return [root(variance), center]
 
 
 @lowers(aten.linalg_vector_norm, role=Role.REDUCTION)
@@ -84,7 +96,7 @@ def vector_norm(out: Type, x: Value, order: float, axes: Any, keep: bool, dtype:
     need(order in (1, 2, math.inf), "its order is not 1, 2 or infinity")
     x = real(x, out)
     if order == 2 and not same(math.prod(x.shape), math.prod(out.shape)):
-        return ops.sqrt(ops.sum(x * x, axes, keep))
+        return root(ops.sum(x * x, axes, keep))
     return (ops.max if order == math.inf else ops.sum)(abs(x), axes, keep)
 
 

@@ -17,9 +17,14 @@ from frit._values.lowering import (
 
 
 @lowers(aten.view.default, aten._unsafe_view, aten.squeeze, aten.unsqueeze, role=Role.VIEW)
-@lowers(aten.alias, aten.detach, role=Role.VIEW)
+@lowers(aten.alias, role=Role.VIEW)
 def reshape(out: Type, x: Value, *sizes: Any) -> Value:
     return x.reshape(out.shape)
+
+
+@lowers(aten.detach, role=Role.VIEW)
+def detach(out: Type, x: Value) -> Value:
+    return ops.stop_gradient(x)
 
 
 @lowers(aten.expand, role=Role.VIEW)

@@ -6,10 +6,10 @@ from typing import Any
 from frit import _ops as ops
 from frit._core import DType
 from frit._values import Value, apply, size_arithmetic
-from frit._values.lowering import need, require_sizes, widen
+from frit._values.lowering import need, require_sizes, widen, with_gradient_of
 from frit._values.trace import active
 from frit.paddle.lowering.sizes import fixed_list
-from frit.paddle.lowering.table import Role, lowers, real, with_gradient_of
+from frit.paddle.lowering.table import Role, lowers, real
 from frit.paddle.program import Node
 
 # On the CPU, Paddle takes no logit to be further than this below the largest of its row. So no

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from frit._core import DType, Error
 from frit._support.dtypes import FLOATING, dtype_named
-from frit._values import Value, apply
+from frit._values import Value
 from frit._values.lowering import need, widen
 from frit.paddle.program import Node
 
@@ -63,9 +63,3 @@ def real(x: Value) -> Value:
     """`x` in the dtype that it is computed in."""
     need(x.dtype in FLOATING, "its tensor is not floating")
     return widen(x)
-
-
-def with_gradient_of(x: Value, value: Value) -> Value:
-    """`value`, where Paddle's gradient is not its derivative but that of `x`."""
-    result: Value = apply("straight_through", x, value)
-    return result

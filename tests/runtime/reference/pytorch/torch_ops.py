@@ -213,6 +213,7 @@ NAMES = {
     "gelu": lambda x, approximate="none": F.gelu(x, approximate=approximate),
     "swiglu": swiglu,
     "softmax": lambda x, axis=-1: torch.softmax(x, axis),
+    "safe_softmax": lambda x, axis=-1: torch.ops.aten._safe_softmax(x, axis),
     "log_softmax": lambda x, axis=-1: torch.log_softmax(x, axis),
     "dropout": dropout,
     "view": torch.Tensor.view,
