@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "frontend/primitives/primitives.h"
 #include "fusion/plan/buffers.h"
 #include "fusion/rewrite/arrange.h"
 #include "fusion/rewrite/rebuild.h"
@@ -89,6 +90,12 @@ std::optional<Compilation> run_pipeline(const CompileRequest& request, const Gra
   const Partition halves = stage("partition", [&] { return partition(graph, request.original); });
   result.saved = halves.saved;
   result.gradients = halves.gradients;
+  for (int at = 0; at < halves.saved.size() && streamed.loops > 0; ++at) {
+    const auto [is_input, port] = halves.saved[at];
+    if (!is_input && port >= request.original.outputs &&
+        node_of(under_views(Module::of(halves.forward).outputs()[port].value)).def->on_host)
+      result.unscaled.push_back(at);
+  }
   result.forward =
       plan(stage, " forward", halves.forward, how(request.symbols, result.forward_checked));
   result.backward_checked = Module::of(halves.backward).sizes().requirements().size();

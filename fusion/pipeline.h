@@ -27,6 +27,8 @@ struct Compilation {
   std::optional<Planned> backward;
   std::vector<Partition::Saved> saved;
   std::vector<int> gradients;
+  /// Those of `saved` that are a streamed head's gradients, which only await their scale.
+  std::vector<int> unscaled{};
   /// What it relies on beyond the checks and the pattern. See `Constraints::guesses`.
   std::vector<Condition> guesses;
   /// Whether the usual plan would not keep the layout even of row-major inputs.

@@ -78,7 +78,7 @@ struct RunOptions {
   /// GPU then fails, and the process cannot use it again.
   bool fatal_faults = false;
 
-  // These matter only for a Program.
+  // These matter only for a Program, but that `Vjp::backward` can be donated saved tensors.
 
   /// The positions of inputs that the caller has no further use for. An output of the same dtype
   /// and shape may take the memory of one.

@@ -367,12 +367,15 @@ struct Step {
                           one.owner());
   }
 
-  // There is a cotangent or None for each output.
-  nb::list backward(const Pass& pass, const nb::list& kept, const nb::list& cotangents) const {
-    const Guest guest = compiled.guest_of(exchange);
+  // There is a cotangent or None for each output. The last pass may write over what was saved.
+  nb::list backward(const Pass& pass, const nb::list& kept, const nb::list& cotangents,
+                    bool is_last) const {
+    Guest guest = compiled.guest_of(exchange);
     Stream stream = guest.options.stream;
     Saved saved = pass.saved;
     for (const auto [input, output] : saved.sources) {
+      if (is_last && input < 0 && output < 0)
+        guest.options.donated.push_back(static_cast<int>(saved.tensors.size()));
       const std::vector<int> axes = input >= 0    ? input_axes[input]
                                     : output >= 0 ? inverse(output_axes[output])
                                                   : std::vector<int>();
@@ -394,8 +397,19 @@ struct Step {
       return unshared(vjp.backward(saved, given, guest.options).tensors(), stream);
     }();
     nb::list results;
-    for (const int source : sources)
-      results.append(share(std::move(gradients[results.size()]), inverse(input_axes[source])));
+    for (const int source : sources) {
+      Tensor& gradient = gradients[results.size()];
+      const std::vector<int> axes = inverse(input_axes[source]);
+      const auto taken = std::ranges::find_if(guest.options.donated, [&](int at) {
+        return gradient.numel() > 0 && saved.tensors[at].data() == gradient.data();
+      });
+      if (taken == guest.options.donated.end()) {
+        results.append(share(std::move(gradient), axes));
+      } else {
+        results.append(axes.empty() ? nb::borrow(kept[*taken])
+                                    : kept[*taken].attr("permute")(axes));
+      }
+    }
     return results;
   }
 };

@@ -117,15 +117,16 @@ RunOptions as_planned(RunOptions options, const Rearranged& rearranged) {
 }  // namespace
 
 Arrangement arrangement_of(CallInputs inputs, const RunOptions& options,
-                           const CompileRequest& request, const Plan& usual) {
-  Arrangement arrangement;
+                           const CompileRequest& request, const Plan& usual, bool backward) {
+  Arrangement arrangement{.backward = backward};
   for (int at = 0; at < inputs.size(); ++at) {
     if (inputs[at] == nullptr || inputs[at]->is_contiguous()) continue;
     if (MemoryOrder order = order_of(*inputs[at]); order != MemoryOrder())
       arrangement.inputs[at] = std::move(order);
   }
   // What a forward pass saves may be an input, which must then stay as it is.
-  if (!request.differentiated) add_updates(arrangement, inputs, options, request.options, usual);
+  if (!request.differentiated || (backward && !options.donated.empty()))
+    add_updates(arrangement, inputs, options, request.options, usual);
   for (int port = 0; port < options.outputs.size(); ++port) {
     const Tensor& given = options.outputs[port];
     if (!given.defined()) continue;

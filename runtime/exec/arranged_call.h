@@ -12,7 +12,7 @@ using CallInputs = std::span<const Tensor* const>;
 
 /// `usual` is the usual plan for the call's direction.
 Arrangement arrangement_of(CallInputs inputs, const RunOptions& options,
-                           const CompileRequest& request, const Plan& usual);
+                           const CompileRequest& request, const Plan& usual, bool backward = false);
 
 class ArrangedCall {
  public:

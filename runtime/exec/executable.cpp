@@ -295,6 +295,11 @@ Outputs Executable::backward(const Forward& forward, std::span<const Tensor> sav
   const std::vector<int>& places = specialization.compilation.gradients;
   RunOptions distinct = options;
   distinct.outputs.clear();
+  // Taking any other's memory would gain little, and cost a plan.
+  std::erase_if(distinct.donated, [&](int at) {
+    return !forward.arrays.empty() ||
+           std::ranges::count(specialization.compilation.unscaled, at) == 0;
+  });
   for (size_t i = 0; i < options.outputs.size(); ++i) {
     if (places[i] == distinct.outputs.size()) distinct.outputs.push_back(options.outputs[i]);
   }
@@ -307,8 +312,7 @@ Outputs Executable::backward(const Forward& forward, std::span<const Tensor> sav
   }
   for (const Tensor& cotangent : cotangents) inputs.push_back(&cotangent);
   Arrangement arrangement =
-      arrangement_of(inputs, distinct, request_, *specialization.backward.plan);
-  arrangement.backward = true;
+      arrangement_of(inputs, distinct, request_, *specialization.backward.plan, true);
   for (size_t i = 0; i < places.size() && request_.options.keep_layout && !forward.orders.empty();
        ++i) {
     if (const auto found = forward.orders.find(sources_[i]); found != forward.orders.end())

@@ -71,12 +71,15 @@ class RegionFunction(torch.autograd.Function):
         for at, number in ctx.numbers.items():
             saved[at] = number
 
-        def pull(plain: list[Any]) -> list[Tensor]:
-            return region.step.backward(ctx.call, saved, [materialized(dy) for dy in plain])
+        def pull(plain: list[Any], is_last: bool = False) -> list[Tensor]:
+            return region.step.backward(ctx.call, saved, list(map(materialized, plain)), is_last)
 
         found: Sequence[Tensor]
-        with torch.no_grad():
-            found = pull(given) if all(map(is_plain, given)) else pull_any(pull, given)
+        if all(map(is_plain, given)):
+            found = pull(given, not torch._C._autograd._get_current_graph_task_keep_graph())
+        else:
+            with torch.no_grad():
+                found = pull_any(pull, given)
         if torch.is_grad_enabled() and not torch._C._are_functorch_transforms_active():
             found = Once.apply(found, ctx.anchor, *given)
         return None, None, *[dx if reached >> at & 1 else None for at, dx in enumerate(found)]

@@ -148,6 +148,15 @@ def test_a_retained_graph_gives_its_gradients_again():
     assert_close(tuple(x.grad for x in args[:3]), results(plain, args, 6.0)[1])
 
 
+def test_the_last_backward_pass_scales_the_saved_gradient_in_place():
+    args, saved = batch(4, 7), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        loss = compiled(plain)[0](*args)
+    found = torch.autograd.grad(loss * 3, args[:3])
+    assert found[1].data_ptr() in {x.data_ptr() for x in saved}
+    assert_close(found, results(plain, args, 3.0)[1])
+
+
 class Clipped(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
