@@ -355,7 +355,10 @@ def test_checkpointing_saves_only_the_inputs():
     x, w = leaf(9, 4), leaf(4, 4)
     agree(f, (x, w), left={*LEFT_TO_ATEN, "frit has no lowering for it"})
     saved = saved_by(torch.compile(f, backend="frit"), x, w)
-    assert {t.data_ptr() for t in saved if t.is_floating_point()} == {x.data_ptr(), w.data_ptr()}
+    assert {t.data_ptr() for t in saved if t.is_floating_point() and t.numel()} == {
+        x.data_ptr(),
+        w.data_ptr(),
+    }
 
 
 def test_cond():

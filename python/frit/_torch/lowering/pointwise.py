@@ -1,5 +1,6 @@
 """Elementwise ops, activations and their backward ops."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -89,7 +90,7 @@ def formula(function: Callable[..., Value], *targets: Any) -> None:
 for kind, names in {
     alike: """
         neg abs sign reciprocal sqrt rsqrt exp expm1 log log1p sin cos tanh erf floor ceil trunc
-        bitwise_not pow remainder fmod minimum maximum clamp copysign bitwise_and bitwise_or
+        bitwise_not pow remainder fmod minimum maximum copysign bitwise_and bitwise_or
         bitwise_xor bitwise_left_shift bitwise_right_shift sigmoid silu relu leaky_relu gelu
         softplus hardswish
     """,
@@ -106,8 +107,26 @@ alike(ops.maximum, aten.max.other)
 alike(ops.minimum, aten.min.other)
 alike(ops.bitwise_left_shift, aten.__lshift__)
 alike(ops.bitwise_right_shift, aten.__rshift__)
-alike(lambda x, low: ops.clamp(x, low, None), aten.clamp_min)
-alike(lambda x, high: ops.clamp(x, None, high), aten.clamp_max)
+
+
+@functools.cache
+def has_slope_at_bounds() -> bool:
+    """An older PyTorch passes a gradient through a clamp where its input equals a bound."""
+    with _disable_current_modes(), torch.inference_mode(False), torch.enable_grad():
+        zero = torch.zeros((), device="cpu", requires_grad=True)
+        return bool(torch.autograd.grad(zero.clamp(min=0), zero)[0] == 1)
+
+
+def clamp(x: Value, low: Any, high: Any) -> Value:
+    y = ops.clamp(x, low, high)
+    if not has_slope_at_bounds():
+        return y
+    return with_gradient_of(ops.where(y == x, x, y), y)
+
+
+alike(clamp, aten.clamp)
+alike(lambda x, low: clamp(x, low, None), aten.clamp_min)
+alike(lambda x, high: clamp(x, None, high), aten.clamp_max)
 
 
 @lowers(aten.where.self)
