@@ -45,6 +45,11 @@ def test_gradients_at_kinks_ties_and_far_out(function):
     derived_by_frit(function, (x,), rtol=1e-5, atol=1e-4)
 
 
+@pytest.mark.parametrize("function", [F.mish, F.silu, F.softplus, F.logsigmoid, F.elu, F.relu6])
+def test_gradients_near_the_largest_float(function):
+    derived_by_frit(lambda x: function(x), (torch.tensor([3e38, -3e38] * 8, requires_grad=True),))
+
+
 def test_gradients_that_are_no_derivatives():
     def f(w, ids, zeros):
         rows = F.embedding(ids, w, padding_idx=1) + F.embedding(ids, w, scale_grad_by_freq=True)

@@ -247,9 +247,14 @@ def between(x: Value, low: Any, high: Any) -> Value:
     return with_gradient_of(ops.where((x <= low) | (x >= high), 0, x), ops.clamp(x, low, high))
 
 
-def mish_backward(dy: Value, x: Value) -> Value:
+def mish_slope(x: Value) -> Value:
     gate = ops.tanh(ops.softplus(x))
-    return dy * (gate + x * ops.sigmoid(x) * (1 - gate * gate))
+    return gate + x * ops.sigmoid(x) * (1 - gate * gate)
+
+
+def mish(x: Value) -> Value:
+    """The chain rule would multiply a huge x by its cotangent first, and overflow."""
+    return with_gradient_of(x * ops.stop_gradient(mish_slope(x)), x * ops.tanh(ops.softplus(x)))
 
 
 formula(glu, aten.glu)
@@ -267,11 +272,11 @@ formula(lambda x: logarithm(x, 10), aten.log10)
 formula(lambda x: ops.pow(2.0, x), aten.exp2)
 formula(lambda x: x - ops.trunc(x), aten.frac)
 formula(lambda x: (between(x, -3, 3) + 3) / 6, aten.hardsigmoid)
-formula(lambda x: x * ops.tanh(ops.softplus(x)), aten.mish)
+formula(mish, aten.mish)
 formula(lambda x, limit, value: ops.where(x <= limit, value, x), aten.threshold)
 
 formula(lambda dy, x, limit: ops.where(x <= limit, 0, dy), aten.threshold_backward)
-formula(mish_backward, aten.mish_backward)
+formula(lambda dy, x: dy * mish_slope(x), aten.mish_backward)
 formula(lambda dy, y: dy * (1 - y) * y, aten.sigmoid_backward)
 formula(lambda dy, y: dy * (1 - y * y), aten.tanh_backward)
 formula(lambda dy, mask, scale: dy * mask * scale, aten.native_dropout_backward)
