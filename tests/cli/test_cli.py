@@ -425,7 +425,11 @@ def test_bench_times_each_size_and_kernel():
 
 def test_ops_version_and_usage():
     assert "softmax(x, axis=-1)" in frit("ops")
-    assert re.findall(r"^\w+", frit("ops", "softmax"), re.MULTILINE) == ["log_softmax", "softmax"]
+    assert re.findall(r"^\w+", frit("ops", "softmax"), re.MULTILINE) == [
+        "log_softmax",
+        "safe_softmax",
+        "softmax",
+    ]
     assert re.fullmatch(r"frit \d+\.\d+\.\d+\n", frit("--version"))
     assert "bench" in frit(status=2)
     assert "--chek" in frit("run", SOFTMAX, "--chek", status=2)
