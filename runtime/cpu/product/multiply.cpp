@@ -130,6 +130,39 @@ void clear_others(const MatrixProduct& p, std::span<const int64_t> kept) {
   });
 }
 
+// Whether one large matrix meets a batch of right operands that are each too narrow for a tile.
+bool suits_joining(const MatrixProduct& p, const Library& library) {
+  constexpr int64_t least_extent = 64;
+  return p.batch > 1 && p.a.batch_stride == 0 && p.n < library.strip(p.dtype) &&
+         std::min(p.m, p.k) >= least_extent && p.b.column_stride == 1 && p.c.column_stride == 1 &&
+         p.b.batch_stride != 0 && !p.accumulates;
+}
+
+// The batch's right operands, and its results, lie side by side for one product.
+void multiply_joined(const MatrixProduct& p, Library& library) {
+  const int64_t width = p.batch * p.n;
+  const auto element = static_cast<int64_t>(size_of(p.dtype));
+  const std::shared_ptr<void> right = allocate(p.k * width * element);
+  const std::shared_ptr<void> result = allocate(p.m * width * element);
+  const Matrix b{right.get(), width, 1, p.n};
+  const Matrix c{result.get(), width, 1, p.n};
+  const auto copy = [&](const Matrix& to, const Matrix& from, int64_t rows) {
+    share(rows, [&](int64_t begin, int64_t end) {
+      for (int64_t item = 0; item < p.batch; ++item) {
+        for (int64_t row = begin; row < end; ++row) {
+          const auto in = [&](const Matrix& x) {
+            return advanced(x.data, p.dtype, item * x.batch_stride + row * x.row_stride);
+          };
+          std::memcpy(in(to), in(from), p.n * element);
+        }
+      }
+    });
+  };
+  copy(b, p.b, p.k);
+  multiply({p.dtype, 1, p.m, width, p.k, p.a, b, c}, library);
+  copy(p.c, c, p.m);
+}
+
 }  // namespace
 
 void merge_parts(const Product& p, void* sums, int64_t parts, Library& library) {
@@ -164,6 +197,7 @@ void merge_parts(const Product& p, void* sums, int64_t parts, Library& library) 
 }
 
 void multiply(const MatrixProduct& product, Library& library) {
+  if (suits_joining(product, library)) return multiply_joined(product, library);
   Product p = with_method(product, library);
   if (static_cast<double>(p.batch) * cost_of(p.m, p.n, p.k) <= least_shared)
     return Multiplier(library).multiply(p);

@@ -269,6 +269,15 @@ def test_a_shared_matrix_has_no_gradient_for_each_of_the_batch():
     assert jitted.stats.peak_bytes < 4 * 300 * 300 * 4
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_a_shared_matrix_by_narrow_ones(dtype):
+    jitted = frit.jit(lambda w, x: w @ x)
+    for batch, columns in (2, 1), (7, 3), (3, 15):
+        w, x = torch.randint(-1, 2, (70, 65)), torch.randint(-1, 2, (batch, 65, columns + 2))
+        found = jitted(w.to(dtype), x.to(dtype)[..., 2:])
+        assert torch.equal(found.long(), w @ x[..., 2:])
+
+
 def test_a_shared_matrix_is_not_copied_for_each_of_the_batch():
     inputs = [torch.randn(300, 300), torch.randn(32, 300, 2)]
     jitted = frit.jit(lambda w, x: (w @ x).sum(0))
