@@ -166,6 +166,7 @@ class Compiler:
             rewrites.scatter_whole_rows,
             mark_assignments,
             rewrites.join_cross_entropy,
+            rewrites.part_biases_of_heads,
         ]
         while True:
             copy = copy_of(graph)

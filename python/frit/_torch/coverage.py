@@ -12,7 +12,7 @@ from frit._support.report import Failures
 from frit._torch.activity import has_own_gradient
 from frit._torch.exposure import is_explicit_copy
 from frit._torch.graphs import name_of, tensors_in
-from frit._torch.lowering.products import ATTENTION, CONVOLUTION
+from frit._torch.lowering.products import ATTENTION, CONVOLUTION, WITH_ADDEND
 from frit._torch.lowering.table import Role, aten
 from frit._torch.refusals import check_accepted
 from frit._torch.region import Region, operands, role_of, unless_identity
@@ -53,6 +53,11 @@ def suits_a_matmul(images: torch.Tensor) -> bool:
     batch, _, *places = map(hint_of, images.shape)
     is_tiny = batch > 1 and 1 < math.prod(places) < 64
     return images.is_cpu and not is_tiny and not unless_identity(order_of(images) or ())
+
+
+def repays_widening(product: torch.Tensor) -> bool:
+    """To add to a product of halves before it is rounded, frit copies its operands to f32."""
+    return product.is_cpu and product.ndim > 1 and hint_of(product.shape[-2]) >= 32
 
 
 def why_unlisted(node: fx.Node) -> str:
@@ -109,6 +114,8 @@ class Coverage:
 
         if node.target is ATTENTION:
             need(all(user.args[1] == 0 for user in node.users), "fused attention")
+        if node.target in WITH_ADDEND and results[0].element_size() == 2:
+            need(repays_widening(results[0]), "a matmul")
         if node.target is CONVOLUTION:
             need(suits_a_matmul(results[0]), "a convolution")
         need(

@@ -10,6 +10,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from frit._torch import foreach
+from frit._torch.exposure import paths_to_losses
 from frit._torch.graphs import add_call
 from frit._torch.lowering.table import aten
 from frit._torch.region import inverse
@@ -91,6 +92,16 @@ def join_cross_entropy(graph: fx.Graph) -> None:
             parts[0].target, parts[0].args = aten.cross_entropy_loss.default, (x, *rest)
             graph.erase_node(node)
             graph.erase_node(log_p)
+
+
+def part_biases_of_heads(graph: fx.Graph) -> None:
+    """A head's product stays in a half type, so that frit can stream it on any device."""
+    for node in {path[-1] for path in paths_to_losses(graph)}:
+        if node.target is aten.addmm.default and not node.kwargs:
+            bias, a, b = node.args
+            with graph.inserting_before(node):
+                product = add_call(graph, node.meta["val"], aten.mm.default, a, b)
+            node.target, node.args = aten.add.Tensor, (product, bias)
 
 
 def dropout_mask(

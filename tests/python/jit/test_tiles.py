@@ -186,8 +186,8 @@ def test_a_factor_keeps_a_half_product_in_range():
         blank = q.new_zeros(())
         return torch.baddbmm(blank, q, k.mT, beta=0, alpha=1 / 128).softmax(-1)
 
-    q = torch.full((2, 4, 128), 30.0, dtype=torch.float16)
-    assert (torch.compile(program, backend="frit")(q, q.clone()) == 0.25).all()
+    q = torch.full((2, 32, 128), 30.0, dtype=torch.float16)
+    assert (torch.compile(program, backend="frit")(q, q.clone()) == 1 / 32).all()
 
 
 def test_huge_scores():

@@ -15,7 +15,7 @@ from frit._support.report import Report
 from frit._torch.backend import Compiler
 
 INF, NAN = math.inf, math.nan
-LEFT_TO_ATEN = {"a convolution", "fused attention", "pooling", "random numbers"}
+LEFT_TO_ATEN = {"a matmul", "a convolution", "fused attention", "pooling", "random numbers"}
 LEFT_TO_ATEN |= {"a number on the host"}
 
 
@@ -210,6 +210,14 @@ def test_a_cotangent_may_be_lazily_zero_or_negated(compiler):
     assert_close(torch.autograd.grad(compiled(x).sgn().sum(), x)[0], torch.zeros(5))
     negated = torch._neg_view(torch.ones(5))
     assert_close(torch.autograd.grad(compiled(x), x, negated)[0], -x.cos())
+
+
+@pytest.mark.only_on("cpu")
+@pytest.mark.parametrize("rows", [2, 40])
+def test_a_bias_is_added_before_a_half_product_is_rounded(rows):
+    x, w = torch.tensor([[512.0, 1]] * rows).bfloat16(), torch.ones(3, 2).bfloat16()
+    linear = torch.compile(lambda *args: F.linear(*args), backend="frit", dynamic=True)
+    assert (linear(x, w, torch.full((3,), -512.0).bfloat16()) == 1).all()
 
 
 def test_a_very_wide_product():

@@ -13,6 +13,7 @@ from frit._values.lowering import need, widen
 from frit._values.lowering import window as windowed
 
 ATTENTION = aten._scaled_dot_product_flash_attention_for_cpu.default
+WITH_ADDEND = (aten.addmm.default, aten.baddbmm.default, aten.addmv.default)
 CONVOLUTION = aten.convolution.default
 # Tile kernels take no deeper product, so its scores would be stored.
 MOST_DEPTH = 256
@@ -24,13 +25,13 @@ def mm(out: Type, a: Value, b: Value) -> Value:
     return ops.matmul(a, b)
 
 
-@lowers(aten.addmm.default, aten.baddbmm.default, aten.addmv.default, role=Role.REDUCTION)
+@lowers(*WITH_ADDEND, role=Role.REDUCTION)
 def addmm(out: Type, bias: Value, a: Value, b: Value, beta: Any, alpha: Any) -> Value:
     need(all(isinstance(x, int | float) for x in (alpha, beta)), "a factor is not known")
     # With a factor of 0, ATen does not read the operands, and so passes on none of their NaNs.
     need(alpha != 0, "its product does not count")
-    # A factor may be what keeps a product within a half type's range.
-    product: Value = widen(mm(out, a, b)) if alpha == 1 else mm(out, widen(a), widen(b)) * alpha
+    # A half type rounds only once, after the factor and the addend.
+    product: Value = mm(out, widen(a), widen(b)) * alpha
     return product if beta == 0 else product + widen(bias) * beta
 
 
