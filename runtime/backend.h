@@ -71,7 +71,8 @@ struct MatrixProduct {
   DType dtype;
   int64_t batch, m, n, k;
   Matrix a, b, c;
-  bool accumulates = false;  ///< Makes it `c += a * b`. Never set for a half type.
+  bool accumulates = false;  ///< Makes it `c += a * b`. Never set if `c` has a half type.
+  DType result = dtype;      ///< That of `c`, which may be f32 for a half type.
   /// As in RunOptions.
   bool deterministic = false;
   bool allow_tf32 = false;

@@ -45,7 +45,7 @@ std::optional<Value> gated_inside(const Value& x, const Value& flag, bool keeps_
     const auto* turned = as<Permute>(factor);
     return turned != nullptr ? permute(gated(turned->x, flag), turned->axes) : gated(factor, flag);
   };
-  return matrix_product(operand(op->a), operand(op->b));
+  return matrix_product(operand(op->a), operand(op->b), op->widens);
 }
 
 }  // namespace

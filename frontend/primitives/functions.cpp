@@ -56,6 +56,6 @@ Value put_at(Value base, const std::vector<Value>& indices, Value mask, Value va
   return build(Put{base, indices, or_all_true(mask, base), values, combiner, unique});
 }
 
-Value matrix_product(Value a, Value b) { return build(Matmul{a, b}); }
+Value matrix_product(Value a, Value b, bool widens) { return build(Matmul{a, b, widens}); }
 
 }  // namespace frit

@@ -229,14 +229,17 @@ struct Put {
   Traits traits() const;
 };
 
+/// With `widens`, a product of halves gives its f32 sums as they are.
 struct Matmul {
-  static constexpr auto signature = "matrix_product(a, b)";
+  static constexpr auto signature = "matrix_product(a, b, widens=false)";
   static constexpr auto summary =
       "[..., m, k] times [..., k, n], floating, with equal batch sizes.";
   static constexpr auto computation = Computation::product;
   Value a;
   Value b;
+  bool widens;
 
+  void normalize() { widens &= is_half(a.dtype()); }
   Type type(Module& module) const;
   Gradients gradient(Value dy, Value y) const;
   IndexMap index_map(const Shape& result) const;
@@ -300,6 +303,6 @@ Value scan(Value x, int axis);
 Value take_at(Value x, const std::vector<Value>& indices, Value mask = {});
 Value put_at(Value base, const std::vector<Value>& indices, Value mask, Value values,
              std::optional<Combiner> combiner = {}, bool unique = false);
-Value matrix_product(Value a, Value b);
+Value matrix_product(Value a, Value b, bool widens = false);
 
 }  // namespace frit

@@ -85,7 +85,7 @@ Type Matmul::type(Module& module) const {
   module.require(equal(a.size(-1), b.size(-2)),
                  "cannot multiply {} by {}: the inner sizes {} and {} differ", a, b, a.size(-1),
                  b.size(-2));
-  return {a.dtype(), with_size(a.shape(), a.rank() - 1, b.size(-1))};
+  return {widens ? f32 : a.dtype(), with_size(a.shape(), a.rank() - 1, b.size(-1))};
 }
 
 // The gradient of a transposed operand is computed transposed. Undoing the view then moves nothing.
@@ -96,7 +96,8 @@ Gradients Matmul::gradient(Value dy, Value /*y*/) const {
       return matrix_product(left, right);
     return swap_last_axes(matrix_product(swap_last_axes(right), swap_last_axes(left)));
   };
-  return {{a, product_for(a, dy, swap_last_axes(b))}, {b, product_for(b, swap_last_axes(a), dy)}};
+  const Value g = cast(dy, a.dtype());
+  return {{a, product_for(a, g, swap_last_axes(b))}, {b, product_for(b, swap_last_axes(a), g)}};
 }
 
 // The domain is [k, ..., m, n].

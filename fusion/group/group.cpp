@@ -131,6 +131,8 @@ class Grouper {
       return Refusal{roots_.name(*between) + " must run between them"};
     if (reads_widened(a, b) || reads_widened(b, a))
       return Refusal{"one spreads a value that the other reads in rows"};
+    if (overwrites_logits(a, b) || overwrites_logits(b, a))
+      return Refusal{"alone, one writes its result over a product that is too large to hold twice"};
 
     Group both;
     std::ranges::merge(groups_[a].members, groups_[b].members, std::back_inserter(both.members));
@@ -161,6 +163,26 @@ class Grouper {
       const auto is_reader = [&](int other) { return contraction_.group_of(other) == reader; };
       return root.whole && as<Expand>(root.source) != nullptr && !buffer.escapes() &&
              std::ranges::any_of(buffer.readers, is_reader);
+    });
+  }
+
+  // Whether `writer` keeps what it makes of a product that is far wider than deep. It could not do
+  // that in place in a kernel that also reduces, as `other` does.
+  bool overwrites_logits(int writer, int other) const {
+    if (groups_[writer].lowered->kernel.reduced_axes() != 0 ||
+        groups_[other].lowered->kernel.reduced_axes() == 0)
+      return false;
+    return std::ranges::any_of(groups_[writer].members, [&](int member) {
+      const Root& root = roots_.list[member];
+      const auto is_logits = [&](int read) {
+        const Buffer& buffer = roots_.buffers[read];
+        const auto* op = as<Matmul>(buffer.value);
+        return op != nullptr && !buffer.escapes() && buffer.readers.size() == 1 &&
+               buffer.value.numel() == root.source.numel() &&
+               facts_of(op->a).proves(at_least(op->b.size(-1), 8 * op->a.size(-1)));
+      };
+      return roots_.buffers[root.buffer].role == Buffer::Role::output &&
+             std::ranges::any_of(root.reads, is_logits);
     });
   }
 

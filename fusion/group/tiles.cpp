@@ -221,7 +221,7 @@ class Search {
                      strides.end()[down == Along::rows ? -1 : -2]};
       return found;
     };
-    const auto& [a, b] = *survey_.product_of(group);
+    const auto& [a, b, widens] = *survey_.product_of(group);
     const auto [m, n, k] = along;
     return {{.group = group, .along = along},
             {access(a, m, k), access(b, k, n), access(result, m, n)},

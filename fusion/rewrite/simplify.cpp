@@ -198,7 +198,8 @@ Result sum_of_products(Value v, const Reduce& op) {
   }
   const Dim terms = count_along(op.x, op.axes) * k;
   const Value left = reshape(transpose(each->a, -1, -2), {terms, m});
-  return reshape(matrix_product(transpose(left, 0, 1), reshape(each->b, {terms, n})), v.shape());
+  const Value right = reshape(each->b, {terms, n});
+  return reshape(matrix_product(transpose(left, 0, 1), right, each->widens), v.shape());
 }
 
 Result concat_of_nothing(Value v, const Concat& op) {

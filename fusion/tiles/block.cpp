@@ -240,12 +240,12 @@ Value Block::compute_product(const Matmul& op, const RowForm& form) {
     return masks || chain_.members.contains(id_of(operand)) ? terms(operand, rows)
                                                             : all(operand, rows);
   };
-  if (!form.operands[1]) return matrix_product(block(op.a, *form.operands[0]), whole(op.b));
+  if (!form.operands[1])
+    return matrix_product(block(op.a, *form.operands[0]), whole(op.b), op.widens);
   if (!form.operands[0])
-    return matrix_product(block(op.b, *form.operands[1]), permute(whole(op.a), {1, 0}));
-
-  return widen(matrix_product(permute(terms(op.a, *form.operands[0]), {1, 0}),
-                              terms(op.b, *form.operands[1])));
+    return matrix_product(block(op.b, *form.operands[1]), permute(whole(op.a), {1, 0}), op.widens);
+  return matrix_product(permute(terms(op.a, *form.operands[0]), {1, 0}),
+                        terms(op.b, *form.operands[1]), true);
 }
 
 Value Block::initial(Module& module, const Value& exit, const RowForm& form) {

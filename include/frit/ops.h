@@ -179,7 +179,8 @@ Value nonzero(Value x);
 
 // Layers
 
-Value matmul(Value a, Value b);
+/// With an `out_dtype` of f32, a product of halves is not rounded.
+Value matmul(Value a, Value b, std::optional<DType> out_dtype = {});
 Value bmm(Value a, Value b);
 Value linear(Value x, Value weight, std::optional<Value> bias = {});
 Value softmax(Value x, int axis = -1);

@@ -1,5 +1,6 @@
 // frit._core: what the Python package needs from the library. None of it is public.
 
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "frit/cache.h"
@@ -21,6 +22,14 @@ NB_MODULE(_core, module) {
   module.attr("version") = FRIT_VERSION;
   module.def("clear_cache", &frit::clear_cache, "Deletes the kernels that are cached on disk.",
              nb::call_guard<ReleasedGil>());
+  module.def("read_cache", [](const std::vector<std::string>& recipe) -> nb::object {
+    const std::optional<std::string> found = frit::read_cache(recipe);
+    if (!found) return nb::none();
+    return nb::bytes(found->data(), found->size());
+  });
+  module.def("write_cache", [](const std::vector<std::string>& recipe, const nb::bytes& contents) {
+    frit::write_cache(recipe, {contents.c_str(), contents.size()});
+  });
   module.def(
       "empty_pool",
       [](int cuda_index) {

@@ -51,30 +51,45 @@ uint64_t cap() {
       text);
 }
 
+struct Entry {
+  cache::Store store;
+  std::string key;
+};
+
+// Nothing if the cache is off.
+std::optional<Entry> entry_for(const std::function<std::vector<std::string>()>& recipe) {
+  const uint64_t most_bytes = cap();
+  const fs::path where = folder();
+  const std::string build = build_id_at(&default_cap);
+  if (most_bytes == 0 || where.empty() || build.empty()) return {};
+  const std::vector<std::string> ingredients = recipe();
+  std::vector<std::string_view> parts(ingredients.begin(), ingredients.end());
+  parts.emplace_back(build);
+  return Entry{{where, most_bytes}, cache::digest(parts)};
+}
+
 }  // namespace
 
 std::string cache::find_or_compile(const std::function<std::vector<std::string>()>& recipe,
                                    const std::function<std::string()>& compile,
                                    std::atomic<int64_t>& compiles) {
-  const auto counted = [&] {
-    std::string code = compile();
-    ++compiles;
-    return code;
-  };
-  const uint64_t most_bytes = cap();
-  const fs::path where = folder();
-  const std::string build = build_id_at(&default_cap);
-  if (most_bytes == 0 || where.empty() || build.empty()) return counted();
-
-  const std::vector<std::string> ingredients = recipe();
-  std::vector<std::string_view> parts(ingredients.begin(), ingredients.end());
-  parts.emplace_back(build);
-  const std::string key = digest(parts);
-  const Store store(where, most_bytes);
-  if (std::optional<std::string> found = store.read(key)) return std::move(*found);
-  std::string code = counted();
-  store.write(key, code);
+  const std::optional<Entry> entry = entry_for(recipe);
+  if (std::optional<std::string> found = entry ? entry->store.read(entry->key) : std::nullopt)
+    return std::move(*found);
+  std::string code = compile();
+  ++compiles;
+  if (entry) entry->store.write(entry->key, code);
   return code;
+}
+
+std::optional<std::string> read_cache(const std::vector<std::string>& recipe) {
+  const std::optional<Entry> entry = entry_for([&] { return recipe; });
+  return entry ? entry->store.read(entry->key) : std::nullopt;
+}
+
+void write_cache(const std::vector<std::string>& recipe, std::string_view contents) {
+  if (const auto entry = entry_for([&] { return recipe; }))
+    entry->store.write(entry->key, contents);
 }
 
 void clear_cache() {

@@ -103,7 +103,8 @@ void Gpu::multiply(const MatrixProduct& product, Stream stream) {
 
   static constexpr double doubles[] = {1, 0};
   static constexpr float floats[] = {1, 0};
-  const auto& [dtype, batch, m, n, k, a, b, c, accumulates, deterministic, allow_tf32] = product;
+  const auto& [dtype, batch, m, n, k, a, b, c, accumulates, result, deterministic, allow_tf32] =
+      product;
   const bool wide = dtype == f64;
   const void* one = wide ? static_cast<const void*>(doubles) : floats;
   const void* zero = wide ? static_cast<const void*>(doubles + 1) : floats + 1;
@@ -115,7 +116,7 @@ void Gpu::multiply(const MatrixProduct& product, Stream stream) {
                                                                    : CUBLAS_COMPUTE_32F;
   api.check(api.gemm(blas_, left.operation, right.operation, narrowed(n), narrowed(m), narrowed(k),
                      one, b.data, type, left.leading, b.batch_stride, a.data, type, right.leading,
-                     a.batch_stride, accumulates ? one : zero, c.data, type,
+                     a.batch_stride, accumulates ? one : zero, c.data, type_of(result),
                      narrowed(std::max(c.row_stride, n)), c.batch_stride, narrowed(batch), compute,
                      CUBLAS_GEMM_DEFAULT),
             "multiply matrices");

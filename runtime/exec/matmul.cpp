@@ -33,7 +33,8 @@ void multiply_batches(MatrixProduct product, const std::array<MatrixView, 3>& vi
       int64_t rest = item;
       for (size_t axis = looped; axis-- > 0; rest /= registers[batch_shape[axis]])
         offset += rest % registers[batch_shape[axis]] * views.at(i).strides[axis];
-      matrices.at(i)->data = static_cast<char*>(views.at(i).data) + offset * views[0].element_bytes;
+      matrices.at(i)->data =
+          static_cast<char*>(views.at(i).data) + offset * views.at(i).element_bytes;
     }
     backend.multiply(product, stream);
   }
@@ -82,10 +83,10 @@ void Call::multiply(const step::Multiply& step) {
     runnable_.backend->zero(c.copy ? c.copy->data() : result.argument.data, result.bytes, stream);
   } else {
     const std::array views = {readable(step.a), readable(step.b), c};
-    multiply_batches(
-        {dtype, 1, m, n, k, *views[0].matrix(true), *views[1].matrix(true), *c.matrix(false),
-         step.accumulates, options_.deterministic, options_.allow_tf32},
-        views, shape.first(shape.size() - 2), registers(), *runnable_.backend, stream);
+    multiply_batches({plan_.slots[step.a.buffer].buffer.type.dtype, 1, m, n, k,
+                      *views[0].matrix(true), *views[1].matrix(true), *c.matrix(false),
+                      step.accumulates, dtype, options_.deterministic, options_.allow_tf32},
+                     views, shape.first(shape.size() - 2), registers(), *runnable_.backend, stream);
   }
   if (c.copy) copy_strided(*result.tensor, *c.copy, stream);
 }

@@ -109,15 +109,16 @@ void Call::run_blocks(const step::Tile& step, const cpu::Grid& grid) {
   const auto bind_dot = [&](const Dot& stage) -> cpu::Blocks::Stage {
     const auto& [a, b, result, accumulates] = stage.whole;
     const auto bind = [&](const step::Multiply::Operand& operand) -> cpu::Blocks::Operand {
-      if (const int room = room_of(operand.buffer); room != none) return {.room = room};
+      const DType dtype = plan_.slots[operand.buffer].buffer.type.dtype;
+      if (const int room = room_of(operand.buffer); room != none)
+        return {.dtype = dtype, .room = room};
       const MatrixView view = readable(operand);
       if (view.copy) copies.push_back(*view.copy);
-      return {*view.matrix(true), {view.strides.begin(), view.strides.end() - 2}};
+      return {dtype, *view.matrix(true), {view.strides.begin(), view.strides.end() - 2}};
     };
     Tensor::Sizes batch = values_of(result.shape);
     batch.resize(batch.size() - 2);
-    return cpu::Blocks::Dot{plan_.slots[a.buffer].buffer.type.dtype,
-                            sizes_of(stage.whole, registers_.data()),
+    return cpu::Blocks::Dot{sizes_of(stage.whole, registers_.data()),
                             stage.along,
                             std::move(batch),
                             bind(a),

@@ -142,8 +142,8 @@ struct Loops {
 
   Array operator()(const Put& op) const { return put(in, op.combiner); }
 
-  Array operator()(const Matmul& /*op*/) const {
-    Array result(x().dtype(), shape);
+  Array operator()(const Matmul& op) const {
+    Array result(op.widens ? compute_dtype(x().dtype()) : x().dtype(), shape);
     const Array& other = *in[1];
     const int64_t rows = shape[shape.size() - 2];
     const int64_t columns = shape.back();

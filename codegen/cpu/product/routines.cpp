@@ -22,10 +22,13 @@ class Emitter {
   std::shared_ptr<Unit> run() {
     switch (routine_.kind) {
       case Routine::Kind::outer:
+      case Routine::Kind::paired:
       case Routine::Kind::streaming: outer(); break;
       case Routine::Kind::inner: inner(); break;
       case Routine::Kind::lanewise: lanewise(); break;
-      case Routine::Kind::copy: copy(); break;
+      case Routine::Kind::copy:
+      case Routine::Kind::copy_pairs: copy(); break;
+      case Routine::Kind::turn_pairs:
       case Routine::Kind::turn: turn(); break;
     }
     return b_.finish();
@@ -56,7 +59,10 @@ class Emitter {
     for (Variable& sum : sums) sum = b_.variable(b_.constant(routine_.to, 0.0, lanes));
     return sums;
   }
-  void add_product(Variable sum, Reg x, Reg y) { b_.set(sum, multiply_add(x, y, b_.get(sum))); }
+  void add_product(Variable sum, Reg x, Reg y) {
+    const bool is_paired = routine_.kind == Routine::Kind::paired;
+    b_.set(sum, is_paired ? add_pair_products(x, y, b_.get(sum)) : multiply_add(x, y, b_.get(sum)));
+  }
   Reg read(Pointer from, int lanes, Reg mask = {}) {
     return cast(b_.load(from, lanes, mask), routine_.to);
   }
@@ -85,7 +91,7 @@ class Emitter {
       // Unless it streams, a tile asks for one row in four of what comes next, and the last four
       // tiles for all of it.
       Reg ahead = argument(offsetof(Operands, ahead), "ahead");
-      if (routine_.kind == Routine::Kind::outer) {
+      if (routine_.kind != Routine::Kind::streaming) {
         const Reg later_tiles = floor_divide(m_ - 1 - i, b_.integer(routine_.rows), true);
         ahead =
             select(later_tiles < unrolled_terms, ahead + later_tiles * right_.down, b_.integer(0));
@@ -111,7 +117,7 @@ class Emitter {
     std::vector<Pointer> lines(rows);
     for (int r = 0; r < rows; ++r) {
       lines[r] = at(a, left_.down * r);
-      if (routine_.kind == Routine::Kind::outer)
+      if (routine_.kind != Routine::Kind::streaming)
         b_.prefetch(at(c, result_.down * r + (vectors * lanes_ - 1)), 1);
     }
     const bool streams = routine_.kind == Routine::Kind::streaming;
@@ -222,8 +228,15 @@ class Emitter {
         const Pointer to = at(result_.data, b_.get(strip));
         loop(first, end, 1, [&](Reg i) {
           b_.prefetch(at(later, i * left_.down), 2);
-          write(at(to, i * result_.down), read(at(from, i * left_.down), width, mask),
-                routine_.merges, mask);
+          const Pointer row = at(from, i * left_.down);
+          Reg x = read(row, width, mask);
+          if (routine_.kind == Routine::Kind::copy_pairs) {
+            const Pointer next = at(row, shift_right_logical(left_.down, 1));
+            b_.prefetch(at(next, left_.down * copied_rows), 2);
+            const Reg high = reinterpret(read(next, width, mask), i32);
+            x = reinterpret(shift_right_logical(reinterpret(x, i32), 16) | high, f32);
+          }
+          write(at(to, i * result_.down), x, routine_.merges, mask);
         });
       };
       loop(0, n_ - (width - 1), width, [&](Reg j) {
@@ -241,19 +254,23 @@ class Emitter {
       std::vector<Pointer> lines(lanes_);
       for (int lane = 0; lane < lanes_; ++lane)
         lines[lane] = at(left_.data, minimum(j + lane, n_ - 1) * left_.right);
+      const bool in_pairs = routine_.kind == Routine::Kind::turn_pairs;
+      const auto along = [&](Pointer line, Reg i) {
+        return at(in_pairs ? Pointer{line.value, f32} : line, i);
+      };
       const Pointer to =
           at(result_.data,
              floor_divide(j, b_.integer(strip_), true) * result_.right + (j & (strip_ - 1)));
       const auto square = [&](Reg i, Reg mask) {
         std::vector<Reg> columns(lanes_);
         for (int lane = 0; lane < lanes_; ++lane)
-          columns[lane] = read(at(lines[lane], i), lanes_, mask);
+          columns[lane] = read(along(lines[lane], i), lanes_, mask);
         return transpose(columns);
       };
       const Reg is_whole = n_ - j >= lanes_;
       const Reg whole = select(is_whole, m_ & -lanes_, b_.integer(0));
       loop(0, whole, lanes_, [&](Reg i) {
-        for (const Pointer line : lines) b_.prefetch(at(line, i + left_.right * lanes_), 2);
+        for (const Pointer line : lines) b_.prefetch(along(at(line, left_.right * lanes_), i), 2);
         const std::vector<Reg> rows = square(i, {});
         for (int r = 0; r < lanes_; ++r)
           write(at(to, (i + r) * result_.down), rows[r], routine_.merges);
@@ -301,7 +318,8 @@ int strip_of(const Target& target, DType dtype) {
 }
 
 std::string Routine::name() const {
-  static constexpr std::array kinds = {"outer", "streaming", "inner", "lanewise", "copy", "turn"};
+  static constexpr std::array kinds = {"outer", "streaming",  "paired",     "inner", "lanewise",
+                                       "copy",  "copy_pairs", "turn_pairs", "turn"};
   return fmt::format("matmul_{}_{}_{}_{}x{}{}{}", kinds.at(static_cast<size_t>(kind)),
                      name_of(from), name_of(to), rows, vectors, masked ? "_masked" : "",
                      merges ? "_merging" : "");

@@ -45,6 +45,8 @@ struct Routine {
     outer,
     /// The same, for a `b` that comes from memory, and so is asked for ahead.
     streaming,
+    /// As `outer`, where each element of `a` and `b` is a pair of bf16 terms.
+    paired,
     /// Takes dot products, of operands that are contiguous along `k`. `m % inner_rows` is `rows`.
     inner,
     /// Multiplies a strip's worth of matrices, one to a lane. Steps count strips.
@@ -52,7 +54,11 @@ struct Routine {
     /// Copies the rows of `a[m, n]` to `c`, which `c.right` cuts into strips. They are `rows` wide,
     /// or else as wide as a tile.
     copy,
-    /// The same, where it is the columns of `a` that are contiguous.
+    /// As `copy` and `turn`, where two bf16 rows become one row of pairs. `m` counts pairs, and
+    /// `a.down` steps from one to the next.
+    copy_pairs,
+    turn_pairs,
+    /// As `copy`, where it is the columns of `a` that are contiguous.
     turn,
   };
   Kind kind;

@@ -160,6 +160,18 @@ Reg multiply_add(Reg a, Input b, Input c) {
           widest(operands)};
 }
 
+bool has_pair_products(const Target& target) {
+  return target.vector_bytes == 64 && target.has("avx512bf16");
+}
+
+Reg add_pair_products(Reg a, Reg b, Reg sums) {
+  auto& ir = ir_of(sums);
+  llvm::Type* pairs = with_lanes(ir.getBFloatTy(), 2 * sums.lanes);
+  return like(sums, call_named(sums.builder->state(), "llvm.x86.avx512bf16.dpbf16ps.512",
+                               {sums.value, ir.CreateBitCast(a.value, pairs),
+                                ir.CreateBitCast(b.value, pairs)}));
+}
+
 Reg float_extremum(ScalarOp op, Reg a, Reg b) {
   Builder& builder = *a.builder;
   auto& ir = ir_of(a);

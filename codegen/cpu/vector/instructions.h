@@ -23,6 +23,10 @@ Reg unsigned_divide(Reg a, Reg b);
 bool has_fma(const Target& target);
 /// `a * b + c`: rounded once if the target has FMA, and otherwise twice.
 Reg multiply_add(Reg a, Input b, Input c);
+bool has_pair_products(const Target& target);
+/// Adds to each lane of `sums` the products of the two bf16s in that lane of `a` and `b`. Subnormal
+/// numbers count as 0.
+Reg add_pair_products(Reg a, Reg b, Reg sums);
 /// Minimum or maximum that keeps NaN, as the target does it best.
 Reg float_extremum(ScalarOp op, Reg a, Reg b);
 

@@ -21,7 +21,7 @@ from frit import _core
 from frit._support.devices import compile_graph
 from frit._support.once import ProcessLock
 from frit._support.report import Failures, Report
-from frit._torch import activity, aten_calls, direct, rewrites, tracing
+from frit._torch import activity, aten_calls, direct, rewrites, warm
 from frit._torch.advice import advice_on_heads
 from frit._torch.cotangents import Backward
 from frit._torch.coverage import Coverage, computes
@@ -83,7 +83,7 @@ class Compiler:
         return module
 
     def trace_forward(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-        traced, changes = tracing.trace(module, inputs), self.changes
+        traced, changes = warm.trace(module, inputs), self.changes
         shared: dict[Any, Any] = {}
         for call, node in traced.calls:
             call.compile(node, self, self.trace_both, shared)

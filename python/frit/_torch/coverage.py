@@ -1,6 +1,5 @@
 """Which nodes of an ATen graph frit computes, and why it leaves the others to ATen."""
 
-import math
 import operator
 import re
 
@@ -12,11 +11,10 @@ from frit._support.report import Failures
 from frit._torch.activity import has_own_gradient
 from frit._torch.exposure import is_explicit_copy
 from frit._torch.graphs import name_of, tensors_in
-from frit._torch.lowering.products import ATTENTION, CONVOLUTION, WITH_ADDEND
 from frit._torch.lowering.table import Role, aten
 from frit._torch.refusals import check_accepted
-from frit._torch.region import Region, operands, role_of, unless_identity
-from frit._torch.sizes import Expr, hint_of, is_dense, order_of, solvable, symbols_in
+from frit._torch.region import Region, lowering_of, operands, role_of
+from frit._torch.sizes import Expr, is_dense, solvable, symbols_in
 from frit._values.lowering import need
 
 SIZED_BY_DATA = (aten.index.Tensor, aten.masked_select.default, aten.nonzero.default)
@@ -46,18 +44,6 @@ def is_assigned_part(node: fx.Node) -> bool:
     return bool(node.users) and all(
         user.target in ASSIGNMENTS and user.args[0] is not node for user in node.users
     )
-
-
-def suits_a_matmul(images: torch.Tensor) -> bool:
-    """oneDNN is faster on channels-last images, and on a batch of tiny ones."""
-    batch, _, *places = map(hint_of, images.shape)
-    is_tiny = batch > 1 and 1 < math.prod(places) < 64
-    return images.is_cpu and not is_tiny and not unless_identity(order_of(images) or ())
-
-
-def repays_widening(product: torch.Tensor) -> bool:
-    """To add to a product of halves before it is rounded, frit copies its operands to f32."""
-    return product.is_cpu and product.ndim > 1 and hint_of(product.shape[-2]) >= 32
 
 
 def why_unlisted(node: fx.Node) -> str:
@@ -112,12 +98,8 @@ class Coverage:
         fresh = symbols_in(value) - self.known
         need(not fresh or node.target in SIZED_BY_DATA, "a size is not known in time")
 
-        if node.target is ATTENTION:
-            need(all(user.args[1] == 0 for user in node.users), "fused attention")
-        if node.target in WITH_ADDEND and results[0].element_size() == 2:
-            need(repays_widening(results[0]), "a matmul")
-        if node.target is CONVOLUTION:
-            need(suits_a_matmul(results[0]), "a convolution")
+        if (found := lowering_of(node)) and found.check:
+            found.check(node)
         need(
             not (self.active and is_explicit_copy(node)), "a copy that the backward pass relies on"
         )

@@ -95,9 +95,13 @@ def join_cross_entropy(graph: fx.Graph) -> None:
 
 
 def part_biases_of_heads(graph: fx.Graph) -> None:
-    """A head's product stays in a half type, so that frit can stream it on any device."""
+    """A head's product stays in a half type, so that its logits are never held in f32."""
     for node in {path[-1] for path in paths_to_losses(graph)}:
-        if node.target is aten.addmm.default and not node.kwargs:
+        if (
+            node.target is aten.addmm.default
+            and not node.kwargs
+            and node.meta["val"].element_size() == 2
+        ):
             bias, a, b = node.args
             with graph.inserting_before(node):
                 product = add_call(graph, node.meta["val"], aten.mm.default, a, b)

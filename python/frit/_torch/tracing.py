@@ -273,7 +273,7 @@ def is_changed(x: Any) -> bool:
 
 
 def trace(module: fx.GraphModule, inputs: Sequence[Any]) -> Traced:
-    check_plain(module, inputs)
+    """The graph has passed `check_plain`."""
     mode = detect_fake_mode(inputs) or FakeTensorMode(shape_env=ShapeEnv())
     tracer = Tracer(module)
     with (

@@ -149,7 +149,7 @@ class Worker {
 
   Matrix whole(const Dot& dot, const Blocks::Operand& x) const {
     Matrix matrix = x.matrix;
-    matrix.data = advanced(matrix.data, dot.dtype, offset_of(block_.item, dot.batch, x.steps));
+    matrix.data = advanced(matrix.data, x.dtype, offset_of(block_.item, dot.batch, x.steps));
     return matrix;
   }
   Matrix within(Matrix x, DType dtype, Along down, Along right) const {
@@ -157,14 +157,14 @@ class Worker {
     return x;
   }
   Matrix block_of(const Dot& dot, const Blocks::Operand& x, Along down, Along right) const {
-    if (x.room == none) return within(whole(dot, x), dot.dtype, down, right);
+    if (x.room == none) return within(whole(dot, x), x.dtype, down, right);
     void* const data = rooms_[x.room].get();
     return down == Along::rows ? Matrix{data, grid_.stride, 1} : Matrix{data, 1, grid_.stride};
   }
 
   void run(const Dot& dot, size_t stage) {
     const auto [m, n, k] = dot.along;
-    MatrixProduct product{dot.dtype,
+    MatrixProduct product{dot.a.dtype,
                           1,
                           length(dot, 0),
                           length(dot, 1),
@@ -172,9 +172,9 @@ class Worker {
                           block_of(dot, dot.a, m, k),
                           block_of(dot, dot.b, k, n),
                           block_of(dot, dot.c, m, n)};
-    DType result = dot.dtype;
+    DType result = dot.c.dtype;
     if (k == Along::rows && job_.sums_in_steps()) {
-      result = compute_dtype(dot.dtype);
+      result = compute_dtype(result);
       const int64_t count = dot.sizes[0] * dot.sizes[1];
       Matrix sums = whole(dot, dot.c);
       if (void* const partials = job_.partials[stage].get())
@@ -241,10 +241,10 @@ int64_t run_blocks(Blocks& blocks) {
     if (dot == nullptr) continue;
     orient(*dot);
     if (dot->along[2] != Along::rows || !job.sums_in_steps() ||
-        (grid.parts == 1 && !is_half(dot->dtype)))
+        (grid.parts == 1 && !is_half(dot->c.dtype)))
       continue;
     const int64_t bytes = grid.shape.batch * grid.parts * dot->sizes[0] * dot->sizes[1] *
-                          static_cast<int64_t>(size_of(compute_dtype(dot->dtype)));
+                          static_cast<int64_t>(size_of(compute_dtype(dot->c.dtype)));
     partials = allocate(bytes);
     job.bytes += bytes;
   }
@@ -267,7 +267,7 @@ int64_t run_blocks(Blocks& blocks) {
     const Dot& dot = std::get<Dot>(blocks.stages[at]);
     const auto [m, n, k] = dot.sizes;
     const MatrixProduct total{
-        dot.dtype, grid.shape.batch, m, n, k, {}, {}, {dot.c.matrix.data, n, 1, m * n}};
+        dot.c.dtype, grid.shape.batch, m, n, k, {}, {}, {dot.c.matrix.data, n, 1, m * n}};
     merge_parts({total}, job.partials[at].get(), grid.parts, job.library);
   }
   return job.bytes;

@@ -12,13 +12,13 @@ namespace frit::cpu {
 
 struct Blocks {
   struct Operand {
+    DType dtype;
     /// The first matrix and the steps along the batch's axes, unless it is in a room.
     Matrix matrix{};
     Tensor::Sizes steps{};
     int room = none;
   };
   struct Dot {
-    DType dtype;
     std::array<int64_t, 3> sizes;  ///< m, n and k.
     std::array<Along, 3> along;
     Tensor::Sizes batch;

@@ -30,10 +30,6 @@ constexpr int64_t most_rows = 2048;
 // A multiple of every target's strip.
 constexpr int64_t column_step = 64;
 
-int64_t even_length(int64_t extent, int64_t most, int64_t step) {
-  return std::min(round_up(divide_up(extent, divide_up(extent, most)), step), extent);
-}
-
 }  // namespace
 
 std::optional<Grid> choose_grid(const TileShape& shape) {

@@ -1,11 +1,14 @@
 #include "runtime/cpu/product/library.h"
 
+#include "codegen/cpu/vector/instructions.h"
+
 namespace frit::cpu {
 
 Library::Library(Target target)
     : target_(std::move(target)),
       lanes_(lanes_of(target_, f32)),
       strip_(strip_of(target_, f32)),
+      has_pairs_(has_pair_products(target_)),
       entries_(number_of({Routine::Kind::turn, f64, f64, tile_rows, most_tile_vectors, true}) + 1) {
 }
 

@@ -18,6 +18,7 @@ class Library {
 
   int64_t lanes(DType dtype) const { return dtype == f64 ? lanes_ / 2 : lanes_; }
   int64_t strip(DType dtype) const { return dtype == f64 ? strip_ / 2 : strip_; }
+  bool has_pairs() const { return has_pairs_; }
 
   void run(const Routine& routine, const Operands& operands) {
     LoadedCode::Entry entry = slot_of(routine).load(std::memory_order_acquire);
@@ -39,6 +40,7 @@ class Library {
 
   Target target_;
   int64_t lanes_, strip_;
+  bool has_pairs_;
   std::vector<std::atomic<LoadedCode::Entry>> entries_;
   Mutex mutex_;
   std::vector<LoadedCode> loaded_;

@@ -125,9 +125,20 @@ void clear_others(const MatrixProduct& p, std::span<const int64_t> kept) {
   share(p.m, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
       if (!std::ranges::binary_search(kept, row))
-        std::memset(advanced(p.c.data, p.dtype, row * p.c.row_stride), 0, p.n * size_of(p.dtype));
+        std::memset(advanced(p.c.data, p.result, row * p.c.row_stride), 0, p.n * size_of(p.result));
     }
   });
+}
+
+// A term that counts brings the other of its pair along.
+std::vector<int64_t> with_partners(std::span<const int64_t> terms, int64_t count) {
+  std::vector<int64_t> all;
+  for (const int64_t term : terms) {
+    if (!all.empty() && all.back() == term) continue;
+    all.push_back(term & ~1);
+    if ((term | 1) < count) all.push_back(term | 1);
+  }
+  return all;
 }
 
 // Whether one large matrix meets a batch of right operands that are each too narrow for a tile.
@@ -135,7 +146,7 @@ bool suits_joining(const MatrixProduct& p, const Library& library) {
   constexpr int64_t least_extent = 64;
   return p.batch > 1 && p.a.batch_stride == 0 && p.n < library.strip(p.dtype) &&
          std::min(p.m, p.k) >= least_extent && p.b.column_stride == 1 && p.c.column_stride == 1 &&
-         p.b.batch_stride != 0 && !p.accumulates;
+         p.b.batch_stride != 0 && !p.accumulates && p.result == p.dtype;
 }
 
 // The batch's right operands, and its results, lie side by side for one product.
@@ -203,7 +214,10 @@ void multiply(const MatrixProduct& product, Library& library) {
     return Multiplier(library).multiply(p);
   if (p.method == Method::lanewise) return share_items(p, library);
 
-  const auto [kind, kept] = lines_that_count(p);
+  p.in_pairs = p.method == Method::packed && p.dtype == bf16 && library.has_pairs();
+  if (p.in_pairs) p.run_terms *= 2;
+  auto [kind, kept] = lines_that_count(p);
+  if (p.in_pairs && kind == Lines::Kind::terms) kept = with_partners(kept, p.k);
   if (kind != Lines::Kind::all && !p.accumulates && (kind == Lines::Kind::rows || kept.empty()))
     clear_others(p, kept);
   if (kind != Lines::Kind::all) {

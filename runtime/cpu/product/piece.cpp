@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "runtime/cpu/pool.h"
-#include "support/rounding.h"
 
 namespace frit::cpu {
 namespace {
@@ -13,7 +12,6 @@ using Method = Product::Method;
 
 // A tile of `a` with this many terms stays in L1, while a packed block of `b` comes from L2.
 constexpr int64_t packed_terms = 384;
-constexpr int64_t packed_bytes = 288 << 10;
 // Where few strips meet a tile, it need not stay, and longer runs of memory are quicker to read.
 constexpr int64_t narrow_terms = 1024;
 constexpr int64_t dotted_terms = 4096;
@@ -63,24 +61,6 @@ bool packs_right(const Product& p) {
 
 bool is_one_run(const Product& p) {
   return p.method != Method::dotted && p.k <= p.run_terms && p.c.column_stride == 1;
-}
-
-// The length of even pieces, each a multiple of `step`, and none much longer than `most`.
-int64_t even_length(int64_t extent, int64_t most, int64_t step) {
-  return extent <= most ? extent : round_up(divide_up(extent, divide_up(extent, most)), step);
-}
-
-// Rows this far apart share no cache set with their neighbours.
-int64_t padded(int64_t length) { return length < 16 ? length : round_up(length, 16) | 16; }
-
-// Calls `visit` with each run of consecutive lines: its place in the list, its first line, and its
-// length. With no list, the lines are in order.
-void for_each_run(const int64_t* lines, int64_t count, const auto& visit) {
-  if (lines == nullptr) return visit(0, 0, count);
-  for (int64_t first = 0, end = 0; first < count; first = end) {
-    for (++end; end < count && lines[end] == lines[end - 1] + 1;) ++end;
-    visit(first, lines[first], end - first);
-  }
 }
 
 }  // namespace
@@ -288,6 +268,7 @@ void Multiplier::add_dots(const Product& p) {
 // One run of terms, into sums of full precision. If nothing is packed, it may be of a whole batch.
 void Multiplier::add_run(const Product& p) {
   if (p.method == Method::dotted) return add_dots(p);
+  if (p.in_pairs) return add_pairs(p);
   const DType wide = compute_dtype(p.dtype);
   const int64_t strip = library_.strip(wide);
   const int64_t element = wide == f64 ? 8 : 4;
@@ -355,12 +336,12 @@ void Multiplier::add_run(const Product& p) {
     } else if (p.method == Method::packed) {
       block.ahead -= j / strip * x.b.right;
     }
-    add_outer(block, read_as, p.method == Method::streamed);
+    add_outer(block, read_as, p.method == Method::streamed ? Kind::streaming : Kind::outer);
   }
 }
 
 // Covers a block with whole tiles, and then its two edges.
-void Multiplier::add_outer(Operands x, DType dtype, bool streams) {
+void Multiplier::add_outer(Operands x, DType dtype, Kind kind) {
   const DType wide = compute_dtype(dtype);
   const int64_t lanes = library_.lanes(wide);
   const int64_t strip = library_.strip(wide);
@@ -369,8 +350,7 @@ void Multiplier::add_outer(Operands x, DType dtype, bool streams) {
   const int64_t last_columns = x.n & (strip - 1);
   const int64_t whole = x.n - last_columns;
   const auto cover = [&](Operands band, int64_t rows) {
-    Routine routine{streams ? Kind::streaming : Kind::outer, dtype, wide, static_cast<int>(rows),
-                    static_cast<int>(strip / lanes)};
+    Routine routine{kind, dtype, wide, static_cast<int>(rows), static_cast<int>(strip / lanes)};
     band.n = whole;
     if (whole > 0) library_.run(routine, band);
     if (last_columns == 0) return;

@@ -7,6 +7,7 @@
 
 #include "runtime/backend.h"
 #include "runtime/cpu/product/library.h"
+#include "support/rounding.h"
 
 namespace frit::cpu {
 
@@ -21,8 +22,8 @@ struct Product : MatrixProduct {
   };
   Method method = Method::packed;
   int64_t run_terms = 0;  ///< The most terms that are summed in registers.
-  /// That of `c`, which is the dtype of the sums if they are to be added to others.
-  DType result = dtype;
+  /// Whether it is packed, and its bf16 terms are multiplied two at a time.
+  bool in_pairs = false;
   /// If set, the only rows of `a` and `c`, or the only terms, that count. `m` and `k` count these.
   const int64_t* rows = nullptr;
   const int64_t* terms = nullptr;
@@ -46,6 +47,22 @@ struct Product : MatrixProduct {
 /// The address of an element.
 inline void* advanced(void* data, DType dtype, int64_t elements) {
   return static_cast<char*>(data) + elements * (dtype == f64 ? 8 : dtype == f32 ? 4 : 2);
+}
+
+/// Rows this far apart share no cache set with their neighbours.
+inline int64_t padded(int64_t length) { return length < 16 ? length : round_up(length, 16) | 16; }
+
+/// A packed block of `b` has up to this many bytes, and stays in L2.
+constexpr int64_t packed_bytes = 288 << 10;
+
+/// Calls `visit` with each run of consecutive lines: its place in the list, its first line, and its
+/// length. With no list, the lines are in order.
+void for_each_run(const int64_t* lines, int64_t count, const auto& visit) {
+  if (lines == nullptr) return visit(0, 0, count);
+  for (int64_t first = 0, end = 0; first < count; first = end) {
+    for (++end; end < count && lines[end] == lines[end - 1] + 1;) ++end;
+    visit(first, lines[first], end - first);
+  }
 }
 
 /// Chooses by sizes and strides. It may give the transposed product.
@@ -80,7 +97,9 @@ class Multiplier {
   void multiply_through_room(const Product& p);
   void add_run(const Product& p);
   void add_dots(const Product& p);
-  void add_outer(Operands x, DType dtype, bool streams);
+  void add_pairs(const Product& p);
+  void pack_pairs(const Product& p, const Matrix& from, int64_t count, const Operands::Place& to);
+  void add_outer(Operands x, DType dtype, Routine::Kind kind);
 
   Library& library_;
   Room left_, right_, result_;

@@ -221,3 +221,16 @@ def test_a_jitted_head_streams_under_autograd(tmp_path):
     args = batch(9, 301)
     assert_close(results(head, args, 0.5), results(plain, args, 0.5))
     assert head.stats.peak_bytes < 9 * 301 * CLASSES * 4 / 4
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_returned_logits_take_their_bias_in_place(dtype):
+    def both(x, w, bias, label):
+        logits = F.linear(x, w, bias)
+        return flat_loss(logits, label), logits
+
+    x, *weights, label = batch(9, 301)
+    args = x.to(dtype), *(torch.nn.Parameter(w.to(dtype)) for w in weights), label
+    function, report = compiled(both)
+    assert_close(function(*args), both(*args), atol=0.1, rtol=0.02)
+    assert peak_bytes(report) < 9 * 301 * CLASSES * dtype.itemsize * 1.1

@@ -56,12 +56,13 @@ struct Problem {
   int64_t batch, m, n, k;
   bool a_transposed = false, b_transposed = false, accumulates = false;
   int64_t margin = 1;
+  DType result = dtype;
   Matrices a{dtype, batch, m, k, a_transposed, margin};
   Matrices b{dtype, batch, k, n, b_transposed, margin};
-  Matrices c{dtype, batch, m, n, false, margin};
+  Matrices c{result, batch, m, n, false, margin};
 
   MatrixProduct product() {
-    return {dtype, batch, m, n, k, a.stored(), b.stored(), c.stored(), accumulates};
+    return {dtype, batch, m, n, k, a.stored(), b.stored(), c.stored(), accumulates, result};
   }
   std::string on(int threads, cpu::Library& library = cpu::Library::host()) {
     const int before = omp_get_max_threads();
@@ -119,6 +120,17 @@ TEST(Products, AreRightForEveryDtypeAndTranspose) {
         EXPECT_TRUE(p.on(1 + turn % 3) == p.by_loops())
             << name_of(dtype) << ' ' << batch << ' ' << m << ' ' << n << ' ' << k << ' ' << turned;
       }
+    }
+  }
+}
+
+TEST(Products, OfHalvesGiveTheirSumsUnrounded) {
+  int turn = 0;
+  for (const auto [batch, m, n, k] : shapes) {
+    for (const DType dtype : {bf16, f16, bf16}) {
+      ++turn;
+      Problem p{dtype, batch, m, n, k, turn % 2 == 1, turn % 4 >= 2, turn % 5 == 0, turn % 3, f32};
+      EXPECT_TRUE(p.on(2) == p.by_loops()) << name_of(dtype) << ' ' << m << ' ' << n << ' ' << k;
     }
   }
 }

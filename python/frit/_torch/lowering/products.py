@@ -4,17 +4,17 @@ import itertools
 import math
 from typing import Any
 
+from torch import fx
+
 from frit import _ops as ops
 from frit._core import DType
 from frit._support.dtypes import FLOATING
 from frit._torch.lowering.table import Role, Type, aten, lowers
+from frit._torch.sizes import hint_of, order_of
 from frit._values import Value, apply, same
-from frit._values.lowering import need, widen
+from frit._values.lowering import compute_dtype, need, widen
 from frit._values.lowering import window as windowed
 
-ATTENTION = aten._scaled_dot_product_flash_attention_for_cpu.default
-WITH_ADDEND = (aten.addmm.default, aten.baddbmm.default, aten.addmv.default)
-CONVOLUTION = aten.convolution.default
 # Tile kernels take no deeper product, so its scores would be stored.
 MOST_DEPTH = 256
 
@@ -25,17 +25,38 @@ def mm(out: Type, a: Value, b: Value) -> Value:
     return ops.matmul(a, b)
 
 
-@lowers(*WITH_ADDEND, role=Role.REDUCTION)
+def check_addend(node: fx.Node) -> None:
+    """cuBLAS adds to a product of halves before it rounds, without a trip through memory."""
+    need(node.meta["val"].is_cpu or node.meta["val"].element_size() > 2, "a matmul")
+
+
+@lowers(
+    aten.addmm.default,
+    aten.baddbmm.default,
+    aten.addmv.default,
+    role=Role.REDUCTION,
+    check=check_addend,
+)
 def addmm(out: Type, bias: Value, a: Value, b: Value, beta: Any, alpha: Any) -> Value:
     need(all(isinstance(x, int | float) for x in (alpha, beta)), "a factor is not known")
     # With a factor of 0, ATen does not read the operands, and so passes on none of their NaNs.
     need(alpha != 0, "its product does not count")
+    need(out.dtype in FLOATING, "a matmul of integers")
     # A half type rounds only once, after the factor and the addend.
-    product: Value = mm(out, widen(a), widen(b)) * alpha
+    product: Value = ops.matmul(a, b, compute_dtype(out.dtype)) * alpha
     return product if beta == 0 else product + widen(bias) * beta
 
 
-@lowers(CONVOLUTION, role=Role.REDUCTION)
+def check_images(node: fx.Node) -> None:
+    """oneDNN is faster on channels-last images, and on a batch of tiny ones."""
+    images = node.meta["val"]
+    batch, _, *places = map(hint_of, images.shape)
+    is_tiny = batch > 1 and 1 < math.prod(places) < 64
+    order = list(order_of(images) or ())
+    need(images.is_cpu and not is_tiny and order == sorted(order), "a convolution")
+
+
+@lowers(aten.convolution.default, role=Role.REDUCTION, check=check_images)
 def convolution(
     out: Type, x: Value, weight: Value, bias: Value | None, steps: Any, pads: Any, *rest: Any
 ) -> Value:
@@ -57,11 +78,19 @@ def convolution(
     return (y if bias is None else y + ops.unsqueeze(bias, 1)).reshape(out.shape)
 
 
-@lowers(ATTENTION, role=Role.REDUCTION)
+def check_results(node: fx.Node) -> None:
+    """The second result serves only ATen's own backward op."""
+    need(all(user.args[1] == 0 for user in node.users), "fused attention")
+
+
+@lowers(
+    aten._scaled_dot_product_flash_attention_for_cpu.default,
+    role=Role.REDUCTION,
+    check=check_results,
+)
 def attention(
     out: list[Type], q: Value, k: Value, v: Value, rate: float, is_causal: bool, **options: Any
 ) -> list[Value | None]:
-    """The second result serves only ATen's own backward op, which `Coverage` sees to."""
     (batch, heads, queries, depth), (_, shared, keys, _) = q.shape, k.shape
     mask, scale = options["attn_mask"], options["scale"]
     need(rate == 0 and not (isinstance(depth, int) and depth > MOST_DEPTH), "fused attention")

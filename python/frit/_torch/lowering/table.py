@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import torch
+from torch import fx
 from torch._ops import OpOverload
 
 from frit import _ops as ops
@@ -47,6 +48,8 @@ class Role(enum.Enum):
 class Lowering:
     function: Callable[..., Any]
     role: Role
+    check: Callable[[fx.Node], None] | None
+    """Raises `frit.Error` for a node that ATen does better, by its layout, device or users."""
 
 
 LOWERINGS: dict[Any, Lowering] = {}
@@ -56,14 +59,16 @@ def overloads_of(op: Any) -> list[OpOverload]:
     return [op] if isinstance(op, OpOverload) else [getattr(op, name) for name in op.overloads()]
 
 
-def lowers(*targets: Any, role: Role = Role.PLAIN) -> Callable[[Function], Function]:
+def lowers(
+    *targets: Any, role: Role = Role.PLAIN, check: Callable[[fx.Node], None] | None = None
+) -> Callable[[Function], Function]:
     """Registers a lowering. An op stands for each of its overloads."""
 
     def register(function: Function) -> Function:
         for target in targets:
             for overload in overloads_of(target):
                 if not overload._schema.is_mutable:
-                    LOWERINGS[overload] = Lowering(function, role)
+                    LOWERINGS[overload] = Lowering(function, role, check)
         return function
 
     return register

@@ -70,6 +70,12 @@ def gate(x, flag):
     return torch.where(flag, x, 0)
 
 
+def matmul(a, b, out_dtype=None):
+    if out_dtype not in (None, a.dtype) and not (a.is_floating_point() and a.element_size() == 2):
+        raise RuntimeError("only halves give another dtype")
+    return a @ b if out_dtype is None else a.to(out_dtype) @ b.to(out_dtype)
+
+
 def swiglu(x, axis=-1):
     gate, up = x.chunk(2, axis)
     return F.silu(gate) * up
@@ -185,7 +191,7 @@ SAME_IN_TORCH = """
     abs add bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor
     bmm broadcast_to ceil chunk clamp clone concat copysign cos cumsum eq erf exp expm1 flatten
     floor fmod gather ge gt index_select isinf isnan le log log1p logical_and logical_not
-    logical_or logical_xor lt masked_fill masked_scatter masked_select matmul maximum minimum mul
+    logical_or logical_xor lt masked_fill masked_scatter masked_select maximum minimum mul
     ne neg nonzero permute pow reciprocal relu remainder reshape round rsqrt scatter scatter_add
     sigmoid sign sin sqrt stack sub tanh tile transpose tril triu true_divide trunc unsqueeze where
 """
@@ -212,6 +218,7 @@ NAMES = {
     "trunc_divide": lambda a, b: torch.div(a, b, rounding_mode="trunc"),
     "gelu": lambda x, approximate="none": F.gelu(x, approximate=approximate),
     "swiglu": swiglu,
+    "matmul": matmul,
     "softmax": lambda x, axis=-1: torch.softmax(x, axis),
     "safe_softmax": lambda x, axis=-1: torch.ops.aten._safe_softmax(x, axis),
     "log_softmax": lambda x, axis=-1: torch.log_softmax(x, axis),
