@@ -21,6 +21,7 @@ set_target_properties(frit_objects PROPERTIES POSITION_INDEPENDENT_CODE ON
 target_link_libraries(frit_objects PRIVATE frit_headers frit_dependencies)
 set_source_files_properties(runtime/cuda/library.cpp runtime/cuda/nvrtc.cpp PROPERTIES
   COMPILE_DEFINITIONS FRIT_NVRTC_LIBRARY="${FRIT_NVRTC_LIBRARY}")
+include(cmake/page.cmake)
 
 # What frit's own sources compile with. A program then links `frit` or `frit_internals`, never both.
 add_library(frit_headers INTERFACE)

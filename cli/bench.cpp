@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <chrono>
 #include <map>
-#include <set>
 
 #include "cli/commands.h"
+#include "frit/dump.h"
 #include "frit/reference.h"
 
 namespace frit::cli {
@@ -86,28 +86,37 @@ class CopyTimer {
   std::map<int64_t, double> times_;
 };
 
-bool repeats_a_kernel(const std::vector<StepTime>& steps) {
-  std::set<std::string_view> seen;
-  return std::ranges::any_of(steps, [&](const StepTime& step) {
-    return !step.variant.empty() && !seen.insert(step.name).second;
-  });
-}
-
 // A loop runs its steps many times, and each gets one row.
 std::vector<StepTime> totals_of(const std::vector<StepTime>& steps) {
   std::vector<StepTime> totals;
+  std::map<std::pair<std::string, std::string>, size_t> rows;
   for (const StepTime& step : steps) {
-    const auto found = std::ranges::find_if(totals, [&](const StepTime& total) {
-      return total.name == step.name && total.variant == step.variant;
-    });
-    if (found == totals.end()) {
+    const auto [row, is_new] = rows.emplace(std::pair(step.name, step.variant), totals.size());
+    if (is_new) {
       totals.push_back(step);
-    } else {
-      found->seconds += step.seconds;
-      found->bytes += step.bytes;
+      continue;
     }
+    StepTime& total = totals[row->second];
+    total.seconds += step.seconds;
+    total.bytes += step.bytes;
+    total.operations += step.operations;
   }
   return totals;
+}
+
+// The operations in a second of a large f32 product.
+double peak_operations(Device device, double seconds) {
+  const int64_t side = device == Device::cpu() ? 1536 : 4096;
+  const Program product =
+      compile(parse("frit 1\ninput x: f32[n, n]\noutput y = x @ x"), {.device = device});
+  const Tensor ones = Tensor::empty(f32, {side, side});
+  std::ranges::fill(ones.elements<float>(), 1.0F);
+  const Tensor x = ones.to(device);
+  const double least = std::ranges::min(sample(seconds, [&] {
+    product.run({x});
+    synchronize(device);
+  }));
+  return 2 * static_cast<double>(side * side * side) / least;
 }
 
 // Each step of a call, at its median time.
@@ -118,7 +127,7 @@ std::vector<StepTime> profile(const Program& program, const std::vector<Tensor>&
   sample(seconds, [&] {
     steps.clear();
     program.run(inputs, {.profile = &steps});
-    if (repeats_a_kernel(steps)) steps = totals_of(steps);
+    steps = totals_of(steps);
     times.resize(steps.size());
     for (size_t i = 0; i < steps.size(); ++i) times[i].push_back(steps[i].seconds);
   });
@@ -134,11 +143,12 @@ int64_t bytes_of(const Tensors& tensors) {
   return bytes;
 }
 
-void print_row(const StepTime& step, double copy_seconds) {
-  const auto bytes = static_cast<double>(step.bytes);
-  fmt::print("{:>12.2f} {:>10.3f} {:>8.2f} {:>8.2f}  {}{}\n", step.seconds * 1e6, bytes / 1e6,
-             bytes / 1e9 / step.seconds, copy_seconds / step.seconds, step.name,
-             step.variant.empty() ? "" : " (" + step.variant + ")");
+void print_row(const Timing::Row& row) {
+  const auto& [name, variant, seconds, bytes, operations, place] = row.step;
+  const double megabytes = static_cast<double>(bytes) / 1e6;
+  fmt::print("{:>12.2f} {:>10.3f} {:>8.2f} {:>8.2f} {:>8.2f}  {}{}{}\n", seconds * 1e6, megabytes,
+             megabytes / 1e3 / seconds, row.copy_seconds / seconds, operations / 1e9 / seconds,
+             name, variant.empty() ? "" : " (" + variant + ")", place.empty() ? "" : "  " + place);
 }
 
 }  // namespace
@@ -150,6 +160,8 @@ void bench(const Request& request) {
   const CompileOptions options = request.compile_options();
   const Program program = request.compile(graph);
   const int64_t limit = request.iteration_limit();
+  PageExtras extras;
+  const double peak = request.out.empty() ? 0 : peak_operations(options.device, request.seconds);
   for (const SizeValues& fixed : grid) {
     const reference::Sample made = reference::sample_inputs(graph, {.given = given,
                                                                     .sizes = fixed,
@@ -165,15 +177,25 @@ void bench(const Request& request) {
       synchronize(options.device);
     }));
 
-    fmt::print("{}{} on {}\n", &fixed == grid.data() ? "" : "\n", describe_sizes(graph, made.sizes),
-               options.device.str());
-    fmt::print("{:>12} {:>10} {:>8} {:>8}\n", "time (us)", "MB", "GB/s", "of copy");
+    Timing& timing = extras.timings.emplace_back();
+    timing.title = describe_sizes(graph, made.sizes) + " on " + options.device.str();
+    timing.peak_operations = peak;
     CopyTimer copy_seconds(options.device, request.seconds / 4);
-    print_row(call, copy_seconds(call.bytes));
-    for (const StepTime& step : profile(program, inputs, request.seconds))
-      print_row(step, copy_seconds(step.bytes));
+    for (const StepTime& step : profile(program, inputs, request.seconds)) {
+      timing.steps.push_back({step, copy_seconds(step.bytes)});
+      call.operations += step.operations;
+    }
+    timing.call = {call, copy_seconds(call.bytes)};
+
+    fmt::print("{}{}\n", &fixed == grid.data() ? "" : "\n", timing.title);
+    fmt::print("{:>12} {:>10} {:>8} {:>8} {:>8}\n", "time (us)", "MB", "GB/s", "of copy", "Gop/s");
+    print_row(timing.call);
+    std::ranges::for_each(timing.steps, print_row);
     std::fflush(stdout);
   }
+  if (request.out.empty()) return;
+  dump_all(request.out, {{"", program}}, false, extras);
+  fmt::print("\nwrote {}\n", (std::filesystem::path(request.out) / "index.html").string());
 }
 
 }  // namespace frit::cli

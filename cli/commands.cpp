@@ -138,8 +138,8 @@ void dump(const Request& request) {
   const Program program = request.compile(load(request.program));
   program.dump(request.out);
   const int64_t kernels = program.stats().kernels;
-  fmt::print("wrote the stages and {} kernel{} to {}\n", kernels, kernels == 1 ? "" : "s",
-             request.out);
+  fmt::print("wrote the stages and {} kernel{} to {}; open index.html there\n", kernels,
+             kernels == 1 ? "" : "s", request.out);
 }
 
 void ops(const std::string& filter) {

@@ -78,6 +78,7 @@ ExitStatus dispatch(int argc, char** argv) {
   CLI::App& timing =
       add_command(app, request, "bench", "Time a program and its kernels beside a copy");
   add_input_options(timing, request, "NAME=N,N,...");
+  add_folder(timing, request, "Write a dump there, whose page has the times", false);
   timing
       .add_option("--seconds", request.seconds,
                   "How long to repeat each measurement (0.3 by default)")

@@ -60,8 +60,9 @@ std::optional<Compilation> run_pipeline(const CompileRequest& request, const Gra
   const CompileOptions& options = request.options;
   Compilation result{.guesses = lowered->sizes().guesses()};
   StageRunner stage(result.stages);
+  const auto names = std::make_shared<StepNames>();
   const auto how = [&](std::vector<Dim> given, size_t checked) {
-    return PlanOptions{std::move(given), checked, request.parts, &options};
+    return PlanOptions{std::move(given), checked, request.parts, &options, names};
   };
   result.forward_checked = Module::of(prepared).sizes().requirements().size();
 

@@ -96,7 +96,7 @@ CudaCounters count_on_cuda(const Plan& plan, const std::vector<Tensor>& inputs, 
   std::vector<StepTime> profile;
   std::vector<Tensor> operands = call({.profile = &profile});
   operands.insert(operands.end(), inputs.begin(), inputs.end());
-  std::erase_if(profile, [](const StepTime& step) { return step.variant.empty(); });
+  std::erase_if(profile, [](const StepTime& step) { return step.variant == "matmul"; });
   ensure(!profile.empty(), "a measured program has a kernel");
 
   const StepTime& largest = *std::ranges::max_element(profile, {}, &StepTime::bytes);
@@ -123,7 +123,7 @@ CudaInstructions count_instructions(const Plan& plan, const Call& call) {
   standin::probe()->count_lines();
   std::vector<StepTime> profile;
   call({.profile = &profile});
-  std::erase_if(profile, [](const StepTime& step) { return step.variant.empty(); });
+  std::erase_if(profile, [](const StepTime& step) { return step.variant == "matmul"; });
   const StepTime& largest = *std::ranges::max_element(profile, {}, &StepTime::bytes);
   const cuda::Source source = source_of(plan, largest);
   const cuda::Compiled& compiled = assembled(source, "sm_90");

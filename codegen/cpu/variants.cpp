@@ -27,7 +27,7 @@ struct Rows {
            Layout layout) const {
     table.add({name, precondition, [=, kernel = kernel, target = target] {
                  Loops loops(*kernel, strategy, layout);
-                 const Emitted function = emit(loops, target, kernel->name + "_" + name);
+                 const Emitted function = emit(loops, target, kernel->stem + "_" + name);
                  return Code{function, Tiler(std::move(loops), function, target)};
                }});
   }

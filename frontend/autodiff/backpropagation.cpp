@@ -210,7 +210,7 @@ void Backpropagation::add(const Value& to, Gradient term) {
 
 void Backpropagation::pass_through(int id) {
   const Node& node = module_.node(id);
-  const OnBehalfOf scope(module_, node.origin);
+  const OnBehalfOf scope(module_, gradient_of(node.origin));
   const Gradient dy = totals_[id];
   for (const auto& [operand, value] :
        node.def->gradient(node.op.get(), dy.value, module_.value(id))) {
@@ -252,7 +252,7 @@ void Backpropagation::pass_through_windows(const std::vector<int>& windows) {
       for (const int id : run) pass_through(id);
       continue;
     }
-    const OnBehalfOf scope(module_, module_.node(run[0]).origin);
+    const OnBehalfOf scope(module_, gradient_of(module_.node(run[0]).origin));
     const Window& op = op_of(run[0]);
     std::vector<Value> pieces;
     Dim done = 0;
@@ -301,9 +301,10 @@ void Backpropagation::run() {
   std::map<int, std::vector<int>> windows;    // By the tensor that they are parts of.
   for (int id = static_cast<int>(totals_.size()) - 1; id >= 0; --id) {
     const Node& node = module_.node(id);
-    const OnBehalfOf scope(module_, node.origin);
-    if (const auto found = results.find(id); found != results.end())
+    if (const auto found = results.find(id); found != results.end()) {
+      const OnBehalfOf scope(module_, gradient_of(node.origin));
       pass_through_control(module_.value(id), found->second);
+    }
     if (const auto waiting = windows.extract(id)) pass_through_windows(waiting.mapped());
     const auto* piece = as<Window>(node);
     if (piece != nullptr && piece->step == 1 && module_.facts().epoch(piece->start) == 0) {

@@ -57,7 +57,7 @@ void RegionGradient::differentiate() {
   }
   for (const Value& source : std::span(sources).subspan(ports_.carried.size()))
     flow.start(source, cotangents_.emplace_back(add_input("cotangent", total_type(source.type()))));
-  const OnBehalfOf scope(*joint_, node_of(control_).origin);
+  const OnBehalfOf scope(*joint_, gradient_of(node_of(control_).origin));
   for (const auto& [result, cotangent] : seeds) flow.add(result, cotangent);
   flow.run();
   for (const Value& source : sources) {

@@ -16,6 +16,7 @@ std::shared_ptr<Module> Builder::open_region() {
   Builder& inside = region->builder();
   inside.parent_ = &module_;
   inside.location_ = location_;
+  inside.stated_ = stated_;
   inside.cause_.origin = cause_.origin;
   open_region_ = region.get();
   return region;

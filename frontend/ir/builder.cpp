@@ -40,13 +40,26 @@ void Builder::borrow_all(std::vector<Argument>& arguments) {
   });
 }
 
-void Builder::set_location(std::string location) {
-  innermost().builder().location_ = std::move(location);
+Builder& Builder::innermost_builder() { return innermost().builder(); }
+
+void Builder::set_place(std::string place) {
+  std::optional<Location>& now = location();
+  (now ? *now : now.emplace()).place = std::move(place);
 }
 
 OriginPtr Builder::origin_for(std::string op) const {
-  if (cause_.origin != nullptr) return cause_.origin;
-  return std::make_shared<Origin>(Origin{location_, std::move(op)});
+  if (cause_.origin != nullptr || stated_ != nullptr)
+    return cause_.origin != nullptr ? cause_.origin : stated_;
+  const auto origin = std::make_shared<Origin>(Origin{.op = std::move(op)});
+  if (!location_) {
+    if (origin->op != "input") origin->callers = current_callers();
+    return origin;
+  }
+  origin->location = location_->place;
+  origin->name = location_->name;
+  origin->source = location_->source;
+  if (is_identifier(location_->op)) origin->op = location_->op;
+  return origin;
 }
 
 Argument Builder::apply(const OpDef& def, std::vector<Argument> arguments) {

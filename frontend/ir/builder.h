@@ -3,6 +3,7 @@
 // The state of a module while ops are added to it: whom they are blamed on, which region they go
 // into, and which nodes exist already. In a lowered module, composites decompose as they are added.
 
+#include <optional>
 #include <span>
 #include <unordered_map>
 
@@ -29,8 +30,12 @@ class Builder {
   /// Makes the tensors in `arguments` this module's, and stops them keeping it alive.
   void borrow_all(std::vector<Argument>& arguments);
 
-  /// The place in a file that ops added from now on are blamed on.
-  void set_location(std::string location);
+  /// Where the ops added from now on were written. With nothing, it is the C++ code that adds them.
+  std::optional<Location>& location() { return innermost_builder().location_; }
+  /// Changes only the place.
+  void set_place(std::string place);
+  /// Gives those ops this origin instead, as a listing does.
+  void state_origin(OriginPtr origin) { innermost_builder().stated_ = std::move(origin); }
   /// The origin that an op of this name would have if it were added now.
   OriginPtr origin_for(std::string op) const;
   const Cause& cause() const { return cause_; }
@@ -50,6 +55,7 @@ class Builder {
   friend class Module;
   friend class OnBehalfOf;
 
+  Builder& innermost_builder();
   /// `apply`, to this module itself.
   Argument apply_here(const OpDef& def, std::vector<Argument> arguments);
   Argument add(const OpDef& def, std::vector<Argument> arguments, const Type* known);
@@ -60,7 +66,8 @@ class Builder {
   Module& module_;
   std::unordered_multimap<size_t, int> ids_by_hash_;
   std::unordered_map<Dim, int> binders_;
-  std::string location_;
+  std::optional<Location> location_;
+  OriginPtr stated_;
   Cause cause_;
 
   // While a region is open:

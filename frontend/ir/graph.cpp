@@ -46,9 +46,9 @@ Shape Graph::input_symbols() const {
   return symbols;
 }
 
-void Graph::set_location(std::string location) {
-  module_->builder().set_location(std::move(location));
-}
+void Graph::set_location(Location location) { module_->builder().location() = std::move(location); }
+
+void Graph::set_location(std::string place) { set_location(Location{std::move(place)}); }
 
 Argument apply_op(Graph& graph, std::string_view name, std::vector<Argument> positional,
                   const std::vector<Keyword>& keywords) {

@@ -3,24 +3,14 @@
 #include <fmt/core.h>
 
 #include <functional>
-#include <memory>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "frit/graph.h"
+#include "frontend/sizes/origin.h"
 
 namespace frit {
-
-/// The op that the user wrote, which a node came from by expansion, differentiation or rewriting.
-struct Origin {
-  std::string location;  ///< "file:line:column", or empty.
-  std::string op;
-
-  /// How its errors begin: "predictor.frit:7:10: view: ".
-  std::string prefix() const { return (location.empty() ? "" : location + ": ") + op + ": "; }
-};
-using OriginPtr = std::shared_ptr<const Origin>;
 
 /// Text with sizes in it, so that a call that fails can show their actual values.
 struct Message {

@@ -108,7 +108,7 @@ Argument read_cond(const Surroundings& around, const Token& callee) {
   Values operands;
   if (lexer.accept(",") && !lexer.peek().is(")")) operands = read_items(around).values;
   end_call(lexer);
-  around.module.builder().set_location(lexer.location(callee));
+  around.module.builder().set_place(lexer.location(callee));
   const Values results = cond(predicate.values[0], then, otherwise, operands);
   return results.size() == 1 ? pack(results[0]) : pack(results);
 }
@@ -130,7 +130,7 @@ Argument read_while_loop(const Surroundings& around, const Token& callee) {
       lexer.fail_at(condition.start(), "a condition returns one bool, not {} values", flags.size());
     return flags[0];
   };
-  around.module.builder().set_location(lexer.location(callee));
+  around.module.builder().set_place(lexer.location(callee));
   const Values results = while_loop(goes_on, body, initial.values);
   return initial.listed ? pack(results) : pack(results[0]);
 }

@@ -54,7 +54,7 @@ struct Surroundings {
   template <class Action>
   auto at(const Token& token, const Action& action) const {
     const std::string location = lexer.location(token);
-    module.builder().set_location(location);
+    module.builder().set_place(location);
     try {
       return action();
     } catch (const Error& error) {

@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <fstream>
 #include <system_error>
+#include <utility>
 
 #include "frontend/text/hints.h"
 
@@ -73,6 +74,8 @@ class StatementReader : ExpressionReader {
       new_sizes();
     } else if (!assigns && first.is("require")) {
       require(first);
+    } else if (first.is("from") && next.kind == Kind::name) {
+      origin();
     } else if (!assigns) {
       lexer.fail_expected("'='", hint_among(first.text, {"input", "output", "require", "return"}));
     } else {
@@ -104,6 +107,31 @@ class StatementReader : ExpressionReader {
     names.own[local.text] = {Binding::Kind::input, {value}};
   }
 
+  void origin() {
+    const auto quoted = [&](std::string_view word, std::string_view what) {
+      if (!lexer.accept(word)) return std::string();
+      if (lexer.peek().kind != Kind::string) lexer.fail_expected(fmt::format("{} in quotes", what));
+      return lexer.take().text;
+    };
+    const auto stated = std::make_shared<Origin>(Origin{.op = lexer.take().text});
+    const bool is_gradient = lexer.accept("backward");
+    stated->location = quoted("at", "a place");
+    stated->name = quoted("as", "a name");
+    module.builder().state_origin(is_gradient ? gradient_of(stated) : stated);
+  }
+
+  // Reads a value whose ops get this name.
+  Argument named(const Token& name, const std::function<Argument()>& read) {
+    const auto rename = [&](std::string text) {
+      std::optional<Location>& now = module.builder().location();
+      return std::exchange((now ? *now : now.emplace()).name, std::move(text));
+    };
+    const std::string outer = rename(name.text);
+    Argument value = read();
+    rename(outer);
+    return value;
+  }
+
   void new_sizes() {
     do {
       const Token name = lexer.expect_name("a name");
@@ -125,7 +153,7 @@ class StatementReader : ExpressionReader {
   void outputs() {
     do {
       const Token port = lexer.expect_name("the output's name");
-      const Argument value = lexer.accept("=") ? single() : name(port);
+      const Argument value = lexer.accept("=") ? named(port, [&] { return single(); }) : name(port);
       if (!value.is<Value>())
         lexer.fail_at(port, "an output must be a tensor, but {} is {}", port.text, describe(value));
       at(port, [&] { module.add_output(port.text, *value.get<Value>()); });
@@ -206,9 +234,9 @@ class StatementReader : ExpressionReader {
     if (targets.back().type && lexer.peek().ends_statement())
       lexer.fail_expected("'='", "; to declare an input, start the line with 'input'");
     const Token sign = lexer.expect("=");
-    if (!unpacks) return assign(targets[0], single());
+    if (!unpacks) return assign(targets[0], named(first, [&] { return single(); }));
 
-    const Argument value = expression();
+    const Argument value = named(first, [&] { return expression(); });
     const auto* list = value.get<Argument::List>();
     if (list == nullptr || list->size() != targets.size()) {
       lexer.fail_at(sign, "expected a list of {}, got {}", targets.size(),
@@ -264,13 +292,16 @@ Message default_message(const Condition& condition) {
 namespace frit {
 
 Graph parse(std::string_view text, const std::string& source_name) {
-  const std::string lines = text::without_lone_returns(text);
-  text::Lexer lexer(lines, source_name);
+  const auto lines = std::make_shared<const std::string>(text::without_lone_returns(text));
+  text::Lexer lexer(*lines, source_name);
   text::Reading reading;
+  reading.graph.set_location(Location{.source = lines});
   text::read_version(lexer);
   text::read_statements(lexer, reading);
   // Ops that the caller adds later come from no line of this text.
-  Module::of(reading.graph).builder().set_location("");
+  Builder& builder = Module::of(reading.graph).builder();
+  builder.location().reset();
+  builder.state_origin(nullptr);
   return reading.graph;
 }
 

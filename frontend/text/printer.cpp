@@ -79,7 +79,7 @@ bool is_computed_name(std::string_view name) {
 // What a region's listing takes over from the one around it.
 struct Context {
   const Module* root;
-  bool by_id;
+  bool by_id, origins;
   /// What each symbol of the source has become for the reader, and how the text shows that.
   std::map<std::string, Dim> symbols, shown;
   /// The names of the inputs' sizes.
@@ -422,6 +422,17 @@ class Printer {
     return true;
   }
 
+  void print_origin(const Node& node) {
+    if (!context_.origins) return;
+    const Origin& origin = *node.origin;
+    const auto part = [](std::string_view word, const std::string& text) {
+      return text.empty() ? "" : fmt::format(" {} {}", word, quote(text));
+    };
+    std::string line = fmt::format("from {}{}{}{}\n", origin.op, origin.forward ? " backward" : "",
+                                   part("at", origin.location), part("as", origin.name));
+    if (line != origin_) text_ += origin_ = std::move(line);
+  }
+
   void print_computed_size(int id, const ToSize& op) {
     copies_[id] = copies_[id_of(op.x)];
     listed_[id] = listed_[id_of(op.x)];
@@ -430,6 +441,7 @@ class Printer {
     if (context_.shown.contains(read.str())) return;
     const std::string name = name_symbol(op.symbol, read);
     names().own[name] = {Binding::Kind::assigned, {read}};
+    print_origin(source_.node(id));
     text_ += fmt::format("{} = {}\n", name, expression);
   }
 
@@ -474,6 +486,7 @@ class Printer {
         size = renamed(size, context_.shown);
         is_shown &= makeup_of(size).nesting == 0;
       }
+      print_origin(node);
       text_ +=
           fmt::format("{}{} = {}\n", entry->second, is_shown ? ": " + type.str() : "", expression);
     }
@@ -484,6 +497,7 @@ class Printer {
   Context context_;
   std::vector<bool> waiting_;
   std::string text_;
+  std::string origin_;  ///< The latest `from` line.
   /// How the text refers to each node of the source.
   std::vector<std::string> listed_;
   std::set<std::string> taken_;
@@ -495,8 +509,8 @@ class Printer {
   std::map<int, std::string> names_of_copies_;
 };
 
-std::string print(const Graph& graph, bool by_id) {
-  Context context{&Module::of(graph), by_id};
+std::string print(const Graph& graph, bool by_id, bool origins) {
+  Context context{&Module::of(graph), by_id, origins};
   return Printer::print(Module::of(graph), context, &Printer::print_graph);
 }
 
@@ -505,7 +519,7 @@ std::string print(const Graph& graph, bool by_id) {
 
 namespace frit {
 
-std::string Graph::str() const { return text::print(*this, false); }
-std::string print_with_node_ids(const Graph& graph) { return text::print(graph, true); }
+std::string Graph::str(bool origins) const { return text::print(*this, false, origins); }
+std::string print_with_node_ids(const Graph& graph) { return text::print(graph, true, true); }
 
 }  // namespace frit

@@ -62,6 +62,14 @@ double costly_work(const Kernel& kernel) {
   return work;
 }
 
+const char* advice_on(Computation alone) {
+  if (alone == Computation::size)
+    return "Keep the shape whatever the data: mask with where, in place of selecting.";
+  return alone == Computation::host ? "Work fuses only on one side of a loop or a branch. Move it "
+                                      "inside, or use where for a short branch."
+                                    : "";
+}
+
 class Grouper {
  public:
   Grouper(Roots roots, const CompileOptions& options)
@@ -80,7 +88,7 @@ class Grouper {
     Groups result;
     std::vector<int> order = running_order(roots_, groups_);
     if (options_.fuse && options_.device == Device::cpu())
-      result.tiles = form_tiles(roots_, groups_, options_, order, result.tiling);
+      result.tiles = form_tiles(roots_, groups_, options_, order, result.untiled);
     std::map<int, int> positions;
     for (const int id : order) {
       positions[id] = static_cast<int>(result.list.size());
@@ -88,6 +96,10 @@ class Grouper {
     }
     for (Tile& tile : result.tiles) {
       for (Tile::Stage& stage : tile.stages) stage.group = positions.at(stage.group);
+    }
+    for (auto& [seed, other, why] : result.untiled) {
+      seed = positions.at(seed);
+      other = positions.at(other);
     }
     for (const auto& [pair, reason] : refusals_) {
       if (!positions.contains(pair.first) || !positions.contains(pair.second)) continue;
@@ -107,7 +119,7 @@ class Grouper {
     if (a == b || refusals_.contains(std::minmax(a, b))) return false;
     std::variant<Group, Refusal> outcome = merged(a, b);
     if (const auto* refusal = std::get_if<Refusal>(&outcome)) {
-      refusals_[std::minmax(a, b)] = refusal->reason;
+      refusals_[std::minmax(a, b)] = *refusal;
       return false;
     }
     contraction_.merge(a, b);
@@ -120,13 +132,14 @@ class Grouper {
     const Root& first = roots_.list[groups_[a].members[0]];
     const Root& second = roots_.list[groups_[b].members[0]];
     for (const Root* root : {&first, &second}) {
-      if (const char* reason = placement_of(root->kind).why_alone) return Refusal{reason};
+      if (const char* reason = placement_of(root->kind).why_alone)
+        return Refusal{reason, advice_on(root->kind)};
     }
     if (roots_.copies_base(groups_[a].members[0]) || roots_.copies_base(groups_[b].members[0])) {
       return Refusal{"a copy may be skipped, by taking the buffer"};
     }
     if (kept_apart(options_, first.source, second.source))
-      return Refusal{"the options keep them apart"};
+      return Refusal{"the options keep them apart", "Compile with fusion on, and no unfused ops."};
     if (const std::optional<int> between = contraction_.root_between(a, b))
       return Refusal{roots_.name(*between) + " must run between them"};
     if (reads_widened(a, b) || reads_widened(b, a))
@@ -200,7 +213,7 @@ class Grouper {
   const CompileOptions& options_;
   std::vector<Group> groups_ = lone_groups(roots_);  // One that was merged away has no members.
   Contraction contraction_{roots_, groups_};
-  std::map<std::pair<int, int>, std::string> refusals_;
+  std::map<std::pair<int, int>, Refusal> refusals_;
 };
 
 }  // namespace

@@ -42,7 +42,7 @@ struct Tile {
 struct Groups {
   struct Refused {
     int first, second;  ///< Groups.
-    std::string reason;
+    Refusal why;
   };
 
   Roots roots;
@@ -51,8 +51,9 @@ struct Groups {
   /// Each pair of groups that share a buffer and were not merged.
   std::vector<Refused> refused;
   std::vector<Tile> tiles;
-  /// A line for each group that shares a wide value with a product, and could not join it.
-  std::string tiling;
+  /// Each product, with each group that shares a wide value and could not join its tile kernel, or
+  /// with itself if it can start none.
+  std::vector<Refused> untiled;
 };
 
 Groups group(const Graph& graph, const CompileOptions& options,

@@ -91,7 +91,8 @@ int Inliner::from_root(const Value& v, const Position& position, int predicate) 
   if (!std::ranges::equal(own, position,
                           [&](Dim a, Dim b) { return a == b || indexer_.simplify(a - b) == 0; })) {
     throw Refusal{fmt::format("{} is read at {}, in the row that computes {}", buffer.name,
-                              to_string(position), to_string(own))};
+                              to_string(position), to_string(own)),
+                  "A reduction fuses with what uses its result for the same rows."};
   }
   return instruction;
 }

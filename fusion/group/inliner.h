@@ -15,6 +15,8 @@ namespace frit {
 /// Thrown where some roots cannot be one kernel.
 struct Refusal {
   std::string reason;
+  /// What the user could change, if anything.
+  std::string advice{};
 };
 
 class Inliner {

@@ -168,7 +168,17 @@ struct Lowering {
       return fmt::format("{} reduces {} for each of {}", roots.name(root),
                          to_string(part_of(loops, true)), to_string(part_of(loops, false)));
     };
-    throw Refusal{describe(anchor) + ", but " + describe(member)};
+    const IndexMap ours = loops_of(roots.list[anchor]);
+    const IndexMap theirs = loops_of(roots.list[member]);
+    const Dim points = product(ours.domain);
+    const char* advice = "";
+    if (!ours.merged.empty() && !theirs.merged.empty() && points == product(theirs.domain)) {
+      advice = "Reductions fuse if they run along the same axes.";
+    } else if (!points.constant() && points != product(theirs.domain) &&
+               nominal(points) == nominal(product(theirs.domain))) {
+      advice = "If these sizes are always equal, give them one name in the inputs' shapes.";
+    }
+    throw Refusal{describe(anchor) + ", but " + describe(member), advice};
   }
 
   void lower_store(int member, const Root& root) {

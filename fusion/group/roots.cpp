@@ -261,7 +261,8 @@ bool kept_apart(const CompileOptions& options, const Value& a, const Value& b) {
   const auto is_named = [&](const Value& v) {
     return std::ranges::count(options.unfused_ops, node_of(v).origin->op) > 0;
   };
-  return !options.fuse || (node_of(a).origin != node_of(b).origin && (is_named(a) || is_named(b)));
+  return !options.fuse || (node_of(a).origin->written() != node_of(b).origin->written() &&
+                           (is_named(a) || is_named(b)));
 }
 
 }  // namespace frit

@@ -45,7 +45,6 @@ struct Survey {
   std::set<int> updated{}, earlier{};
 
   const Root& first_of(int group) const { return roots.list[groups[group].members[0]]; }
-  std::string name_of(int group) const { return roots.name(groups[group].members.back()); }
   const Matmul* product_of(int group) const {
     return first_of(group).kind == Computation::product ? as<Matmul>(first_of(group).source)
                                                         : nullptr;
@@ -57,7 +56,7 @@ class Search {
   Search(Survey& survey, int seed) : survey_(survey), seed_(seed) {}
 
   // Gives no stages if nothing joins the seed.
-  Tile run(std::string& report) {
+  Tile run(std::vector<Groups::Refused>& refused) {
     const Value& product = survey_.first_of(seed_).source;
     // What reduces the product's rows, as a softmax of transposed scores does, makes them columns.
     for (const bool is_turned : {false, true}) {
@@ -71,16 +70,12 @@ class Search {
     try {
       check_alone(members_[0]);
     } catch (const Refusal& refusal) {
-      report +=
-          fmt::format("{} starts no tile kernel: {}\n", survey_.name_of(seed_), refusal.reason);
+      refused.push_back({seed_, seed_, refusal});
       return {};
     }
-    std::map<int, std::string> refusals;
+    std::map<int, Refusal> refusals;
     while (grow(refusals)) continue;
-    for (const auto& [group, reason] : refusals) {
-      report += fmt::format("{} is not in a tile kernel with {}: {}\n", survey_.name_of(group),
-                            survey_.name_of(seed_), reason);
-    }
+    for (const auto& [group, why] : refusals) refused.push_back({seed_, group, why});
     if (members_.size() == 1) return {};
     for (const Member& member : members_) {
       survey_.taken[member.stage.group] = true;
@@ -120,7 +115,7 @@ class Search {
   }
 
   // Takes in one more group, if any can join.
-  bool grow(std::map<int, std::string>& refusals) {
+  bool grow(std::map<int, Refusal>& refusals) {
     for (const Member& member : members_) {
       for (const Access& access : member.accesses) {
         if (!is_wide(access.steps)) continue;
@@ -133,7 +128,7 @@ class Search {
             refusals.erase(group);
             return true;
           } catch (const Refusal& refusal) {
-            if (access.writes) refusals[group] = refusal.reason;
+            if (access.writes) refusals[group] = refusal;
           }
         }
       }
@@ -264,7 +259,8 @@ class Search {
     if (!axes) throw Refusal{"it has another domain"};
     const AxisSet reduced = kernel.reduced_axes();
     if (!lowered.totals.empty() || (reduced != 0 && reduced != set_of(axes->columns)))
-      throw Refusal{"it reduces along other axes than the columns"};
+      throw Refusal{"it reduces along other axes than the columns",
+                    "Reduce along one axis of the product's result, as a softmax of scores does."};
 
     Member member{.stage = {group, *axes}, .needs_whole_rows = reduced != 0};
     for (const Instruction& in : kernel.code) {
@@ -298,7 +294,7 @@ bool is_preferred(const Matmul& op) {
 
 std::vector<Tile> form_tiles(const Roots& roots, const std::vector<Group>& groups,
                              const CompileOptions& options, std::vector<int>& order,
-                             std::string& report) {
+                             std::vector<Groups::Refused>& refused) {
   if (std::ranges::count(roots.list, Computation::product, &Root::kind) == 0) return {};
   Survey survey{roots, groups, options};
   for (const int group : order) {
@@ -314,7 +310,7 @@ std::vector<Tile> form_tiles(const Roots& roots, const std::vector<Group>& group
     for (const int seed : order) {
       const Matmul* const op = survey.product_of(seed);
       if (op == nullptr || survey.taken[seed] || is_preferred(*op) != preferred) continue;
-      if (Tile tile = Search(survey, seed).run(report); !tile.stages.empty())
+      if (Tile tile = Search(survey, seed).run(refused); !tile.stages.empty())
         tiles[seed] = std::move(tile);
     }
   }

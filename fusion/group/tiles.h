@@ -8,9 +8,9 @@
 namespace frit {
 
 /// `order` lists the groups as they would run, and is changed so that the stages of each tile are
-/// neighbours. The tiles are in that order too. `report` gains the reasons against others.
+/// neighbours. The tiles are in that order too. `refused` gains the reasons against others.
 std::vector<Tile> form_tiles(const Roots& roots, const std::vector<Group>& groups,
                              const CompileOptions& options, std::vector<int>& order,
-                             std::string& report);
+                             std::vector<Groups::Refused>& refused);
 
 }  // namespace frit

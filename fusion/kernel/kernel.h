@@ -120,6 +120,8 @@ struct Instruction {
 
 struct Kernel {
   std::string name;
+  /// That name without the number that tells it from its like. Its machine code is called by this.
+  std::string stem{};
   /// Outermost first. Kept axes that follow the reduced ones are *inner*, and the others *outer*.
   std::vector<Axis> axes;
   std::vector<Parameter> buffers;

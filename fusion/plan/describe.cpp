@@ -10,29 +10,20 @@
 #include "support/overloaded.h"
 
 namespace frit {
-namespace {
-
-struct Summary {
-  std::string title;
-  std::vector<std::string> roots;
-  std::set<int> reads, writes;  // Buffers.
-};
 
 std::vector<Summary> summarize(const Groups& groups, const Plan& plan) {
   std::vector<Summary> summaries;
   for (const Group& group : groups.list) {
+    const std::string& name = plan.labels[summaries.size()].name;
     Summary& summary = summaries.emplace_back();
     for (const int member : group.members) {
       const Value& source = groups.roots.list[member].source;
       summary.roots.push_back(fmt::format("{}: {} from {}", groups.roots.name(member),
-                                          source.type().str(), node_of(source).origin->op));
+                                          source.type().str(), node_of(source).origin->work()));
     }
     if (group.lowered) continue;
     const Root& root = groups.roots.list[group.members[0]];
-    summary.title = (root.kind == Computation::product ? "matmul"
-                     : root.kind == Computation::size  ? "size"
-                                                       : node_of(root.source).def->name) +
-                    " " + groups.roots.name(group.members[0]);
+    summary.title = name;
     summary.reads.insert(root.reads.begin(), root.reads.end());
     if (root.buffer != none) summary.writes.insert(root.buffer);
   }
@@ -52,6 +43,8 @@ std::vector<Summary> summarize(const Groups& groups, const Plan& plan) {
   }
   return summaries;
 }
+
+namespace {
 
 std::string regions_run_by(const step::Host& step) {
   const std::vector<int> regions = step.regions();
@@ -78,9 +71,9 @@ std::string describe_groups(const Groups& groups, const Plan& plan) {
                         fmt::join(summary.roots, "\n  root "));
   }
   text += groups.refused.empty() ? "\nNo merge was refused.\n" : "\nRefused merges:\n";
-  for (const auto& [first, second, reason] : groups.refused) {
-    text +=
-        fmt::format("  {} with {}: {}\n", summaries[first].title, summaries[second].title, reason);
+  for (const auto& [first, second, why] : groups.refused) {
+    text += fmt::format("  {} with {}: {}\n", summaries[first].title, summaries[second].title,
+                        why.reason);
   }
   return text;
 }
@@ -105,11 +98,11 @@ std::string draw_groups(const Groups& groups, const Plan& plan) {
                         buffer.role == Buffer::Role::temporary ? "plaintext" : "oval", buffer.name,
                         buffer.type.str());
   }
-  for (const auto& [first, second, reason] : groups.refused) {
+  for (const auto& [first, second, why] : groups.refused) {
     text += fmt::format(
         "  g{} -> g{} [style=dashed, color=red, fontcolor=red, dir=none, constraint=false, "
         "label=\"{}\"];\n",
-        first, second, reason);
+        first, second, why.reason);
   }
   return text + "}\n";
 }
@@ -156,12 +149,12 @@ std::string describe_plan(const Plan& plan) {
                            names_of(plan, s.buffers));
       },
       [&](const step::Multiply& s) {
-        return fmt::format("matmul {} = {} * {}", name(s.result.buffer), name(s.a.buffer),
-                           name(s.b.buffer));
+        return fmt::format("matmul {} = {} * {}, for {}", name(s.result.buffer), name(s.a.buffer),
+                           name(s.b.buffer), plan.labels[s.group].name);
       },
       [&](const step::Tile& s) {
-        return fmt::format("if it pays, run the next {} launches and matmuls in blocks",
-                           s.stages.size());
+        return fmt::format("if it pays, run the next {} launches and matmuls in blocks, as {}",
+                           s.stages.size(), s.name);
       },
   };
   for (const Step& any : plan.steps) text += std::visit(line, any) + "\n";
@@ -202,7 +195,14 @@ std::string describe_tiles(const Groups& groups, const Plan& plan) {
       text += fmt::format("  no column is skipped: {}\n", tile->unmasked);
     }
   }
-  return text + (text.empty() || groups.tiling.empty() ? "" : "\n") + groups.tiling;
+  if (!text.empty() && !groups.untiled.empty()) text += "\n";
+  for (const auto& [seed, other, why] : groups.untiled) {
+    const std::string& product = plan.labels[seed].name;
+    text += seed == other ? fmt::format("{} starts no tile kernel: {}\n", product, why.reason)
+                          : fmt::format("{} is not in a tile kernel with {}: {}\n",
+                                        plan.labels[other].name, product, why.reason);
+  }
+  return text;
 }
 
 std::string describe_buffers(const Plan& plan) {

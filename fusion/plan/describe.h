@@ -2,9 +2,20 @@
 
 // Groups, plans and kernels in words, for dumps.
 
+#include <set>
+
 #include "fusion/plan/plan.h"
 
 namespace frit {
+
+struct Summary {
+  std::string title;
+  std::vector<std::string> roots;
+  std::set<int> reads, writes;  ///< Buffers.
+};
+
+/// One for each group.
+std::vector<Summary> summarize(const Groups& groups, const Plan& plan);
 
 /// Each group with its roots and buffers, and the reason for each refused merge.
 std::string describe_groups(const Groups& groups, const Plan& plan);

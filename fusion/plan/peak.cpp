@@ -1,19 +1,24 @@
 #include "fusion/plan/peak.h"
 
+#include <numeric>
 #include <utility>
 
 #include "frontend/sizes/nominal.h"
 
 namespace frit {
 
-Dim peak_bytes(const Plan& plan) {
+namespace {
+
+Dim larger(Dim a, Dim b) { return a == 0 || nominal(b) > nominal(a) ? b : a; }
+
+}  // namespace
+
+std::vector<Dim> held_bytes(const Plan& plan) {
   std::vector<Dim> bytes(plan.slots.size());  // By buffer, while it is held.
   Dim held;
-  Dim peak;
+  std::vector<Dim> during;
   int adopted = none;
-  const auto note = [&](Dim total) {
-    if (peak == 0 || nominal(total) > nominal(peak)) peak = total;
-  };
+  const auto note = [&](Dim total) { during.back() = larger(during.back(), total); };
   const auto release = [&](int buffer) { held = held - std::exchange(bytes[buffer], 0); };
   const auto allocate = [&](int buffer, int donor) {
     if (adopted != none) donor = std::exchange(adopted, none);
@@ -25,6 +30,7 @@ Dim peak_bytes(const Plan& plan) {
     note(held = held + bytes[buffer]);
   };
   for (const Step& any : plan.steps) {
+    during.push_back(held);
     if (const auto* s = std::get_if<step::Allocate>(&any)) allocate(s->buffer, s->donor);
     if (const auto* s = std::get_if<step::Adopt>(&any))
       adopted = s->possible && !s->parts ? s->from : none;
@@ -37,7 +43,12 @@ Dim peak_bytes(const Plan& plan) {
       allocate(s->result, none);
     }
   }
-  return peak;
+  return during;
+}
+
+Dim peak_bytes(const Plan& plan) {
+  const std::vector<Dim> held = held_bytes(plan);
+  return std::accumulate(held.begin(), held.end(), Dim(0), larger);
 }
 
 }  // namespace frit

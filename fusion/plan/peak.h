@@ -4,8 +4,11 @@
 
 namespace frit {
 
-/// The bytes that a plan holds beyond its inputs, at the step where that is most for nominal sizes.
-/// It takes every chance to reuse memory, and counts a region's own peak but no array's elements.
+/// The bytes that a plan holds beyond its inputs, during each step. It takes every chance to reuse
+/// memory, and counts a region's own peak but no array's elements.
+std::vector<Dim> held_bytes(const Plan& plan);
+
+/// The most of those, for nominal sizes.
 Dim peak_bytes(const Plan& plan);
 
 }  // namespace frit

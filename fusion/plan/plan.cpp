@@ -90,14 +90,18 @@ struct Planner {
     add_checks(options.checked, options.given);
     auto tile = groups.tiles.begin();
     for (int id = 0; id < groups.list.size(); ++id) {
-      if (groups.list[id].lowered) {
-        add_kernels(id);
-      } else {
-        add_other(roots.list[groups.list[id].members[0]]);
-      }
+      std::vector<Share> shares = shares_in(groups, id);
+      const std::string stem = stem_for(shares);
+      plan.labels.push_back({options.names->next(stem), shares});
+      groups.list[id].lowered ? add_kernels(id, stem) : add_other(id);
       if (tile == groups.tiles.end() || tile->stages.back().group != id) continue;
       const auto first = plan.steps.end() - std::ssize(tile->stages);
-      step::Tile blocks = plan_tile(*tile++, {first, plan.steps.end()}, plan);
+      step::Tile blocks = plan_tile(*tile, {first, plan.steps.end()}, plan);
+      shares.clear();
+      for (const Tile::Stage& stage : tile++->stages)
+        std::ranges::copy(plan.labels[stage.group].shares, std::back_inserter(shares));
+      blocks.name = options.names->next(stem_for(shares) + "_tile");
+      blocks.place = place_for(shares);
       plan.steps.insert(first, std::move(blocks));
     }
     add_return();
@@ -105,13 +109,14 @@ struct Planner {
     return std::move(plan);
   }
 
-  void add_other(const Root& root) {
+  void add_other(int group) {
+    const Root& root = roots.list[groups.list[group].members[0]];
     const Value& v = root.source;
     const Node& node = node_of(v);
     if (root.kind == Computation::product) {
       const bool accumulates = computation_of(v) != root.kind;
       const auto& op = sole<Matmul>(accumulates ? node.operands[1] : v);
-      add(step::Multiply{operand(op.a), operand(op.b), operand(v), accumulates});
+      add(step::Multiply{operand(op.a), operand(op.b), operand(v), accumulates, group});
     } else if (root.kind == Computation::size) {
       add(step::ReadSize{root.reads.at(0), plan.sizes.add(sole<ToSize>(v).symbol),
                          node.origin->prefix()});
@@ -170,9 +175,11 @@ struct Planner {
     plan.steps.push_back(std::move(step));
   }
 
-  void add_kernels(int group) {
+  void add_kernels(int group, const std::string& stem) {
     GroupKernel lowered = *groups.list[group].lowered;
     Kernel& kernel = lowered.kernel;
+    kernel.name = plan.labels[group].name;
+    kernel.stem = stem;
     if (!lowered.totals.empty())
       kernel.parts =
           options.parts(kernel.extent(kernel.kept_axes()), kernel.extent(kernel.reduced_axes()));
@@ -194,6 +201,7 @@ struct Planner {
       if (copies_a_lone_part(merge.kernel) && !shaped.contains(merge.buffers[1]))
         add(step::Adopt{merge.buffers[0], merge.buffers[1],
                         plan.sizes.add(merge.kernel.axes[0].extent)});
+      merge.kernel.name = options.names->next(merge.kernel.stem = stem + "_merge");
       add_launch(std::move(merge), group);
     }
   }
@@ -205,11 +213,6 @@ struct Planner {
     pass_bounds(kernel);
     finish_signature(kernel, lowered.buffers);
     const int id = static_cast<int>(plan.kernels.size());
-    // Named after the last thing that it writes, in characters that any tool accepts.
-    const auto last =
-        std::ranges::find_if(kernel.buffers.rbegin(), kernel.buffers.rend(), &Parameter::written);
-    kernel.name = fmt::format("k{}_{}", id, last->name.substr(0, 32));
-    std::ranges::replace_if(kernel.name, [](unsigned char c) { return c > 127; }, '_');
     verify(kernel);
     add(step::Launch{id, plan.registers_for(kernel.sizes), lowered.buffers});
     plan.kernels.push_back({std::make_shared<const Kernel>(std::move(kernel)), group, report});

@@ -9,6 +9,7 @@
 #include "frontend/sizes/size_program.h"
 #include "fusion/group/group.h"
 #include "fusion/plan/host_steps.h"
+#include "fusion/plan/naming.h"
 #include "fusion/rewrite/driver.h"
 
 namespace frit {
@@ -78,6 +79,7 @@ struct Multiply {
   };
   Operand a, b, result;
   bool accumulates = false;  ///< Whether the product is added to what the result holds.
+  int group = none;
 };
 
 /// Precedes the steps of a tile kernel's stages. Where blocks pay at a call's sizes, it does their
@@ -112,6 +114,7 @@ struct Tile {
   std::optional<Mask> mask;
   /// Why there is none.
   std::string unmasked;
+  std::string name, place;
 };
 
 }  // namespace step
@@ -137,6 +140,12 @@ struct Plan {
     bool in_tile = false;
   };
 
+  /// What a group is called, and what it does.
+  struct Label {
+    std::string name;
+    std::vector<Share> shares;
+  };
+
   /// A region's symbol that is the size of one of its inputs.
   struct EntrySize {
     Register symbol;
@@ -151,6 +160,7 @@ struct Plan {
   std::vector<Slot> slots;
   size_t inputs = 0, outputs = 0;
   std::vector<KernelInfo> kernels;
+  std::vector<Label> labels;  ///< By group.
   std::vector<Step> steps;
   std::vector<std::shared_ptr<const Planned>> regions;
   std::vector<EntrySize> on_entry;
@@ -175,6 +185,7 @@ struct PlanOptions {
   /// The back end's `parts`.
   std::function<Dim(Dim rows, Dim columns)> parts;
   const CompileOptions* compile;
+  std::shared_ptr<StepNames> names = std::make_shared<StepNames>();
 };
 
 /// The buffers that a step reads or writes, apart from those that it hands over.

@@ -73,6 +73,7 @@ struct TilePlanner {
     const size_t own = kernel.sizes.size();
     finish_signature(kernel, buffers);
     kernel.name += suffix;
+    kernel.stem += suffix;
     verify(kernel);
     step::Launch launch{static_cast<int>(plan.kernels.size()),
                         plan.registers_for({kernel.sizes.begin() + own, kernel.sizes.end()}),

@@ -6,6 +6,7 @@
 
 #include "frit/cache.h"
 #include "frit/control.h"
+#include "frit/dump.h"
 #include "frit/embedding.h"
 #include "frit/error.h"
 #include "frit/graph.h"

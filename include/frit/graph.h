@@ -63,6 +63,15 @@ struct Port {
   Type type;
 };
 
+/// Where ops were written, for errors and for dumps.
+struct Location {
+  std::string place;   ///< "file:line:column", or "file:line".
+  std::string name{};  ///< What the user calls their result, or their layer.
+  std::string op{};    ///< The user's one op that they stand for, if it is not their own.
+  /// The text of that file. A dump shows the lines around the place.
+  std::shared_ptr<const std::string> source{};
+};
+
 /// A tensor program under construction. Copies refer to the same graph. Not thread-safe.
 class Graph {
  public:
@@ -80,11 +89,14 @@ class Graph {
   /// The symbols of the inputs' shapes, in order of appearance.
   Shape input_symbols() const;
 
-  /// Where the ops added from now on were written, as "file:line:column". Errors begin with it.
-  void set_location(std::string location);
+  /// Where the ops added from now on were written. Errors begin with the place. Until it is set, a
+  /// dump finds each op's line in the caller's debug information.
+  void set_location(Location location);
+  void set_location(std::string place);
 
-  /// The text form, which `parse` reads back.
-  std::string str() const;
+  /// The text form, which `parse` reads back. It says which of the user's ops each line came from,
+  /// unless `origins` is false.
+  std::string str(bool origins = true) const;
 
  private:
   friend class Module;

@@ -49,10 +49,12 @@ struct CompileOptions {
 
 /// One step of a profiled call.
 struct StepTime {
-  std::string name;  ///< A kernel, named as in the dump, or "matmul".
-  std::string variant;
+  std::string name;     ///< As in the dump.
+  std::string variant;  ///< A kernel's; or "matmul"; or "tile" and the size of a block.
   double seconds = 0;
-  int64_t bytes = 0;  ///< The size of the buffers that it reads and writes.
+  int64_t bytes = 0;      ///< The size of the buffers that it reads and writes.
+  double operations = 0;  ///< Its arithmetic, with any rows that it skips.
+  std::string place{};    ///< Where the op that does most of its work was written.
 };
 
 struct RunOptions {
@@ -67,6 +69,8 @@ struct RunOptions {
   int64_t max_iterations = INT64_MAX;
   /// If set, each step is waited for and timed, and appended here.
   std::vector<StepTime>* profile = nullptr;
+  /// If set, it is given each kernel and matmul to run, so that it can show them to a profiler.
+  std::function<void(const std::string& name, const std::function<void()>& step)> around_step{};
 
   // These matter only on CUDA.
 
@@ -129,8 +133,8 @@ struct Stats {
 /// once. Copies refer to the same code.
 class CompiledGraph {
  public:
-  /// Writes every stage, group and kernel variant under `folder`; for a Vjp, in `folder/forward`
-  /// and `folder/backward`.
+  /// Writes every stage, group and kernel variant under `folder`, and `index.html` to show them.
+  /// frit/dump.h has more ways.
   void dump(const std::filesystem::path& folder) const;
   Stats stats() const;
   /// What compiling found that may not be meant, one line each: a gradient that is always zero, or
@@ -144,11 +148,6 @@ class CompiledGraph {
   const char* kind_;
   std::shared_ptr<Executable> executable_;
 };
-
-/// Dumps each program to its subfolder of `folder`. The other files of earlier dumps there are
-/// deleted, unless `adds`.
-void dump_all(const std::filesystem::path& folder,
-              const std::map<std::string, CompiledGraph>& by_subfolder, bool adds = false);
 
 class Program : public CompiledGraph {
  public:

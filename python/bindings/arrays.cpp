@@ -292,6 +292,7 @@ Guest::Guest(Device device, const dlpack::Exchange* exchange, bool shares_memory
   if (exchange == paddle_exchange) {
     if (const auto& library = paddle_openmp()) threads.emplace(*library);
   }
+  if (exchange == pytorch_exchange) pytorch::join_profiler(options);
   if (!shares_memory) return;
   if (device.kind == Device::Kind::cuda &&
       exchange->current_stream(dlpack::cuda, device.index, &options.stream) != 0)

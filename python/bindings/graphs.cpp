@@ -13,6 +13,11 @@
 namespace frit::python {
 namespace {
 
+// The text of a file, which many locations share.
+struct Source {
+  std::shared_ptr<const std::string> text;
+};
+
 Argument to_argument(Dim size) {
   return size.constant() ? Argument{*size.constant()} : Argument{size};
 }
@@ -128,19 +133,28 @@ void bind_graphs(nb::module_& module) {
       .def_prop_ro("shape", shape_of)
       .def("__str__", [](const Value& value) { return value.type().str(); });
 
+  nb::class_<Source>(module, "Source").def("__init__", [](Source* self, std::string text) {
+    new (self) Source{std::make_shared<const std::string>(std::move(text))};
+  });
+  nb::class_<Location>(module, "Location")
+      .def("__init__", [](Location* self, std::string place, std::string name, std::string op,
+                          const Source& source) {
+        new (self) Location{std::move(place), std::move(name), std::move(op), source.text};
+      });
+
   nb::class_<Graph>(module, "Graph")
-      .def(nb::init<>())
+      .def("__init__", [](Graph* self) { (new (self) Graph)->set_location(""); })
       .def("input", [](Graph& graph, const std::string& name, DType dtype,
                        nb::handle shape) { return graph.input(name, dtype, read_shape(shape)); })
       .def("output", &Graph::output)
       .def("require_equal", [](Graph& graph, nb::handle a,
                                nb::handle b) { graph.require_equal(read_size(a), read_size(b)); })
-      .def("locate", &Graph::set_location)
+      .def("locate", nb::overload_cast<Location>(&Graph::set_location))
       .def("apply",
            [](Graph& graph, std::string_view name, nb::handle positional) {
              return to_object(apply_op(graph, name, read_list(positional)));
            })
-      .def("__str__", &Graph::str);
+      .def("__str__", [](const Graph& graph) { return graph.str(false); });
 
   module.def("gradients",
              nb::overload_cast<const Values&, const Values&, const Values&>(gradients));

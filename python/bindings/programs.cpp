@@ -4,6 +4,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -12,6 +13,7 @@
 #include <unordered_set>
 #include <variant>
 
+#include "frit/dump.h"
 #include "python/bindings/arrays.h"
 #include "python/bindings/fail.h"
 #include "python/bindings/gil.h"
@@ -474,13 +476,17 @@ void bind_programs(nb::module_& module) {
                               stats.kernels, stats.peak_bytes);
       });
 
+  using Left = std::tuple<std::string, std::string, int64_t, std::vector<Location>>;
   module.def("dump", [](const std::filesystem::path& folder,
-                        const std::map<std::string, const Compiled*>& by_subfolder, bool adds) {
+                        const std::map<std::string, const Compiled*>& by_subfolder, bool adds,
+                        const std::vector<Left>& left, std::vector<std::string> notes) {
     std::map<std::string, CompiledGraph> programs;
     for (const auto& [subfolder, compiled] : by_subfolder)
       programs.emplace(subfolder, compiled->either());
+    PageExtras extras{.notes = std::move(notes)};
+    for (const Left& each : left) extras.left.push_back(std::make_from_tuple<LeftOp>(each));
     const ReleasedGil released;
-    dump_all(folder, programs, adds);
+    dump_all(folder, programs, adds, extras);
   });
 
   using Axes = std::vector<std::vector<int>>;

@@ -145,4 +145,26 @@ void read_switches(RunOptions& options) {
   options.fatal_faults = true;
 }
 
+void join_profiler(RunOptions& options) {
+  static PyObject* const module = PyUnicode_InternFromString("torch.autograd.profiler");
+  static PyObject* const flag = PyUnicode_InternFromString("_is_profiler_enabled");
+  PyObject* const profiler = PyDict_GetItem(PyImport_GetModuleDict(), module);
+  if (profiler == nullptr || PyDict_GetItem(PyModule_GetDict(profiler), flag) != Py_True) return;
+  options.around_step = [](const std::string& name, const std::function<void()>& step) {
+    const nb::gil_scoped_acquire held;
+    const nb::object event = nb::module_::import_("torch._C._profiler")
+                                 .attr("_RecordFunctionFast")(("frit::" + name).c_str());
+    event.attr("__enter__")();
+    const auto end = [&] { event.attr("__exit__")(nb::none(), nb::none(), nb::none()); };
+    try {
+      const nb::gil_scoped_release released;
+      step();
+    } catch (const std::exception&) {
+      end();
+      throw;
+    }
+    end();
+  };
+}
+
 }  // namespace frit::python::pytorch

@@ -22,4 +22,7 @@ nb::object own_tensor(const Tensor& tensor);
 /// Sets the options that make a call behave as PyTorch's own kernels would now.
 void read_switches(RunOptions& options);
 
+/// If PyTorch's profiler is on, makes each step of a call one of its events.
+void join_profiler(RunOptions& options);
+
 }  // namespace frit::python::pytorch

@@ -106,7 +106,8 @@ class Jitted:
         if not programs:
             raise Error("there is nothing to dump: call the function first")
         numbered = {f"{at}/": program for at, program in enumerate(programs)}
-        _core.dump(os.fspath(folder) or ".", numbered if programs[1:] else {"": programs[0]}, False)
+        by_folder = numbered if programs[1:] else {"": programs[0]}
+        _core.dump(os.fspath(folder) or ".", by_folder, False, [], self._traces.notes)
 
 
 @overload

@@ -1,9 +1,13 @@
 #include "runtime/cpu/jit.h"
 
+#include <fcntl.h>
 #include <llvm/Bitcode/BitcodeWriter.h>
 #include <llvm/ExecutionEngine/Orc/Core.h>
 #include <llvm/ExecutionEngine/Orc/ObjectLinkingLayer.h>
+#include <llvm/Object/ObjectFile.h>
+#include <unistd.h>
 
+#include <cinttypes>
 #include <cmath>
 
 #include "codegen/cpu/vector/llvm_unit.h"
@@ -115,6 +119,22 @@ std::string bitcode_of(const llvm::Module& module) {
   return std::string(bytes);
 }
 
+// `perf` looks in this file for the names of code that no binary has.
+void tell_perf(const std::string& object, const std::string& name, LoadedCode::Entry entry) {
+  const char* const wanted = secure_getenv("FRIT_PERF_MAP");
+  if (wanted == nullptr || std::string_view(wanted) != "1") return;
+  const auto parsed = value_of(llvm::object::ObjectFile::createObjectFile({object, name}));
+  uint64_t bytes = 0;
+  for (const llvm::object::SectionRef& section : parsed->sections())
+    bytes += section.isText() ? section.getSize() : 0;
+  const int file = open(fmt::format("/tmp/perf-{}.map", getpid()).c_str(),
+                        O_WRONLY | O_APPEND | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+  if (file < 0) return;
+  dprintf(file, "%" PRIxPTR " %" PRIx64 " %s\n", reinterpret_cast<uintptr_t>(entry), bytes,
+          name.c_str());
+  close(file);
+}
+
 }  // namespace
 
 // The key is the IR itself, so nothing that shapes a kernel can be left out of it.
@@ -129,6 +149,7 @@ LoadedCode::LoadedCode(const std::string& object, const std::string& name) {
   const auto [library, entry] = linker().load(object, name);
   library_ = {library, [](orc::JITDylib* loaded) { linker().unload(*loaded); }};
   entry_ = entry;
+  tell_perf(object, name, entry);
 }
 
 }  // namespace frit::cpu

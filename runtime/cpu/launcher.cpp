@@ -1,7 +1,10 @@
 #include "runtime/cpu/launcher.h"
 
+#include <llvm/ADT/StringRef.h>
+
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "codegen/cpu/variants.h"
 #include "codegen/cpu/vector/machine_code.h"
@@ -120,6 +123,17 @@ class Run {
   std::optional<Bins> bins_;
 };
 
+std::string resources_in(llvm::StringRef assembly) {
+  std::set<int> registers;
+  for (const char* prefix : {"%xmm", "%ymm", "%zmm"}) {
+    for (llvm::StringRef rest = assembly; !(rest = rest.split(prefix).second).empty();) {
+      if (int number = 0; !rest.consumeInteger(10, number)) registers.insert(number);
+    }
+  }
+  return fmt::format("  {} vector registers, {} spills\n", registers.size(),
+                     assembly.count("-byte Spill"));
+}
+
 class CpuLauncher final : public Launcher<Code, Loaded> {
  public:
   CpuLauncher(const std::shared_ptr<const Kernel>& kernel, const Target& target,
@@ -140,8 +154,9 @@ class CpuLauncher final : public Launcher<Code, Loaded> {
 
   std::string target_name() override { return target_.name; }
 
-  Files list(const Code& code, std::string& /*summary*/) override {
+  Files list(const Code& code, std::string& summary) override {
     const auto [ir, assembly] = compile_listing(code.function.unit);
+    summary += resources_in(assembly);
     return {{".loops.txt", code.tiler.loops().kernel.str()}, {".ll", ir}, {".s", assembly}};
   }
 

@@ -32,27 +32,6 @@ std::string describe(const StageRecord& stage) {
   return fmt::format("{:>9.3f} ms  {}\n", stage.seconds * 1e3, stage.name);
 }
 
-void add_program(Files& files, const std::string& prefix, const Planned& planned,
-                 const DumpVariants& variants) {
-  files[prefix + "groups.txt"] = describe_groups(planned.groups, planned.plan);
-  files[prefix + "groups.dot"] = draw_groups(planned.groups, planned.plan);
-  files[prefix + "plan.txt"] = describe_plan(planned.plan);
-  files[prefix + "buffers.txt"] = describe_buffers(planned.plan);
-  if (std::string tiles = describe_tiles(planned.groups, planned.plan); !tiles.empty())
-    files[prefix + "tiles.txt"] = std::move(tiles);
-  if (std::string lines = describe_lines(Module::of(planned.groups.roots.graph)); !lines.empty())
-    files[prefix + "lines.txt"] = std::move(lines);
-  for (size_t i = 0; i < planned.plan.regions.size(); ++i) {
-    add_program(files, fmt::format("{}region{}/", prefix, i), *planned.plan.regions[i], variants);
-  }
-  for (const Plan::KernelInfo& info : planned.plan.kernels) {
-    const std::string folder = prefix + "kernels/" + info.kernel->name + "/";
-    files[folder + "form.txt"] =
-        describe_kernel(info, Module::of(planned.groups.roots.graph).facts());
-    for (auto& [name, text] : variants(info.kernel)) files[folder + name] = std::move(text);
-  }
-}
-
 // A backward program is given its sizes, but in the text form only an input can declare one.
 Graph with_sizes_declared(const Planned& planned) {
   const Graph& graph = planned.groups.roots.graph;
@@ -75,34 +54,66 @@ Graph with_sizes_declared(const Planned& planned) {
 
 }  // namespace
 
-Files dump_files(const Compilation& compilation, std::span<const Condition> assumed,
-                 const DumpVariants& variants) {
-  Files files;
-  std::string& stages = files["stages.txt"];
+void Contents::add_plan(const std::string& folder, const Planned& planned, const Subject& subject) {
+  const auto& [groups, plan] = planned;
+  Files& files = dump_.files;
+  files[folder + "groups.txt"] = describe_groups(groups, plan);
+  files[folder + "groups.dot"] = draw_groups(groups, plan);
+  files[folder + "plan.txt"] = describe_plan(plan);
+  files[folder + "buffers.txt"] = describe_buffers(plan);
+  if (std::string tiles = describe_tiles(groups, plan); !tiles.empty())
+    files[folder + "tiles.txt"] = std::move(tiles);
+  if (std::string lines = describe_lines(Module::of(groups.roots.graph)); !lines.empty())
+    files[folder + "lines.txt"] = std::move(lines);
+  std::vector<std::string> homes;
+  for (const Plan::KernelInfo& info : plan.kernels) {
+    const std::shared_ptr<KernelVariants> code = subject.code_of(info.kernel);
+    const auto [entry, is_new] =
+        listed_.emplace(code.get(), folder + "kernels/" + info.kernel->name + "/");
+    const std::string& home = homes.emplace_back(entry->second);
+    if (is_new) {
+      files[home + "form.txt"] = describe_kernel(info, Module::of(groups.roots.graph).facts());
+      listings_.emplace_back(home, code);
+    } else {
+      files[folder + "kernels/alike.txt"] += fmt::format("{} is {}\n", info.kernel->name, home);
+    }
+  }
+  page_.add_plan(folder, planned, homes, subject.sizes);
+  for (size_t i = 0; i < plan.regions.size(); ++i)
+    add_plan(fmt::format("{}region{}/", folder, i), *plan.regions[i], subject);
+}
+
+void Contents::add(const std::string& folder, const Compilation& compilation,
+                   std::span<const Condition> assumed, const Subject& subject) {
+  Files& files = dump_.files;
+  std::string& stages = files[folder + "stages.txt"];
   for (const Condition& condition : assumed)
     stages += fmt::format("assuming {}\n", condition.str());
   for (size_t i = 0; i < compilation.stages.size(); ++i) {
     const StageRecord& stage = compilation.stages[i];
     stages += describe(stage);
     if (stage.graph)
-      files[fmt::format("{}-{}.frit", i, stage.name)] = print_with_node_ids(*stage.graph);
+      files[fmt::format("{}{}-{}.frit", folder, i, stage.name)] = print_with_node_ids(*stage.graph);
   }
-  files["rewrites.txt"] = compilation.rewrites.str();
-  if (!compilation.streaming.empty()) files["streaming.txt"] = compilation.streaming;
-  add_program(files, compilation.backward ? "forward/" : "", compilation.forward, variants);
-  if (!compilation.backward) return files;
-  add_program(files, "backward/", *compilation.backward, variants);
-  files["forward/graph.frit"] = print_with_node_ids(compilation.forward.groups.roots.graph);
-  files["backward/graph.frit"] = print_with_node_ids(with_sizes_declared(*compilation.backward));
-  return files;
+  files[folder + "rewrites.txt"] = compilation.rewrites.str();
+  if (!compilation.streaming.empty()) files[folder + "streaming.txt"] = compilation.streaming;
+  page_.add_compilation(folder, compilation.stages, assumed);
+  add_plan(compilation.backward ? folder + "forward/" : folder, compilation.forward, subject);
+  if (!compilation.backward) return;
+  add_plan(folder + "backward/", *compilation.backward, subject);
+  files[folder + "forward/graph.frit"] =
+      print_with_node_ids(compilation.forward.groups.roots.graph);
+  files[folder + "backward/graph.frit"] =
+      print_with_node_ids(with_sizes_declared(*compilation.backward));
 }
 
-Files dump_files(const Rearranged& rearranged, bool backward, const DumpVariants& variants) {
+void Contents::add(const std::string& folder, const Rearranged& rearranged, bool backward,
+                   const Subject& subject) {
   const Graph& graph = rearranged.planned.groups.roots.graph;
   const std::vector<Port> inputs = graph.inputs();
   const std::vector<Port> outputs = graph.outputs();
-  Files files;
-  std::string& text = files["arrangement.txt"] = backward ? "backward pass\n" : "";
+  Files& files = dump_.files;
+  std::string& text = files[folder + "arrangement.txt"] = backward ? "backward pass\n" : "";
   const auto list = [&](const Port& port, std::string_view what, const std::vector<int>& axes) {
     if (!axes.empty()) text += fmt::format("{} {} {}\n", port.name, what, fmt::join(axes, ", "));
   };
@@ -116,21 +127,25 @@ Files dump_files(const Rearranged& rearranged, bool backward, const DumpVariants
     text += fmt::format("{} {} {}\n", outputs[output].name,
                         kind == Update::Kind::wanted ? "may take" : "updates", inputs[input].name);
   }
-  for (const StageRecord& stage : rearranged.stages) files["stages.txt"] += describe(stage);
-  files["graph.frit"] = print_with_node_ids(with_sizes_declared(rearranged.planned));
-  add_program(files, "", rearranged.planned, variants);
-  return files;
+  for (const StageRecord& stage : rearranged.stages)
+    files[folder + "stages.txt"] += describe(stage);
+  files[folder + "graph.frit"] = print_with_node_ids(with_sizes_declared(rearranged.planned));
+  page_.add_compilation(folder, rearranged.stages, {});
+  add_plan(folder, rearranged.planned, subject);
 }
 
-std::set<std::string> source_files(const Graph& graph) {
+void Contents::add_sources(const Graph& graph) {
   const Module& module = Module::of(graph);
-  std::set<std::string> files;
   for (int id = 0; id < module.size(); ++id) {
     const std::string& location = module.node(id).origin->location;
-    files.insert(location.substr(0, location.rfind(':', location.rfind(':') - 1)));
+    if (!location.empty()) dump_.sources.insert(Line::at(location).file);
   }
-  files.erase("");
-  return files;
+}
+
+Dump Contents::finish(const PageExtras& extras) && {
+  dump_.files["index.html"] = std::move(page_).part(dump_.files, extras);
+  dump_.beginnings["index.html"] = Page::beginning();
+  return std::move(dump_);
 }
 
 }  // namespace frit

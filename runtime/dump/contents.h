@@ -1,26 +1,47 @@
 #pragma once
 
-// What a dump says about a compilation.
+// What a dump says about compilations: its files, and the page that shows them.
 
 #include <functional>
 #include <set>
 
 #include "fusion/pipeline.h"
-#include "runtime/backend.h"
+#include "runtime/dump/folder.h"
+#include "runtime/dump/page.h"
 
 namespace frit {
 
-/// The files of a kernel's variants.
-using DumpVariants = std::function<Files(const std::shared_ptr<const Kernel>& kernel)>;
+class Contents {
+ public:
+  /// A program, as far as all its compilations agree.
+  struct Subject {
+    /// Equal for kernels that have one code.
+    std::function<std::shared_ptr<KernelVariants>(const std::shared_ptr<const Kernel>&)> code_of;
+    /// Those of its largest call so far, if any.
+    std::unordered_map<Dim, int64_t> sizes;
+  };
+  /// Code that is still to be compiled, and the folder for its files.
+  using Listing = std::pair<std::string, std::shared_ptr<KernelVariants>>;
 
-/// Everything about one compilation, by relative path. `assumed` is what its pattern says.
-Files dump_files(const Compilation& compilation, std::span<const Condition> assumed,
-                 const DumpVariants& variants);
+  /// Each `folder` is empty or ends in a slash. `assumed` is what a compilation's pattern says.
+  void add(const std::string& folder, const Compilation& compilation,
+           std::span<const Condition> assumed, const Subject& subject);
+  void add(const std::string& folder, const Rearranged& rearranged, bool backward,
+           const Subject& subject);
+  void add_file(const std::string& path, std::string text) { dump_.files[path] = std::move(text); }
+  /// Notes the files that its ops were read from.
+  void add_sources(const Graph& graph);
 
-/// The same for a plan for another arrangement.
-Files dump_files(const Rearranged& rearranged, bool backward, const DumpVariants& variants);
+  const std::vector<Listing>& listings() const { return listings_; }
+  Dump finish(const PageExtras& extras) &&;
 
-/// The names of the files that its ops were read from.
-std::set<std::string> source_files(const Graph& graph);
+ private:
+  void add_plan(const std::string& folder, const Planned& planned, const Subject& subject);
+
+  Dump dump_;
+  Page page_;
+  std::vector<Listing> listings_;
+  std::map<const KernelVariants*, std::string> listed_;
+};
 
 }  // namespace frit

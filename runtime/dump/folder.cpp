@@ -54,11 +54,15 @@ bool stays_inside(const fs::path& name) {
 
 class Writer {
  public:
-  Writer(const fs::path& folder, const Dump& dump) : folder_(folder), dump_(dump) {}
+  Writer(const fs::path& folder, Dump dump) : folder_(folder), dump_(std::move(dump)) {}
 
   void write(StaleFiles stale) {
     read_manifest();
     for (const auto& [name, text] : dump_.files) check_way_to(name);
+    for (const auto& [name, beginning] : dump_.beginnings) {
+      const bool continues = stale == StaleFiles::kept && fs::exists(status_of(folder_ / name));
+      dump_.files[name].insert(0, continues ? contents_of(folder_ / name) : beginning);
+    }
     // A file is listed before it exists and until it is gone, so none is ever disowned.
     Manifest finished = stale == StaleFiles::kept ? manifest_ : Manifest();
     for (const auto& [name, text] : dump_.files) {
@@ -160,13 +164,13 @@ class Writer {
   }
 
   const fs::path& folder_;
-  const Dump& dump_;
+  Dump dump_;
   Manifest manifest_;
 };
 
 }  // namespace
 
-void write_dump(const fs::path& folder, const Dump& dump, StaleFiles stale) {
+void write_dump(const fs::path& folder, Dump dump, StaleFiles stale) {
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) cannot("create the folder", folder, error);
@@ -179,7 +183,7 @@ void write_dump(const fs::path& folder, const Dump& dump, StaleFiles stale) {
   });
   // Where the file system has no locks, there is none.
   while (flock(lock, LOCK_EX) != 0 && errno == EINTR) continue;
-  Writer(folder, dump).write(stale);
+  Writer(folder, std::move(dump)).write(stale);
 }
 
 }  // namespace frit

@@ -16,6 +16,8 @@ namespace frit {
 struct Dump {
   /// By relative path.
   std::map<std::string, std::string> files;
+  /// By path, how some of those begin. Where stale files are kept, they continue the earlier file.
+  std::map<std::string, std::string> beginnings;
   /// The files that its programs were read from. They are the user's, whoever wrote them.
   std::set<std::string> sources;
 };
@@ -26,7 +28,7 @@ enum class StaleFiles : uint8_t { removed, kept };
 /// Creates the folders that it needs. If something of the user's is in the way, it fails before it
 /// changes anything. It may be cut short at any point, and the next one cleans up. Dumps into one
 /// folder take turns.
-void write_dump(const std::filesystem::path& folder, const Dump& dump,
+void write_dump(const std::filesystem::path& folder, Dump dump,
                 StaleFiles stale = StaleFiles::removed);
 
 }  // namespace frit

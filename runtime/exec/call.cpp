@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <cstring>
 
 #include "frit/embedding.h"
@@ -259,19 +258,6 @@ void Call::observe(std::string_view writer, int buffer) const {
     (*observer_)(std::string(writer), plan_.slots[buffer].buffer, tensor_of(buffer));
 }
 
-template <class Work>
-void Call::timed(std::string_view name, std::span<const int> buffers, const Work& work) {
-  if (options_.profile == nullptr) return work(nullptr);
-  StepTime time{.name = std::string(name)};
-  runnable_.backend->synchronize(options_.stream);
-  const auto start = std::chrono::steady_clock::now();
-  work(&time.variant);
-  runnable_.backend->synchronize(options_.stream);
-  time.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  for (const int buffer : buffers) time.bytes += slots_[buffer].bytes;
-  options_.profile->push_back(std::move(time));
-}
-
 void Call::perform(const step::Launch& step) {
   llvm::SmallVector<int64_t, 64> sizes;
   llvm::SmallVector<BufferArgument, 64> buffers;
@@ -282,7 +268,7 @@ void Call::perform(const step::Launch& step) {
     dense &= slots_[buffer].dense;
   }
   const std::shared_ptr<const Kernel>& kernel = plan_.kernels[step.kernel].kernel;
-  timed(kernel->name, step.buffers, [&](std::string* variant) {
+  timed(step, step.buffers, [&](std::string* variant) {
     runnable_.kernels[step.kernel]->launch({kernel, sizes, buffers, dense, options_.stream, variant,
                                             options_.deterministic, options_.fatal_faults,
                                             [this] { compile_ahead(); }});
@@ -309,8 +295,8 @@ void Call::perform(const step::Tile& step) {
     slots_[guest] = {.argument = {slots_[host].argument.data, nullptr}};
   std::ranges::sort(buffers);
   buffers.erase(std::unique(buffers.begin(), buffers.end()), buffers.end());
-  timed("tile", buffers, [&](std::string* variant) {
-    if (variant != nullptr) *variant = fmt::format("{}x{}", grid->rows, grid->columns);
+  timed(step, buffers, [&](std::string* variant) {
+    if (variant != nullptr) *variant = fmt::format("tile {}x{}", grid->rows, grid->columns);
     run_blocks(step, *grid);
   });
   for (const Step& any : replaced) {
@@ -322,8 +308,8 @@ void Call::perform(const step::Tile& step) {
 void Call::perform(const step::Multiply& step) {
   const std::array buffers = {step.a.buffer, step.b.buffer, step.result.buffer};
   for (const int buffer : buffers) move_to_device(buffer);
-  timed("matmul", buffers, [&](std::string* /*variant*/) { multiply(step); });
-  observe("matmul", step.result.buffer);
+  timed(step, buffers, [&](std::string* /*variant*/) { multiply(step); });
+  observe(plan_.labels[step.group].name, step.result.buffer);
 }
 
 }  // namespace frit

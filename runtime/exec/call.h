@@ -2,6 +2,7 @@
 
 // The state of one plan while it runs. Its products are in matmul.cpp, its tile kernels in
 // tiles.cpp, its loops, branches and arrays in host_steps.cpp, and its other steps in call.cpp.
+// profile.cpp times them.
 
 #include <llvm/ADT/SmallVector.h>
 
@@ -83,8 +84,17 @@ class Call {
                                                                  const cpu::Grid* grid) const;
   /// What a launch would give its kernel for a buffer, if that is sure to be row-major.
   std::optional<BufferArgument> foresee(int buffer) const;
-  template <class Work>
-  void timed(std::string_view name, std::span<const int> buffers, const Work& work);
+  /// Runs `work` on where to put its variant's name, which is null unless the call is profiled.
+  template <class Kind, class Work>
+  void timed(const Kind& step, std::span<const int> buffers, const Work& work) {
+    if (options_.profile == nullptr && !options_.around_step) return work(nullptr);
+    watch(blank_time(step), buffers, work);
+  }
+  void watch(StepTime time, std::span<const int> buffers,
+             const std::function<void(std::string* variant)>& work);
+  StepTime blank_time(const step::Launch& step) const;
+  StepTime blank_time(const step::Multiply& step) const;
+  StepTime blank_time(const step::Tile& step) const;
   /// Shows the observer, if there is one, a buffer that `writer` has just written.
   void observe(std::string_view writer, int buffer) const;
   /// A product's operand, in place if its strides allow that, and otherwise as a copy.

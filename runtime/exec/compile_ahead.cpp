@@ -1,12 +1,11 @@
 // The part of Call that shares the compiling of a first call among threads.
 
 #include <algorithm>
-#include <atomic>
-#include <future>
 #include <set>
 
 #include "runtime/cpu/threads.h"
 #include "runtime/exec/call.h"
+#include "runtime/exec/side_by_side.h"
 
 namespace frit {
 namespace {
@@ -15,20 +14,6 @@ using Job = std::pair<KernelVariants*, int>;
 
 // A call can be stopped only between batches, when no thread is left that holds a lock.
 constexpr size_t jobs_per_thread = 8;
-
-// The threads are not OpenMP's, which ends the process if it cannot start one.
-void compile_batch(std::span<const Job> jobs, size_t threads, Stream stream) {
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    for (size_t at = next++; at < jobs.size(); at = next++)
-      jobs[at].first->compile(jobs[at].second, stream);
-  };
-  std::vector<std::future<void>> helpers(std::min(threads, jobs.size()) - 1);
-  for (std::future<void>& helper : helpers)
-    helper = std::async(std::launch::async | std::launch::deferred, work);
-  work();
-  for (std::future<void>& helper : helpers) helper.get();
-}
 
 }  // namespace
 
@@ -86,7 +71,8 @@ void Call::compile_ahead() {
   }
   for (std::span<const Job> rest = jobs; !rest.empty();) {
     const std::span batch = rest.first(std::min(rest.size(), threads * jobs_per_thread));
-    compile_batch(batch, threads, options_.stream);
+    side_by_side(batch.size(), threads,
+                 [&](size_t at) { batch[at].first->compile(batch[at].second, options_.stream); });
     rest = rest.subspan(batch.size());
     if (!rest.empty() && !is_updating_) context_.check_cancelled();
   }

@@ -246,9 +246,12 @@ SpecializationPtr Executable::specialization_for(std::span<const Tensor> inputs)
   return specialization_for(inputs, std::vector<int64_t>(signature_.registers()).data());
 }
 
-void Executable::note_peak(int64_t bytes) {
-  int64_t seen = peak_bytes_.load(std::memory_order_relaxed);
-  while (bytes > seen && !peak_bytes_.compare_exchange_weak(seen, bytes)) continue;
+void Executable::note_peak(int64_t bytes, const int64_t* registers) {
+  if (bytes <= peak_bytes_.load(std::memory_order_relaxed)) return;
+  const std::scoped_lock lock(mutex_);
+  if (bytes <= peak_bytes_) return;
+  peak_bytes_ = bytes;
+  peak_sizes_.assign(registers, registers + signature_.symbols().size());
 }
 
 Executable::Forward Executable::forward(std::span<const Tensor> inputs, const RunOptions& options,
@@ -269,7 +272,7 @@ Executable::Forward Executable::forward(std::span<const Tensor> inputs, const Ru
   Call& call = arranged.call;
   std::copy_n(registers.data(), signature_.symbols().size(), call.registers());
   arranged.run(given);
-  note_peak(arranged.context.peak_bytes());
+  note_peak(arranged.context.peak_bytes(), call.registers());
   const size_t symbols = request_.differentiated ? chosen->forward.plan->symbols.size() : 0;
   return {std::move(chosen),
           {call.registers(), call.registers() + symbols},
@@ -327,7 +330,7 @@ Outputs Executable::backward(const Forward& forward, std::span<const Tensor> sav
     if (inputs[i] == nullptr) call.give(i, forward.arrays[ports[i].port]);
   }
   arranged.run(inputs);
-  note_peak(arranged.context.peak_bytes());
+  note_peak(arranged.context.peak_bytes(), call.registers());
   if (call.outputs.size() == places.size()) return {gradient_names_, std::move(call.outputs)};
   std::vector<Tensor> gradients;
   for (size_t i = 0; i < places.size(); ++i) {
@@ -374,33 +377,32 @@ std::string Executable::report() {
   return text;
 }
 
-void Executable::dump(const std::filesystem::path& folder, Dump& dump) {
-  dump.files[folder / "report.txt"] = report();
+void Executable::dump(const std::string& folder, Contents& contents) {
+  contents.add_file(folder + "report.txt", report());
+  // The table still has each kernel, since `all` holds them.
+  Contents::Subject subject{[&](const std::shared_ptr<const Kernel>& kernel) {
+    return table_->find_or_prepare(backend_, kernel, request_.options.arch, arena_);
+  }};
   std::unique_lock listing(mutex_);
   const std::map<std::string, SpecializationPtr> all = specializations();
+  for (size_t at = 0; at < peak_sizes_.size(); ++at)
+    subject.sizes[signature_.symbols()[at]] = peak_sizes_[at];
   listing.unlock();
   const SizeArena::Use arena(*arena_);
-  // The table still has each kernel, since `all` holds them.
-  const auto variants = [&](const std::shared_ptr<const Kernel>& kernel) {
-    return table_->find_or_prepare(backend_, kernel, request_.options.arch, arena_)->dump();
-  };
+  const std::scoped_lock lock(graph_mutex_);
   int number = 0;
   for (const auto& [pattern, specialization] : all) {
-    const std::string prefix = pattern.empty() ? "" : fmt::format("specialization{}", ++number);
-    const std::scoped_lock lock(graph_mutex_);
-    for (auto& [name, text] :
-         dump_files(specialization->compilation, signature_.conditions(pattern), variants))
-      dump.files[folder / prefix / name] = std::move(text);
+    const std::string prefix =
+        pattern.empty() ? folder : fmt::format("{}specialization{}/", folder, ++number);
+    contents.add(prefix, specialization->compilation, signature_.conditions(pattern), subject);
     int count = 0;
     for (const auto& [arrangement, plan] : specialization->arranged) {
-      const std::string subfolder = fmt::format("arrangement{}", ++count);
-      for (auto& [name, text] : dump_files(plan->rearranged, arrangement.backward, variants))
-        dump.files[folder / prefix / subfolder / name] = std::move(text);
+      contents.add(fmt::format("{}arrangement{}/", prefix, ++count), plan->rearranged,
+                   arrangement.backward, subject);
     }
   }
-  const std::scoped_lock lock(graph_mutex_);
-  if (usual_ == nullptr) dump.files[folder / "0-source.frit"] = prepared_.str();
-  dump.sources.merge(source_files(prepared_));
+  if (usual_ == nullptr) contents.add_file(folder + "0-source.frit", prepared_.str());
+  contents.add_sources(prepared_);
 }
 
 }  // namespace frit

@@ -8,12 +8,13 @@
 #include <set>
 
 #include "fusion/pipeline.h"
-#include "runtime/dump/folder.h"
 #include "runtime/exec/arranged_call.h"
 #include "runtime/exec/kernel_table.h"
 #include "runtime/exec/signature.h"
 
 namespace frit {
+
+class Contents;
 
 using KernelSet = std::set<std::shared_ptr<SharedKernel>>;
 
@@ -78,8 +79,8 @@ class Executable {
   const Outputs::Names& output_names() const { return output_names_; }
   Stats stats();
   std::string report();
-  /// Adds its files to `dump`, under `folder`.
-  void dump(const std::filesystem::path& folder, Dump& dump);
+  /// `folder` is empty or ends in a slash.
+  void dump(const std::string& folder, Contents& contents);
 
  private:
   /// A pattern, and its compilation.
@@ -102,7 +103,8 @@ class Executable {
   /// By pattern. The caller holds `mutex_`, as for `kernels`.
   std::map<std::string, SpecializationPtr> specializations() const;
   std::set<const SharedKernel*> kernels() const;
-  void note_peak(int64_t bytes);
+  /// `registers` begin with the signature's symbols.
+  void note_peak(int64_t bytes, const int64_t* registers);
 
   Backend& backend_;
   std::shared_ptr<SizeArena> arena_ = std::make_shared<SizeArena>();
@@ -121,6 +123,7 @@ class Executable {
   /// For the members below, and never held for long.
   Mutex mutex_;
   std::list<Recent> recent_;  ///< The one used last comes first.
+  std::vector<int64_t> peak_sizes_;
   int64_t specialized_ = 0;
   int64_t arranged_calls_ = 0;
   /// Those of the kernels that were dropped.

@@ -45,21 +45,6 @@ const std::string& Outputs::name(size_t position) const {
 
 Stats CompiledGraph::stats() const { return Executable::of(*this).stats(); }
 std::string CompiledGraph::report() const { return Executable::of(*this).report(); }
-void CompiledGraph::dump(const std::filesystem::path& folder) const {
-  dump_all(folder, {{"", *this}});
-}
-
-void dump_all(const std::filesystem::path& folder,
-              const std::map<std::string, CompiledGraph>& by_subfolder, bool adds) {
-  Dump all;
-  for (const auto& entry : by_subfolder) {
-    const std::filesystem::path subfolder = std::filesystem::path(entry.first).lexically_normal();
-    if (subfolder.is_absolute() || std::ranges::count(subfolder, "..") > 0)
-      fail("cannot dump to {}: {} is not a subfolder of it", folder.string(), entry.first);
-    Watcher::ask_during([&] { Executable::of(entry.second).dump(subfolder, all); });
-  }
-  write_dump(folder, all, adds ? StaleFiles::kept : StaleFiles::removed);
-}
 
 Program compile(const Graph& graph, const CompileOptions& options) {
   Program program;

@@ -64,7 +64,7 @@ std::optional<cpu::Grid> Call::grid_of(const step::Tile& step) const {
   for (const step::Tile::Stage& stage : step.stages) {
     const auto* dot = std::get_if<Dot>(&stage);
     if (dot == nullptr) continue;
-    const auto& [a, b, result, accumulates] = dot->whole;
+    const auto& [a, b, result, accumulates, group] = dot->whole;
     if (has_gaps(a.buffer) || has_gaps(b.buffer) || has_gaps(result.buffer)) return {};
     if (step.has_whole_rows || registers_[step.batch] > 1) continue;
     // Without its epilogue a product can leave out the rows that are zero, which gains more.
@@ -107,7 +107,7 @@ void Call::run_blocks(const step::Tile& step, const cpu::Grid& grid) {
     return body;
   };
   const auto bind_dot = [&](const Dot& stage) -> cpu::Blocks::Stage {
-    const auto& [a, b, result, accumulates] = stage.whole;
+    const auto& [a, b, result, accumulates, group] = stage.whole;
     const auto bind = [&](const step::Multiply::Operand& operand) -> cpu::Blocks::Operand {
       const DType dtype = plan_.slots[operand.buffer].buffer.type.dtype;
       if (const int room = room_of(operand.buffer); room != none)

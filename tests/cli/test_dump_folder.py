@@ -54,7 +54,7 @@ def test_an_edited_file_is_the_users():
 
 def test_stale_folders_keep_what_the_user_put_there():
     dump(ONE)
-    kernel = OUT / "kernels/k0_one"
+    kernel = OUT / "kernels/tanh"
     mine = {"form.txt": "edited", "notes.txt": "added"}
     for name, text in mine.items():
         (kernel / name).write_text(text)
@@ -74,12 +74,12 @@ def test_the_program_being_dumped_stays():
 def test_links_are_not_followed():
     dump(ONE)
     os.link(OUT / "plan.txt", "plan.txt")
-    (OUT / "kernels/k0_one").rename("kept")
-    (OUT / "kernels/k0_one").symlink_to("../../kept")
+    (OUT / "kernels/tanh").rename("kept")
+    (OUT / "kernels/tanh").symlink_to("../../kept")
     before = contents("kept")
-    assert "out/kernels/k0_one is in the way" in dump(ONE, status=1)
+    assert "out/kernels/tanh is in the way" in dump(ONE, status=1)
     dump(OTHER)
-    assert contents("kept") == before and "k0_one" in Path("plan.txt").read_text()
+    assert contents("kept") == before and "tanh" in Path("plan.txt").read_text()
     (OUT / "report.txt").unlink()
     (OUT / "report.txt").symlink_to("../absent.txt")
     assert "out/report.txt is in the way" in dump(OTHER, status=1)
@@ -108,7 +108,7 @@ def test_a_dump_that_was_cut_short_does_not_block_the_next():
         resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
 
     assert "File too large" in dump(wide, status=1, preexec_fn=limit_file_size)
-    assert "tanh" in contents()["0-source.frit"] and "k0_one" in contents()["plan.txt"]
+    assert "tanh" in contents()["0-source.frit"] and "tanh" in contents()["plan.txt"]
     dump(OTHER)
     assert contents().keys() == contents("fresh").keys()
 

@@ -137,7 +137,7 @@ text::Reading read_program(const Case& test, const std::map<std::string, int64_t
   for (const std::string& statement : test.statements) lines += statement + "\n";
   text::Lexer lexer(lines, "case");
   text::read_statements(lexer, reading);
-  Module::of(reading.graph).builder().set_location("");
+  Module::of(reading.graph).builder().set_place("");
   return reading;
 }
 

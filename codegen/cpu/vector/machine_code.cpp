@@ -45,6 +45,7 @@ class MachinePool {
     }
     llvm::TargetOptions options;
     options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
+    options.MCOptions.AsmVerbose = true;  // A listing then says which accesses are spills.
     return Machine(native_back_end().createTargetMachine(
         llvm::sys::getProcessTriple(), target.name, target.features, options, llvm::Reloc::PIC_,
         llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));

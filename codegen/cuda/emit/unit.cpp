@@ -201,7 +201,7 @@ void Unit::reserve_scratch(int slots, int bytes) {
 
 Source Unit::finish() {
   const std::string function =
-      fmt::format("frit_{}_{}", identifier(nest.kernel.name), strategy.name());
+      fmt::format("frit_{}_{}", identifier(nest.kernel.stem), strategy.name());
   // Without a least number of blocks, the assembler may spill to make room for one more.
   std::string code = fmt::format("extern \"C\" __global__ void __launch_bounds__({}, 1) {}(\n",
                                  strategy.most_threads, function);
@@ -227,7 +227,7 @@ Source Unit::finish() {
        fmt::format("__shared__ unsigned scratch[{}][{}];", scratch_words_, scratch_slots_)}};
   return {.function = function,
           .text = fmt::format("// {}, variant {}. Compile with --fmad=false.\n\n{}",
-                              printable(nest.kernel.name), strategy.name(),
+                              printable(nest.kernel.stem), strategy.name(),
                               with_prelude(code, settings, definitions_)),
           .arguments = arguments_,
           .sizes = {nest.kernel, sizes_of(arguments_)},

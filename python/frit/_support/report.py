@@ -2,10 +2,12 @@
 
 import collections
 import logging
+import os
 from dataclasses import dataclass, field
 from typing import Any
 
 from frit import _core
+from frit._support.locations import location_at
 
 log = logging.getLogger("frit")
 
@@ -33,7 +35,7 @@ class Report:
     fallbacks: collections.Counter[tuple[str, str]] = field(default_factory=collections.Counter)
     """How often each op runs in the framework, by its name and the reason."""
     lines: dict[str | tuple[str, str], dict[str, None]] = field(default_factory=dict)
-    """For Paddle, the user's lines that each key of `fused` and `fallbacks` came from."""
+    """The user's lines that each key of `fallbacks` came from, and for Paddle of `fused` too."""
     failures: list[str] = field(default_factory=list)
     """What frit tried and could not do, and so left to the framework, in the calls so far."""
     notes: list[str] = field(default_factory=list)
@@ -67,6 +69,27 @@ class Report:
         self.fallbacks += other.fallbacks
         for key, lines in other.lines.items():
             self.lines.setdefault(key, {}).update(lines)
+
+    def dump(self, folder: str | os.PathLike[str]) -> None:
+        """Writes each program's stages and kernels, and a page that also has the other ops."""
+        self.add_to_dump(os.fspath(folder) or ".", 0, False)
+
+    def add_to_dump(self, folder: str, first: int, adds: bool) -> int:
+        """Numbers its programs from `first`, and gives how many there are."""
+        distinct = {id(x): x for x in self._programs}.values()
+        named = {f"program{at}/": program for at, program in enumerate(distinct, first)}
+        left = [
+            (op, why, count, [location_at(x) for x in self.lines.get((op, why), ())])
+            for (op, why), count in self.fallbacks.most_common()
+        ]
+        _core.dump(folder, named, adds, left, [*self.failures, *self.notes])
+        return len(named)
+
+    def since(self, counts: tuple[Any, ...]) -> "Report":
+        """The programs and the other ops that came after those counts."""
+        _, _, fallbacks, programs = counts
+        later = self._programs[len(programs) :]
+        return Report(fallbacks=self.fallbacks - fallbacks, lines=self.lines, _programs=later)
 
     def __str__(self) -> str:
         distinct = len(set(map(id, self._programs)))

@@ -30,6 +30,7 @@ from frit._torch.graphs import Boxed, attributes_of, copy_of, forward_of, name_o
 from frit._torch.lowering.assignments import mark_assignments
 from frit._torch.lowering.table import aten
 from frit._torch.node import Differentiated
+from frit._torch.origins import note_origins, origin_of
 from frit._torch.region import Region
 from frit._torch.replay import Replay, runner
 from frit._torch.saved import protect_saved
@@ -41,7 +42,7 @@ OPTIONS = {"fuse": True, "dump": None}
 CONTROL_FLOW = ("cond", "while_loop", "while_loop_stack_output")
 KEPT_PROGRAMS = 2048
 
-# By text, so that layers and graphs that compute the same thing share their code.
+# By text and lines, so that layers and graphs that compute the same thing share their code.
 programs: collections.OrderedDict[tuple[Any, ...], _core.Program] = collections.OrderedDict()
 programs_lock = ProcessLock()
 # How many programs this process has dumped to each folder.
@@ -84,6 +85,7 @@ class Compiler:
 
     def trace_forward(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         traced, changes = warm.trace(module, inputs), self.changes
+        note_origins(traced.module.graph, module.graph)
         shared: dict[Any, Any] = {}
         for call, node in traced.calls:
             call.compile(node, self, self.trace_both, shared)
@@ -121,12 +123,12 @@ class Compiler:
         return self.compile_boxed(module, inputs)
 
     def compile_boxed(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Boxed:
-        start, earlier = time.perf_counter(), len(self.report._programs)
+        start, earlier = time.perf_counter(), self.report.counts()
         run = runner(forward_of(*self.compile(module)), module)
         self.report.graphs += 1
         self.report.seconds += time.perf_counter() - start
         if folder := self.options["dump"]:
-            dump(self.report._programs[earlier:], os.path.realpath(str(folder)))
+            dump(self.report.since(earlier), os.path.realpath(str(folder)))
         return run
 
     def compile(self, module: fx.GraphModule) -> tuple[fx.Graph, dict[str, Any]]:
@@ -155,7 +157,9 @@ class Compiler:
             if node in lowered or (node.target is aten.copy_.default and node.name not in left):
                 self.report.fused[name_of(node)] += 1
             else:
-                self.report.fallbacks[name_of(node), reasons[node]] += 1
+                self.report.fallbacks[key := (name_of(node), reasons[node])] += 1
+                if place := origin_of(node).place:
+                    self.report.lines.setdefault(key, {})[place] = None
         return graph, attributes
 
     def rewritten(self, graph: fx.Graph) -> fx.Graph:
@@ -185,7 +189,7 @@ class Compiler:
         def step_for(region: Region) -> Callable[..., Any]:
             sources, reach = activity.flow_through(region, coverage.active)
             active = [bits != 0 for bits in reach]
-            program = self.program(region.trace.graph, cuda_index, sources, sum(active) > 1)
+            program = self.program(region, cuda_index, sources, sum(active) > 1)
             axes = region.input_axes, region.output_axes
             step = _core.Step(program, torch.Tensor, *axes, region.updates, sources, active)
             replay = Replay(region, coverage.device, self.failures)
@@ -205,11 +209,12 @@ class Compiler:
         return graph
 
     def program(
-        self, graph: _core.Graph, cuda_index: int, sources: Sequence[int], several: bool
+        self, region: Region, cuda_index: int, sources: Sequence[int], several: bool
     ) -> _core.Program:
         """`several` says whether a backward pass may lack some cotangents."""
         names = tuple(f"x{at}" for at in sources) or None
-        key = str(graph), names, cuda_index, bool(self.options["fuse"]), several
+        graph, places = region.trace.graph, tuple(origin_of(x).place for x in region.lowered)
+        key = (str(graph), places), names, cuda_index, bool(self.options["fuse"]), several
         with programs_lock.here():
             if key not in programs:
                 programs[key] = compile_graph(graph, *key[1:])
@@ -224,16 +229,13 @@ class DumpError(_core.Error):
     """The one failure that ATen cannot make up for."""
 
 
-def dump(scheduled: Sequence[_core.Program], folder: str) -> None:
+def dump(report: Report, folder: str) -> None:
     """The first programs replace what an earlier process dumped, and the others join them."""
     with dumped_lock.here():
-        first = dumped[folder]
-        named = {f"program{at}/": program for at, program in enumerate(scheduled, first)}
         try:
-            _core.dump(folder, named, first > 0)
+            dumped[folder] += report.add_to_dump(folder, dumped[folder], folder in dumped)
         except _core.Error as error:
             raise DumpError(str(error)) from None
-        dumped[folder] += len(named)
 
 
 def is_control_flow(node: fx.Node) -> bool:

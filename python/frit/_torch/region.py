@@ -12,10 +12,12 @@ from frit import _core
 from frit import _ops as ops
 from frit._core import DType, Error
 from frit._support.dtypes import DTYPE_NAMED
+from frit._support.locations import location_at
 from frit._torch import lowering  # noqa: F401
 from frit._torch.lazy import is_lazy
 from frit._torch.lowering.assignments import ASSIGNMENTS, IN_PLACE, inner_assignment
 from frit._torch.lowering.table import LOWERINGS, Lowering, Role, Type
+from frit._torch.origins import NOWHERE, WRITTEN
 from frit._torch.sizes import (
     Expr,
     expr_of,
@@ -132,6 +134,7 @@ class Region:
                     self.sizes[size] = self.new_symbol()
         with self.trace:
             for node in inputs:
+                self.trace.graph.locate(location_at("", node.meta.get(WRITTEN, NOWHERE).name))
                 self.values[node] = self.input(node)
 
     def new_symbol(self) -> Dim:

@@ -13,11 +13,13 @@ import torch
 from torch import fx
 
 from frit._support.cutting import Cutter
+from frit._support.locations import location_at
 from frit._torch.coverage import Coverage
 from frit._torch.graphs import add_call, name_of
 from frit._torch.index_checks import partly_read
 from frit._torch.lowering.table import Role
 from frit._torch.mutations import Mutation, final_copies, mutations_among
+from frit._torch.origins import origin_of
 from frit._torch.region import Magnitude, Region, operands, role_of
 from frit._torch.sizes import SIZE_QUERIES, SizeNodes
 
@@ -139,6 +141,7 @@ class Schedule(Cutter[fx.Node]):
             )
             with region.trace:
                 for node in self.ordered({*nodes, *views}):
+                    region.trace.graph.locate(location_at(*origin_of(node)))
                     region.lower(node)
                 for node in outputs:
                     region.output(node, node in self.coverage.active)

@@ -26,6 +26,7 @@ from frit._torch.ambient import Ambient
 from frit._torch.foreign import Foreign, memory_of
 from frit._torch.graphs import tensors_in
 from frit._torch.lowering.table import aten
+from frit._torch.origins import CALL
 from frit._torch.rewrites import DECOMPOSITIONS
 from frit._torch.sizes import SYMBOLIC
 from frit._torch.unsupported import Unsupported, supported
@@ -143,6 +144,16 @@ class Interpreter(PropagateUnbackedSymInts):
         self.casting: list[torch.autocast] = []
 
     def run_node(self, n: fx.Node) -> Any:
+        result = self.result_of(n)
+        for node in reversed(
+            private.fx.experimental.proxy_tensor.get_proxy_mode().tracer.graph.nodes
+        ):
+            if CALL in node.meta:
+                break
+            node.meta[CALL] = n.name
+        return result
+
+    def result_of(self, n: fx.Node) -> Any:
         if foreign.is_foreign(n):
             call = Foreign(n, *self.fetch_args_kwargs_from_env(n))
             self.calls.append(call)

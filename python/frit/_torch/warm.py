@@ -29,6 +29,7 @@ from frit._torch import tracing
 from frit._torch.foreign import is_foreign, memory_of
 from frit._torch.graphs import attributes_of
 from frit._torch.lazy import is_lazy
+from frit._torch.origins import CALL
 from frit._torch.sizes import SYMBOLIC
 from frit._torch.tracing import Traced
 
@@ -146,6 +147,7 @@ def stored(traced: Traced, guards: list[Any]) -> bytes:
             node.name,
             *fx.map_arg((node.args, node.kwargs), places.__getitem__),
             tree_map(described, node.meta.get("val")),
+            node.meta.get(CALL, ""),
         )
         for node in places
     ]
@@ -174,10 +176,10 @@ def restored(entry: Entry, mode: Any) -> Traced:
     graph = fx.Graph()
     made: list[fx.Node] = []
     with mode, mode.shape_env.suppress_guards():
-        for op, target, name, args, kwargs, types in entry.nodes:
+        for op, target, name, args, kwargs, types, call in entry.nodes:
             args, kwargs = fx.node.map_aggregate((args, kwargs), argument)
             made.append(graph.create_node(op, target, args, kwargs, name))
-            made[-1].meta["val"] = tree_map(value, types)
+            made[-1].meta |= {"val": tree_map(value, types), CALL: call}
     return Traced(_LazyGraphModule(entry.constants, graph), **entry.fields)
 
 

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from frit import _core
 from frit._core import Error
+from frit._support.locations import location_of
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -101,9 +102,9 @@ def active(what: str) -> Trace:
     return tracing.current
 
 
-def caller() -> str:
+def caller() -> _core.Location:
     """The innermost line outside this package."""
     frame: FrameType | None = sys._getframe(2)
     while frame is not None and frame.f_code.co_filename.startswith(PACKAGE):
         frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame is not None else ""
+    return location_of(frame)

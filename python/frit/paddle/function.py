@@ -243,7 +243,7 @@ class StaticFunction:
         if not (programs := self._programs()):
             raise Error("there is nothing to dump: no call has compiled anything")
         numbered = {f"program{at}/": program for at, program in enumerate(programs)}
-        _core.dump(os.fspath(folder) or ".", numbered, False)
+        _core.dump(os.fspath(folder) or ".", numbered, False, [], [])
 
 
 def users_line(error: Exception) -> str:

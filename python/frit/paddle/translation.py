@@ -8,6 +8,7 @@ from frit import _ops as ops
 from frit._control import TensorArray, cond, while_loop
 from frit._core import DType, Error
 from frit._support.dtypes import FLOATING
+from frit._support.locations import location_at
 from frit._values import Dim, Value, new_input
 from frit._values.lowering import need
 from frit._values.trace import Trace
@@ -56,7 +57,7 @@ class Translation:
 
     def lower(self, node: Node) -> None:
         need(node.op.removesuffix("_") not in self.denied, "it is in the deny list")
-        self.trace.graph.locate(node.line)
+        self.trace.graph.locate(location_at(node.line, op=node.op.removesuffix("_")))
         self.values[node] = self.conformed(self.result_of(node), node)
 
     def result_of(self, node: Node) -> Any:

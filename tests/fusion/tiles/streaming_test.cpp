@@ -149,7 +149,7 @@ TEST(Streaming, ASeparateBackwardPassOnlyScalesTheGradients) {
   float scale = -2.5;
   const Outputs got =
       pair.backward(forward.saved, {Tensor::borrow(&scale, f32, {})}, {.profile = &steps});
-  EXPECT_THAT(steps, testing::Each(testing::Field(&StepTime::name, testing::Ne("matmul"))));
+  EXPECT_THAT(steps, testing::Each(testing::Field(&StepTime::variant, testing::Ne("matmul"))));
   EXPECT_LE(forward.saved.bytes(), 4 * (600 * depth + 1100 * depth + 1100));
 
   const Outputs want =
@@ -208,12 +208,12 @@ TEST(Streaming, HoldsOneBlockOfLogitsAndMultipliesOnlyTheScoredRows) {
   program.run(inputs_for(8, 256, 0.0, width), {.profile = &steps});
   EXPECT_GT(program.stats().peak_bytes, block);
   EXPECT_LT(program.stats().peak_bytes, block * 3 / 2);
-  EXPECT_EQ(std::ranges::count(steps, "matmul", &StepTime::name), 3 * 8);
+  EXPECT_EQ(std::ranges::count(steps, "matmul", &StepTime::variant), 3 * 8);
 
   steps.clear();
   program.run(inputs_for(8, 256, 0.9, width), {.profile = &steps});
   const auto has_rows = [](const StepTime& step) {
-    return step.name == "matmul" && step.bytes > 4 * width * depth;
+    return step.variant == "matmul" && step.bytes > 4 * width * depth;
   };
   EXPECT_EQ(std::ranges::count_if(steps, has_rows), 3);
 }

@@ -251,11 +251,11 @@ TEST(Dump, ShowsEveryStageAndVariant) {
   EXPECT_THAT(text("2-simplify.frit"), HasSubstr("f32[m, 1] = reduce(x, [1], \"max\")"));
   EXPECT_THAT(text("rewrites.txt"), HasSubstr("converged"));
   EXPECT_THAT(text("forward/groups.dot"), HasSubstr("digraph"));
-  EXPECT_THAT(text("backward/plan.txt"), HasSubstr("launch k0_dx("));
-  EXPECT_THAT(text("forward/kernels/k0_y/form.txt"), HasSubstr("load x[i0, r1]: proved"));
-  EXPECT_THAT(text("forward/kernels/k0_y/variants.txt"), HasSubstr("short: n <= 128"));
-  EXPECT_THAT(text("forward/kernels/k0_y/resident.ll"), HasSubstr(" x float>"));
-  EXPECT_THAT(text("forward/kernels/k0_y/resident.s"), HasSubstr("k0_y_resident:"));
+  EXPECT_THAT(text("backward/plan.txt"), HasSubstr("launch softmax_backward("));
+  EXPECT_THAT(text("forward/kernels/softmax/form.txt"), HasSubstr("load x[i0, r1]: proved"));
+  EXPECT_THAT(text("forward/kernels/softmax/variants.txt"), HasSubstr("short: n <= 128"));
+  EXPECT_THAT(text("forward/kernels/softmax/resident.ll"), HasSubstr(" x float>"));
+  EXPECT_THAT(text("forward/kernels/softmax/resident.s"), HasSubstr("softmax_resident:"));
   std::filesystem::remove_all(folder);
 }
 
