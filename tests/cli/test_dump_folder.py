@@ -54,7 +54,7 @@ def test_an_edited_file_is_the_users():
 
 def test_stale_folders_keep_what_the_user_put_there():
     dump(ONE)
-    kernel = OUT / "kernels/tanh"
+    kernel = OUT / "kernels/neg"
     mine = {"form.txt": "edited", "notes.txt": "added"}
     for name, text in mine.items():
         (kernel / name).write_text(text)
@@ -74,12 +74,12 @@ def test_the_program_being_dumped_stays():
 def test_links_are_not_followed():
     dump(ONE)
     os.link(OUT / "plan.txt", "plan.txt")
-    (OUT / "kernels/tanh").rename("kept")
-    (OUT / "kernels/tanh").symlink_to("../../kept")
+    (OUT / "kernels/neg").rename("kept")
+    (OUT / "kernels/neg").symlink_to("../../kept")
     before = contents("kept")
-    assert "out/kernels/tanh is in the way" in dump(ONE, status=1)
+    assert "out/kernels/neg is in the way" in dump(ONE, status=1)
     dump(OTHER)
-    assert contents("kept") == before and "tanh" in Path("plan.txt").read_text()
+    assert contents("kept") == before and "neg" in Path("plan.txt").read_text()
     (OUT / "report.txt").unlink()
     (OUT / "report.txt").symlink_to("../absent.txt")
     assert "out/report.txt is in the way" in dump(OTHER, status=1)

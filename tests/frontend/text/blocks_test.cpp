@@ -64,7 +64,7 @@ v5: i64[_k2] = join_array(v4, 0, true, [_k2], binds=[_k2])
 output steps = v5
 )";
   const Graph graph = parse("frit 1\ninput x: f32[n]\n" + listing);
-  EXPECT_EQ(graph.str(), "frit 1\ninput x: f32[n]\n" + listing);
+  EXPECT_EQ(graph.str(false), "frit 1\ninput x: f32[n]\n" + listing);
   EXPECT_THAT(result(graph), ElementsAre(0, 1));
 }
 

@@ -71,7 +71,7 @@ void expect_simplifies(const std::string& from, const std::string& to) {
   Graph graph = lowered("output y = " + from);
   EXPECT_EQ(simplify(graph, {}).end, End::converged) << from;
   Graph wanted = lowered("output y = " + to);
-  EXPECT_EQ(graph.str(), rebuild(wanted).str()) << from;
+  EXPECT_EQ(graph.str(false), rebuild(wanted).str(false)) << from;
 }
 
 TEST(Simplify, RemovesWhatDoesNothing) {

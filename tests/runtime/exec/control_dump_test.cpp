@@ -5,6 +5,7 @@
 #include <regex>
 #include <set>
 
+#include "frit/dump.h"
 #include "runtime/exec/executable.h"
 #include "runtime/reference/compare.h"
 #include "tests/helpers/compiled.h"
