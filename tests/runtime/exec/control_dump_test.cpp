@@ -5,7 +5,7 @@
 #include <regex>
 #include <set>
 
-#include "frit/dump.h"
+#include "runtime/dump/contents.h"
 #include "runtime/exec/executable.h"
 #include "runtime/reference/compare.h"
 #include "tests/helpers/compiled.h"
