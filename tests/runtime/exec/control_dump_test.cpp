@@ -30,9 +30,12 @@ output loss
 
 Files dump_of(const std::string& text) {
   const Program program = compile(parse(text));
-  Dump dump;
-  Executable::of(program).dump("", dump);
-  return dump.files;
+  Contents contents;
+  Executable::of(program).dump("", contents);
+  for (const auto& [folder, code] : contents.listings()) {
+    for (const auto& [name, listing] : code->dump()) contents.add_file(folder + name, listing);
+  }
+  return std::move(contents).finish({}).files;
 }
 
 std::multiset<std::string> matches(const std::string& text, const std::string& pattern) {
