@@ -154,9 +154,10 @@ void print_row(const Timing::Row& row) {
 }  // namespace
 
 void bench(const Request& request) {
-  const Graph graph = load(request.program);
+  const Function function = load_function(request.program);
+  const Graph& graph = function.graph;
   const std::vector<SizeValues> grid = request.size_grid(graph);
-  const std::vector<Tensor> given = request.read_files(graph);
+  const std::vector<Tensor> given = request.read_files(function);
   const CompileOptions options = request.compile_options();
   const Program program = request.compile(graph);
   const int64_t limit = request.iteration_limit();

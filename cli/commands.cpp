@@ -8,17 +8,18 @@
 #include <cmath>
 
 #include "cli/fail.h"
-#include "cli/files/save.h"
+#include "cli/outputs.h"
 #include "frit/reference.h"
 
 namespace frit::cli {
 namespace {
 
-std::vector<Tensor> gather_inputs(const Request& request, const Graph& graph) {
+std::vector<Tensor> gather_inputs(const Request& request, const Function& function) {
+  const Graph& graph = function.graph;
   const std::vector<SizeValues> grid = request.size_grid(graph);
   if (grid.size() > 1) fail("frit run takes one value for each size; lists are for frit bench");
   const uint64_t seed = request.seed_value();
-  std::vector<Tensor> given = request.read_files(graph);
+  std::vector<Tensor> given = request.read_files(function);
   if (std::ranges::all_of(given, &Tensor::defined)) return given;
   reference::Sample random =
       reference::sample_inputs(graph, {.given = given,
@@ -116,9 +117,10 @@ void check_on_cpu(Request request, const Graph& graph, const std::vector<Tensor>
 }  // namespace
 
 void run(const Request& request) {
-  const Graph graph = load(request.program);
+  const Function function = load_function(request.program);
+  const Graph& graph = function.graph;
   if (graph.outputs().empty()) fail("{} has no output statement", request.program);
-  const std::vector<Tensor> inputs = gather_inputs(request, graph);
+  const std::vector<Tensor> inputs = gather_inputs(request, function);
   std::optional<Program> program;
   if (!request.wants_reference()) program = request.compile(graph);
   const Outputs outputs = program ? execute(request, *program, inputs)
@@ -129,13 +131,13 @@ void run(const Request& request) {
   if (request.check && program) check(request, graph, *program, inputs, outputs);
   if (request.check && !program) check_on_cpu(request, graph, inputs);
   if (request.out.empty()) return;
-  save(outputs, request.out, request.paths_read());
+  write_outputs(outputs, request.out, request.paths_read());
   fmt::print("wrote each output to {}\n",
              (std::filesystem::path(request.out) / "NAME.npy").string());
 }
 
 void dump(const Request& request) {
-  const Program program = request.compile(load(request.program));
+  const Program program = request.compile(load_function(request.program).graph);
   program.dump(request.out);
   const int64_t kernels = program.stats().kernels;
   fmt::print("wrote the stages and {} kernel{} to {}; open index.html there\n", kernels,

@@ -3,11 +3,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <sstream>
 
 #include "cli/fail.h"
-#include "cli/files/npy.h"
 
 namespace frit::cli {
 namespace {
@@ -60,6 +60,13 @@ std::vector<std::string> input_symbols(const Graph& graph) {
   std::vector<std::string> names;
   for (const Dim symbol : graph.input_symbols()) names.push_back(symbol.str());
   return names;
+}
+
+// What to give `astype` for an array that is to be an input of this dtype.
+std::string_view numpy_name(DType dtype) {
+  static constexpr auto names = std::to_array<std::string_view>(
+      {"bool", "uint8", "int8", "int32", "int64", "float16", "float32", "float32", "float64"});
+  return names.at(static_cast<size_t>(dtype));
 }
 
 Tensor read_input(const Port& port, const std::string& path) {
@@ -130,8 +137,8 @@ std::vector<SizeValues> Request::size_grid(const Graph& graph) const {
   return grid;
 }
 
-std::vector<Tensor> Request::read_files(const Graph& graph) const {
-  const std::vector<Port> ports = graph.inputs();
+std::vector<Tensor> Request::read_files(const Function& function) const {
+  const std::vector<Port> ports = function.parameters();
   std::vector<std::string> names(ports.size());
   std::ranges::transform(ports, names.begin(), &Port::name);
   std::vector<Tensor> tensors(ports.size());
@@ -152,7 +159,11 @@ std::vector<Tensor> Request::read_files(const Graph& graph) const {
   if (!files.empty() && missing.empty() && !sizes.empty()) {
     fail("--size is for random inputs, but every input has a file");
   }
-  return tensors;
+  std::vector<Tensor> all;
+  auto next = tensors.begin();
+  for (const auto& [name, type] : function.graph.inputs())
+    all.push_back(function.constants.contains(name) ? function.constants.at(name) : *next++);
+  return all;
 }
 
 std::vector<std::string> Request::paths_read() const {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "frit/error.h"
-#include "frit/program.h"
+#include "frit/files.h"
 
 namespace frit::cli {
 
@@ -46,7 +46,7 @@ struct Request {
   /// Every combination of the values in `sizes`.
   std::vector<SizeValues> size_grid(const Graph& graph) const;
   /// One tensor for each input. It is undefined where the input is to be random.
-  std::vector<Tensor> read_files(const Graph& graph) const;
+  std::vector<Tensor> read_files(const Function& function) const;
   /// The program's and the inputs'.
   std::vector<std::string> paths_read() const;
 };

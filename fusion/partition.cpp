@@ -61,8 +61,10 @@ Partition partition(const Graph& joint, const Extent& original) {
 
   const std::shared_ptr<Module> forward = module.empty_copy();
   std::vector<Value> ahead(module.size());
-  for (const auto& [name, value] : inputs)
+  for (const auto& [name, value] : inputs) {
+    const OnBehalfOf scope(*forward, node_of(value).origin);
     ahead[id_of(value)] = forward->add_bound_input(name, value.type());
+  }
   copy_nodes(module, ancestors(module, problem.forward), *forward, ahead, Recheck::if_changed);
   for (const auto& [name, value] : outputs) forward->add_output(name, ahead[id_of(value)]);
 

@@ -15,11 +15,16 @@ RESULTS = {"Value": "Value", "Dim": "Dim", "std::vector<Value>": "list[Value]"}
 # The package has its own function of this name, which takes more than the op does.
 WRAPPED = ("stop_gradient",)
 
+# These take their last argument, a list, item by item too.
+VARIADIC = ("einsum",)
+
 PREAMBLE = '''"""The ops. Generated from the op registry by generate_ops.py."""
 
 from typing import Any
 
-from frit._values import Dim, Value, apply
+from frit._core import DType
+from frit._values import Dim, Value, apply, spread
+from frit._values.spelling import public
 '''
 
 
@@ -49,11 +54,13 @@ def main(extension: str, header: str, output: str) -> None:
     exported = [name for name in every if name not in WRAPPED]
     parts = [PREAMBLE, f"NAMES = {every!r}", f"__all__ = {exported!r}\n"]
     for name, names, defaults, summary in ops:
-        parameters = ", ".join(parameter(n, defaults) for n in names)
+        parameters, arguments = [parameter(n, defaults) for n in names], list(names)
+        if name in VARIADIC:
+            parameters[-1], arguments[-1] = f"*{parameters[-1]}", f"spread({names[-1]})"
         parts.append(
-            f"\ndef {name}({parameters}) -> {results[name]}:\n"
+            f"\n@public\ndef {name}({', '.join(parameters)}) -> {results[name]}:\n"
             f"    {summary!r}\n"
-            f"    result: {results[name]} = apply({name!r}, {', '.join(names)})\n"
+            f"    result: {results[name]} = apply({name!r}, {', '.join(arguments)})\n"
             f"    return result\n"
         )
     Path(output).write_text("\n".join(parts))

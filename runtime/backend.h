@@ -63,6 +63,12 @@ struct Matrix {
   int64_t row_stride;
   int64_t column_stride;
   int64_t batch_stride;  ///< May be anything for an operand.
+  /// If set, element [i, j] lies at the sum of these two, and the strides are those of a copy. Only
+  /// the CPU is given such an operand.
+  const int64_t* row_offsets = nullptr;
+  const int64_t* column_offsets = nullptr;
+
+  bool is_gathered() const { return row_offsets != nullptr; }
 };
 
 /// `c = a * b`, for `batch` matrices of [m, k] and [k, n]. All four are positive. `c` has a column
@@ -76,6 +82,16 @@ struct MatrixProduct {
   /// As in RunOptions.
   bool deterministic = false;
   bool allow_tf32 = false;
+};
+
+/// For each dense row of `keys`, the first `count` positions in sorted order, as `Order` defines
+/// it. All three sizes are positive.
+struct Sorting {
+  DType dtype;
+  int64_t rows, length, count;
+  bool descending;
+  void* keys;
+  int64_t* positions;
 };
 
 class Backend {
@@ -104,6 +120,7 @@ class Backend {
   virtual void download(void* to, const void* from, size_t bytes, Stream stream) = 0;
   virtual void zero(void* data, size_t bytes, Stream stream) = 0;
   virtual void multiply(const MatrixProduct& product, Stream stream) = 0;
+  virtual void sort(const Sorting& sorting, Stream stream) = 0;
 
   /// Whether the stream's work goes into a CUDA graph. Waiting for it is then an Error.
   virtual bool is_capturing(Stream /*stream*/) { return false; }

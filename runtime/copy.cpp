@@ -79,6 +79,13 @@ void copy_strided(const Tensor& to, const Tensor& from, Stream stream) {
   store_sum(to, {from}, stream);
 }
 
+Tensor converted(const Tensor& tensor, DType dtype) {
+  if (tensor.dtype() == dtype) return tensor.contiguous();
+  Tensor result = Tensor::empty(dtype, tensor.shape(), tensor.device());
+  copy_strided(result, tensor, nullptr);
+  return result;
+}
+
 void add_strided(const Tensor& to, const Tensor& a, const Tensor& b, Stream stream) {
   store_sum(to, {a, b}, stream);
 }

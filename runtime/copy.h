@@ -16,6 +16,9 @@ Tensor view_of(const Tensor& tensor, Tensor::Sizes shape, Tensor::Sizes strides 
 /// Copies between tensors of one shape and device, with any strides, casting if the dtypes differ.
 void copy_strided(const Tensor& to, const Tensor& from, Stream stream);
 
+/// A contiguous tensor of that dtype, which is `tensor` itself if it is one.
+Tensor converted(const Tensor& tensor, DType dtype);
+
 /// `to = a + b`, likewise.
 void add_strided(const Tensor& to, const Tensor& a, const Tensor& b, Stream stream);
 

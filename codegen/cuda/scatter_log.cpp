@@ -6,7 +6,7 @@
 #include <ranges>
 
 #include "codegen/cuda/emit/scalar.h"
-#include "codegen/cuda/prelude/prelude.h"
+#include "codegen/cuda/signature.h"
 #include "fusion/kernel/builder.h"
 #include "support/rounding.h"
 
@@ -84,46 +84,6 @@ template <class I> FN void order_pair(u64* values, I count, I pair, I gap, bool 
 
 constexpr int replay_threads = 256;
 
-// Builds a kernel's parameters and the arguments for them side by side.
-class Signature {
- public:
-  void buffer(const std::string& declaration) {
-    add(declaration, {Argument::Kind::buffer, static_cast<int>(arguments_.size())});
-  }
-
-  Dim size(const std::string& name, Argument::Kind kind = Argument::Kind::size) {
-    add((kind == Argument::Kind::size ? "Index " : "Divisor ") + name,
-        {.kind = kind, .size = symbols_.emplace_back(Dim::symbol(name))});
-    return symbols_.back();
-  }
-
-  Source finish(const std::string& function, Dim threads, int block, std::string_view body) {
-    const std::string code =
-        fmt::format("extern \"C\" __global__ void __launch_bounds__({}) {}({}) {{{}}}\n",
-                    sort_threads, function, parameters_, body);
-    const std::vector<Definition> settings{{{"Index"}, "typedef i64 Index;"},
-                                           {{"order_pair"}, order_pair}};
-    const SizeList blocks(symbols_, std::array{divide_up(threads, block)});
-    return {.function = function,
-            .text = with_prelude(code, settings, {}),
-            .arguments = arguments_,
-            .sizes = {symbols_, sizes_of(arguments_)},
-            .wide = true,
-            .most_threads = sort_threads,
-            .grid = [=](const Arguments& x) { return Grid{{block, 1, 1}, blocks.evaluate(x)[0]}; }};
-  }
-
- private:
-  void add(const std::string& declaration, const Argument& argument) {
-    parameters_ += (parameters_.empty() ? "" : ", ") + declaration;
-    arguments_.push_back(argument);
-  }
-
-  std::vector<Argument> arguments_;
-  std::vector<Dim> symbols_;
-  std::string parameters_;
-};
-
 }  // namespace
 
 bool depends_on_order(const Instruction& in) {
@@ -142,7 +102,7 @@ LoggingKernel log_scatters(const Kernel& kernel) {
 }
 
 Source emit_sort() {
-  Signature signature;
+  Signature signature({Definition{{"order_pair"}, order_pair}});
   signature.buffer("u64* places");
   const Dim entries = signature.size("entries");
   for (const char* name : {"bits", "run"}) signature.size(name);

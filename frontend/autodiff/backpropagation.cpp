@@ -19,13 +19,6 @@ const AnyValue* control_of(const Node& node) {
   return op != nullptr ? &op->of : nullptr;
 }
 
-// Brings a term to the shape of the value that it is for.
-Value fit(Value gradient, const Value& to) {
-  if (facts_of(to).same(gradient.shape(), to.shape())) return gradient;
-  const Shape joint = module_of(to).broadcast(gradient.shape(), to.shape());
-  return sum_to_shape(broadcast_to(gradient, joint), to.shape());
-}
-
 // `total + term`, if `term` is only some values scattered among zeros. Scattering them onto the
 // total instead costs no more than they do, which keeps a loop that indexes a tensor linear.
 std::optional<Value> scatter_onto(const Value& total, const Value& term) {
@@ -129,6 +122,12 @@ std::vector<Value> sources_of(const Node& node, InfluenceCache& known) {
 }
 
 }  // namespace
+
+Value fit(Value gradient, const Value& to) {
+  if (facts_of(to).same(gradient.shape(), to.shape())) return gradient;
+  const Shape joint = module_of(to).broadcast(gradient.shape(), to.shape());
+  return sum_to_shape(broadcast_to(gradient, joint), to.shape());
+}
 
 Influence influence_in(const Module& region, bool repeats) {
   const std::vector<NamedValue>& inputs = region.inputs();

@@ -49,6 +49,9 @@ class Backpropagation {
   Presence assumed_ = Presence::always();
 };
 
+/// Brings a term to the shape of the value that it is for.
+Value fit(Value gradient, const Value& to);
+
 /// As `gradients`, for cotangents that may be missing. `given` has a bool[] for each, of which at
 /// least one holds, or is empty if all do. A missing one may hold anything.
 std::vector<Value> gradients_where(const std::vector<Value>& results,

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "frit/control.h"
 #include "frontend/autodiff/backpropagation.h"
+#include "frontend/ir/node_set.h"
+#include "frontend/ops/unlisted.h"
 #include "frontend/primitives/operands.h"
 
 namespace frit {
@@ -11,6 +14,43 @@ namespace {
 void check_floating(const Value& value, std::string_view role) {
   if (!is_floating(value.dtype()) || value.type().nesting != 0)
     fail("gradients: a {} must be a floating tensor, got {}", role, value);
+}
+
+// The way from some sources to some results, all of a graph around the open region, copied into
+// that region. Gives the results and the sources there.
+std::pair<Values, Values> copied_inward(Module& region, const Values& results,
+                                        const Values& sources) {
+  Module& outer = module_of(sources[0]);
+  Values copies(outer.size());
+  std::pair<Values, Values> inside;
+  for (const Value& source : sources) {
+    Value& copy = copies[id_of(source)];
+    if (!copy.defined()) copy = watch(source, -region.size() - 1);
+    inside.second.push_back(copy);
+  }
+  NodeSet wanted(outer.size());
+  for (const Value& result : results) wanted[id_of(result)] = true;
+  wanted = ancestors(outer, wanted);
+  const auto here = [&](const Value& x) {
+    return copies[id_of(x)].defined() ? copies[id_of(x)] : region.builder().import(x);
+  };
+  for (int id = 0; id < wanted.size(); ++id) {
+    const Node& node = outer.node(id);
+    const auto is_copied = [&](const Value& x) { return copies[id_of(x)].defined(); };
+    if (!wanted[id] || copies[id].defined() || std::ranges::none_of(node.operands, is_copied))
+      continue;
+    if (!node.binds.empty() || node.def->on_host) {
+      fail(
+          "gradients: the way from {} to its result has a loop or a branch, so take this gradient "
+          "inside the function that vmap or the control op runs",
+          sources[0]);
+    }
+    Values operands;
+    std::ranges::transform(node.operands, std::back_inserter(operands), here);
+    copies[id] = region.builder().copy(node, operands, Recheck::always);
+  }
+  std::ranges::transform(results, std::back_inserter(inside.first), here);
+  return inside;
 }
 
 }  // namespace
@@ -25,6 +65,13 @@ std::vector<Value> gradients_where(const std::vector<Value>& results,
   }
   if (sources.empty()) return {};
   Module& module = module_of(sources[0]).builder().innermost();
+  const auto is_outside = [&](const Value& x) {
+    return &module_of(x) == &module_of(sources[0]) && &module_of(x) != &module;
+  };
+  if (std::ranges::all_of(sources, is_outside) && std::ranges::all_of(results, is_outside)) {
+    const auto [inner_results, inner_sources] = copied_inward(module, results, sources);
+    return gradients_where(inner_results, inner_sources, cotangents, given);
+  }
   for (const Value& source : sources) {
     check_floating(source, "source");
     if (&module_of(source) == &module) continue;

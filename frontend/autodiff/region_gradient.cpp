@@ -68,6 +68,18 @@ void RegionGradient::differentiate() {
   }
 }
 
+// A size cannot be computed a second time, since it has its symbol already.
+bool RegionGradient::recomputes() const {
+  const auto* loop = as<Loop>(control_);
+  const auto is_carried = [&](const NamedValue& input) {
+    return find_port(region_.outputs(), input.name) >= 0;
+  };
+  return loop != nullptr && loop->recomputes &&
+         std::ranges::none_of(region_.inputs(), is_carried) &&
+         region_.facts().computed().size() ==
+             region_.sizes().enclosure()->computed + region_.sizes().enclosure()->on_entry.size();
+}
+
 void RegionGradient::save() {
   const int count = joint_->size();
   SavingProblem problem{NodeSet(count), NodeSet(count), NodeSet(count), NodeSet(count)};
@@ -93,11 +105,11 @@ void RegionGradient::save() {
     operands[id_of(value)] = use_.operands[i];
   }
 
-  const NodeSet saved = choose_saved(*joint_, problem);
+  const NodeSet saved = recomputes() ? problem.shared : choose_saved(*joint_, problem);
   wanted_ = ancestors(*joint_, problem.backward, saved);
   const OnBehalfOf scope(region_, node_of(control_).origin);
   for (int id = 0; id < count; ++id) {
-    if (!saved[id]) continue;
+    if (!saved[id] || !wanted_[id]) continue;
     const bool shared = problem.shared[id];
     saved_.push_back({id, shared ? operands[id] : collect(in_original(id)), !shared});
   }

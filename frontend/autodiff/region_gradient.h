@@ -55,6 +55,7 @@ class RegionGradient {
 
   Value in_joint(const NamedValue& port) const { return joint_->value(id_of(port.value)); }
   void differentiate();
+  bool recomputes() const;
   Value in_original(int id);
   Value collect(const Value& inside);
 

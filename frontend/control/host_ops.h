@@ -24,7 +24,8 @@ inline constexpr std::string_view running_port = "running";
 /// carried input may be a symbol that the body binds on entry, as it does `step`.
 struct Loop {
   static constexpr auto signature =
-      "loop(body, operands, running=none, count=none, step=none, max_iterations=none)";
+      "loop(body, operands, running=none, count=none, step=none, max_iterations=none, "
+      "recomputes=false)";
   static constexpr auto summary =
       "Repeats a region while running holds, or count times; see while_loop.";
   Graph body;
@@ -33,6 +34,7 @@ struct Loop {
   std::optional<Dim> count;
   std::optional<std::string> step;  ///< The body's symbol for the iteration's number.
   std::optional<int64_t> max_iterations;
+  bool recomputes = false;  ///< Whether its gradient keeps only the operands; see checkpoint.
 
   Type type(Module& module) const;
   Gradients gradient(Value dy, Value y) const;
@@ -194,9 +196,21 @@ struct SplitTensor {
   Gradients gradient(Value dy, Value y) const;
 };
 
+/// Its symbol, which is always 0, keeps it in the program and in its turn.
+struct Print {
+  static constexpr auto signature = "print_tensor(x, label, binds)";
+  static constexpr auto summary = "Prints x, and gives an empty bool vector; see debug_print.";
+  Value x;
+  std::string label;
+  Shape binds;
+
+  Type type() const;
+  Gradients gradient(Value /*dy*/, Value /*y*/) const { return {}; }
+};
+
 using HostOp =
     std::variant<Loop, Branch, Result, Collected, PackSizes, EmptyArray, SetElement, GetElement,
-                 HasElement, MeasureArray, ElementSizes, AddArrays, JoinArray, SplitTensor>;
+                 HasElement, MeasureArray, ElementSizes, AddArrays, JoinArray, SplitTensor, Print>;
 
 Value add_host_op(Module& module, const HostOp& op);
 

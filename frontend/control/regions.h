@@ -35,6 +35,13 @@ class RegionBuilder {
 Values counted_loop(Dim count, const std::function<Values(Dim step, const Values&)>& body,
                     const Values& initial);
 
+/// The first size of each of `xs`, and `length` if that is given. Errors name `origin`.
+Dim common_length(Module& module, const OriginPtr& origin, const Values& xs,
+                  std::optional<Dim> length);
+/// `scan`, for an op of another name.
+Values scan_as(const std::string& name, Module& outer, const ScanStep& step, const Values& initial,
+               const Values& xs, const ScanOptions& options);
+
 /// One region of a control op.
 struct RegionUse {
   Module& region;

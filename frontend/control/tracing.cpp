@@ -10,6 +10,8 @@ namespace {
 
 std::string state_name(size_t i) { return fmt::format("state{}", i); }
 
+std::string collected_name(size_t i) { return fmt::format("each{}", i); }
+
 // Errors of the construct itself. Those of the ops inside it come with their own names.
 class Construct {
  public:
@@ -45,14 +47,19 @@ class Construct {
   }
 
   /// Adds the control op, and gives its results. One whose name is empty is taken from `fallback`.
-  Values finish(const HostOp& op, const std::vector<std::string>& names, Values fallback) const {
+  Values finish(const HostOp& op, const std::vector<std::string>& names, Values fallback,
+                size_t collected = 0) const {
     const OnBehalfOf scope(module, origin_);
     const Value control = add_host_op(module, op);
     for (size_t i = 0; i < names.size(); ++i) {
       if (!names[i].empty()) fallback[i] = result_of(control, names[i]);
     }
+    for (size_t i = 0; i < collected; ++i)
+      fallback.push_back(add_host_op(module, Collected{{control}, collected_name(i), 0}));
     return fallback;
   }
+
+  const OriginPtr& origin() const { return origin_; }
 
   Module& module;
 
@@ -83,10 +90,12 @@ bool loosen_empty(std::vector<Type>& types) {
 }
 
 // The body is first traced with the initial sizes, and then again with a symbol for each that it
-// changed, until it changes no more.
+// changed, until it changes no more. If the loop `collects`, the body may give further values, and
+// an array of each follows the last state.
 Values trace_loop(const Construct& construct, Loop loop,
                   const std::function<Values(Dim, const Values&)>& body,
-                  const std::function<Value(const Values&)>& condition, const Values& initial) {
+                  const std::function<Value(const Values&)>& condition, const Values& initial,
+                  bool collects = false) {
   std::vector<Type> types;
   for (const Value& value : initial) types.push_back(value.type());
   while (true) {
@@ -108,6 +117,10 @@ Values trace_loop(const Construct& construct, Loop loop,
       if (loosen_empty(types)) continue;
       throw;
     }
+    const Values further(
+        collects ? next.begin() + std::min(std::ssize(state), std::ssize(next)) : next.end(),
+        next.end());
+    next.resize(next.size() - further.size());
     construct.check_alike(initial, next, "the loop starts with", "its body gives");
     bool changed = false;
     for (size_t i = 0; i < state.size(); ++i) {
@@ -120,11 +133,13 @@ Values trace_loop(const Construct& construct, Loop loop,
     for (size_t i = 0; i < state.size(); ++i) {
       if (!identical(state[i], next[i])) region.add_output(names[i] = state_name(i), next[i]);
     }
+    for (size_t i = 0; i < further.size(); ++i)
+      region.add_output(collected_name(i), region.builder().import(further[i]));
     if (condition) region.add_output(std::string(running_port), construct.flag(condition(next)));
     auto [graph, operands] = builder.close();
     loop.body = graph;
     loop.operands = std::move(operands);
-    return construct.finish(loop, names, initial);
+    return construct.finish(loop, names, initial, further.size());
   }
 }
 
@@ -145,6 +160,73 @@ Values counted_loop(Dim count, const std::function<Values(Dim, const Values&)>& 
                     const Values& initial) {
   return trace_loop(Construct(module_of(initial.at(0)), "while_loop"), {.count = count}, body, {},
                     initial);
+}
+
+Dim common_length(Module& module, const OriginPtr& origin, const Values& xs,
+                  std::optional<Dim> length) {
+  const OnBehalfOf scope(module, origin);
+  try {
+    for (const Value& x : xs) {
+      if (x.rank() == 0 || x.type().nesting != 0) fail("{} has no axis to go along", x);
+      length = length.value_or(x.size(0));
+      module.require(equal(*length, x.size(0)), "the lengths differ: one is {}, but {} has {}",
+                     *length, x, x.size(0));
+    }
+    if (!length) fail("needs a tensor to go along, or a length");
+    module.require(at_least(*length, 0), "the length {} is negative", *length);
+    return *length;
+  } catch (const Error& error) {
+    throw Error(origin->prefix() + error.what());
+  }
+}
+
+Values scan_as(const std::string& name, Module& outer, const ScanStep& step, const Values& initial,
+               const Values& xs, const ScanOptions& options) {
+  const Construct construct(outer, name);
+  if (!step) construct.refuse("the step must be a function");
+  Module& module = construct.module;
+  const Dim length = common_length(module, construct.origin(), xs, options.length);
+  const auto body = [&](Dim at, const Values& carry) {
+    Values slices;
+    for (const Value& x : xs) {
+      const OnBehalfOf scope(module.builder().innermost(), construct.origin());
+      slices.push_back(reshape(window(x, 0, options.reverse ? length - 1 - at : at, 1),
+                               {x.shape().begin() + 1, x.shape().end()}));
+    }
+    return step(carry, slices);
+  };
+  Values results = trace_loop(construct, {.count = length}, body, {}, initial, true);
+  const OnBehalfOf scope(module, construct.origin());
+  for (Value& y : std::span(results).subspan(initial.size())) {
+    if (y.type().nesting != 1) construct.refuse("only a tensor can be stacked, not an array");
+    Type type{y.dtype(), y.shape()};
+    type.shape.insert(type.shape.begin(), length);
+    const Shape binds = bind_varying(module, type);
+    y = add_host_op(module, JoinArray{{y}, 0, true, type.shape, binds});
+    if (options.reverse) y = flip(y, 0);
+  }
+  return results;
+}
+
+Values scan(Graph& graph, const ScanStep& step, const Values& initial, const Values& xs,
+            const ScanOptions& options) {
+  return scan_as("scan", Module::of(graph), step, initial, xs, options);
+}
+
+// A loop of one iteration keeps its body apart from the copy that its gradient runs.
+Values checkpoint(Graph& graph, const Body& body, const Values& operands) {
+  const Construct construct(Module::of(graph), "checkpoint");
+  if (!body) construct.refuse("the body must be a function");
+  Values results = trace_loop(
+      construct, {.count = 1, .recomputes = true},
+      [&](Dim /*step*/, const Values& /*state*/) { return body(operands); }, {}, {}, true);
+  const OnBehalfOf scope(construct.module, construct.origin());
+  for (Value& y : results) {
+    Type type = element_type(y.type());
+    const Shape binds = bind_varying(construct.module, type);
+    y = add_host_op(construct.module, GetElement{{y}, 0, type.shape, binds, false});
+  }
+  return results;
 }
 
 Values cond(Value predicate, const Body& then, const Body& otherwise, const Values& operands) {

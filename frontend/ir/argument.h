@@ -35,6 +35,7 @@ inline Argument pack(DType x) { return {x}; }
 inline Argument pack(const std::string& x) { return {x}; }
 inline Argument pack(const Value& x) { return {x}; }
 inline Argument pack(const Graph& x) { return {x}; }
+inline Argument pack(const Argument& x) { return x; }
 inline Argument pack(Combiner x) { return {std::string(name_of(x))}; }
 inline Argument pack(ScalarOp x) { return {std::string(name_of(x))}; }
 Argument pack(const Operand& x);
@@ -71,6 +72,7 @@ inline void unpack(const Argument& x, int64_t& to) { to = expect<int64_t>(x, "an
 inline void unpack(const Argument& x, DType& to) { to = expect<DType>(x, "a dtype"); }
 inline void unpack(const Argument& x, std::string& to) { to = expect<std::string>(x, "a string"); }
 inline void unpack(const Argument& x, Graph& to) { to = expect<Graph>(x, "a region"); }
+inline void unpack(const Argument& x, Argument& to) { to = x; }
 void unpack(const Argument& from, int& to);
 void unpack(const Argument& from, double& to);
 void unpack(const Argument& from, Dim& to);

@@ -168,6 +168,7 @@ Argument Builder::add(const OpDef& def, std::vector<Argument> arguments, const T
 
 Value Builder::copy(const Node& node, std::span<const Value> operands, Recheck recheck,
                     std::span<const Graph> regions) {
+  const OnBehalfOf scope(module_, node.origin);
   if (node.def->name == "input") {
     return module_.add_bound_input(*node.arguments[0].get<std::string>(),
                                    node.def->type(node.op.get(), module_));
@@ -186,7 +187,6 @@ Value Builder::copy(const Node& node, std::span<const Value> operands, Recheck r
       recheck == Recheck::if_changed && !node.def->on_host && !operands.empty() &&
       (module_of(node.operands[0]).lowered() != module_.lowered() ||
        std::ranges::equal(operands, node.operands, {}, &Value::type, &Value::type));
-  const OnBehalfOf scope(module_, node.origin);
   try {
     return *add(*node.def, std::move(arguments), unchanged ? &node.type : nullptr).get<Value>();
   } catch (const Error& error) {

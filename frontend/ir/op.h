@@ -55,7 +55,8 @@ auto fields(Op& op) {
   else if constexpr (count == 5) { auto& [a, b, c, d, e] = op; return std::tie(a, b, c, d, e); }
   else if constexpr (count == 6) { auto& [a, b, c, d, e, f] = op; return std::tie(a, b, c, d, e, f); }
   else if constexpr (count == 7) { auto& [a, b, c, d, e, f, g] = op; return std::tie(a, b, c, d, e, f, g); }
-  else { auto& [a, b, c, d, e, f, g, h] = op; return std::tie(a, b, c, d, e, f, g, h); }
+  else if constexpr (count == 8) { auto& [a, b, c, d, e, f, g, h] = op; return std::tie(a, b, c, d, e, f, g, h); }
+  else { auto& [a, b, c, d, e, f, g, h, i] = op; return std::tie(a, b, c, d, e, f, g, h, i); }
   // clang-format on
 }
 

@@ -35,6 +35,7 @@ enum class Computation : uint8_t {
   gather,       ///< Reads at positions that come from data.
   reduction,    ///< Merges axes to size 1.
   scan,         ///< Each element depends on its line along an axis, which the result keeps.
+  ordering,     ///< Gives the positions that sort each row.
   scatter,      ///< Writes at positions that come from data.
   product,      ///< Sums the products of two operands along an axis.
   host,         ///< An op of control/host_ops.h.

@@ -45,6 +45,47 @@ struct ConstantLike {
   Value expand() const { return full_like(x, Fill, dtype); }
 };
 
+template <int Fill, Text Signature, Text Summary>
+struct Constants {
+  static constexpr const char* signature = Signature.chars;
+  static constexpr const char* summary = Summary.chars;
+  OneOrMany shape;
+  DType dtype;
+
+  Value expand(Module& module) const { return build(module, Full{shape.list, Fill, dtype}); }
+};
+
+struct Eye {
+  static constexpr auto signature = "eye(n, m=none, dtype=f32)";
+  static constexpr auto summary = "n rows of m, or of n, with ones on the diagonal.";
+  Dim n;
+  std::optional<Dim> m;
+  DType dtype;
+
+  Value expand(Module& module) const {
+    const Shape shape{n, m.value_or(n)};
+    return cast(eq(coordinate(module, shape, 0), coordinate(module, shape, 1)), dtype);
+  }
+};
+
+struct Linspace {
+  static constexpr auto signature = "linspace(start, end, steps, dtype=f32)";
+  static constexpr auto summary = "So many evenly spaced values, with both ends among them.";
+  Operand start, end;
+  Dim steps;
+  DType dtype;
+
+  // Each half counts from its own end, which is then exact.
+  Value expand(Module& module) const {
+    const Value first = to_value(module, start, f64);
+    const Value last = to_value(module, end, f64);
+    if (first.rank() + last.rank() > 0) fail("the ends must be 0-d, got {} and {}", first, last);
+    const Value at = iota(module, steps);
+    const Value step = (last - first) / max(steps - 1, 1);
+    return cast(where(at * 2 < steps, first + step * at, last - step * (steps - 1 - at)), dtype);
+  }
+};
+
 struct Arange {
   static constexpr auto signature = "arange(start, end=none, step=1, dtype=none)";
   static constexpr auto summary = "start, start + step, ... up to end; arange(n) counts from 0.";
@@ -131,9 +172,19 @@ Value arange(Graph& graph, Operand start, std::optional<Operand> end, Operand st
   return build(Module::of(graph), Arange{start, std::move(end), step, dtype});
 }
 
+Value eye(Graph& graph, Dim n, std::optional<Dim> m, DType dtype) {
+  return build(Module::of(graph), Eye{n, m, dtype});
+}
+
+Value linspace(Graph& graph, Operand start, Operand end, Dim steps, DType dtype) {
+  return build(Module::of(graph), Linspace{start, end, steps, dtype});
+}
+
 Value one_hot(Value x, Dim num_classes) { return build(OneHot{x, num_classes}); }
 
 // clang-format off
+Value zeros(Graph& graph, const Shape& shape, DType dtype) { return build(Module::of(graph), Constants<0, "zeros(shape, dtype=f32)", "Zeros.">{{shape}, dtype}); }
+Value ones(Graph& graph, const Shape& shape, DType dtype) { return build(Module::of(graph), Constants<1, "ones(shape, dtype=f32)", "Ones.">{{shape}, dtype}); }
 Value zeros_like(Value x, std::optional<DType> dtype) { return build(ConstantLike<0, "zeros_like(x, dtype=none)", "Zeros in x's shape.">{x, dtype}); }
 Value ones_like(Value x, std::optional<DType> dtype) { return build(ConstantLike<1, "ones_like(x, dtype=none)", "Ones in x's shape.">{x, dtype}); }
 Value tril(Value x, Dim diagonal) { return build(Triangle<true, "tril(x, diagonal=0)", "Zeroes each matrix above a diagonal.">{x, diagonal}); }

@@ -98,6 +98,64 @@ struct IndexSelect {
   }
 };
 
+struct Diagonal {
+  static constexpr auto signature = "diagonal(x, offset=0, axis1=0, axis2=1)";
+  static constexpr auto summary = "Replaces two axes by a new last one, with x[i, i + offset].";
+  Value x;
+  Dim offset;
+  int axis1, axis2;
+
+  Value expand(Module& module) const {
+    checked_axes({axis1, axis2}, x.type());
+    const int row = checked_axis(axis1, x.type());
+    const int column = checked_axis(axis2, x.type());
+    const Dim down = max(-offset, 0);
+    const Dim right = max(offset, 0);
+    Shape shape;
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      if (axis != row && axis != column) shape.push_back(x.size(axis));
+    }
+    shape.push_back(
+        module.facts().simplify(max(min(x.size(row) - down, x.size(column) - right), 0)));
+    const std::vector<Value> own = coordinates(module, shape);
+    std::vector<Value> at(x.rank());
+    for (int axis = 0, next = 0; axis < x.rank(); ++axis)
+      at[axis] = axis == row      ? own.back() + down
+                 : axis == column ? own.back() + right
+                                  : own[next++];
+    return take_at(x, at);
+  }
+};
+
+struct RepeatInterleave {
+  static constexpr auto signature = "repeat_interleave(x, repeats, axis=none)";
+  static constexpr auto summary =
+      "Repeats each slice where it is, by one count or by a vector of them; with no axis, flat.";
+  Value x;
+  Operand repeats;
+  std::optional<int> axis;
+
+  Value expand(Module& module) const {
+    const Value whole = axis ? with_an_axis(x) : flatten(x);
+    const int along = checked_axis(axis.value_or(0), whole.type());
+    const Argument given = pack(repeats);
+    const auto* counts = given.get<Value>();
+    if (counts == nullptr || counts->numel() == 1) {
+      const Dim times = counts != nullptr ? to_size(*counts) : unpacked<Dim>(given);
+      module.require(at_least(times, 0), "repeats must not be negative, got {}", times);
+      const Value single = unsqueeze(whole, along + 1);
+      return flatten(broadcast_to(single, with_size(single.shape(), along + 1, times)), along,
+                     along + 1);
+    }
+    require_shape("repeats", *counts, {whole.size(along)}, x);
+    const Value each = as_index(*counts);
+    // A negative count stands in for the total, and so is the one that the error shows.
+    const Value least = reduce(each, {0}, Combiner::min);
+    const Dim total = to_size(where(least < 0, least, sum(each, 0, keepdims)));
+    return index_select(whole, along, searchsorted(cumsum(each, 0), iota(module, total), true));
+  }
+};
+
 struct Embedding {
   static constexpr auto signature = "embedding(index, weight, padding_idx=none)";
   static constexpr auto summary = "Rows of weight. The row padding_idx gets no gradient.";
@@ -254,6 +312,14 @@ struct ScatterReduce {
 
 Value gather(Value x, int axis, Value index) { return build(Gather{x, axis, index}); }
 Value index_select(Value x, int axis, Value index) { return build(IndexSelect{x, axis, index}); }
+
+Value diagonal(Value x, Dim offset, int axis1, int axis2) {
+  return build(Diagonal{x, offset, axis1, axis2});
+}
+
+Value repeat_interleave(Value x, Operand repeats, std::optional<int> axis) {
+  return build(RepeatInterleave{x, repeats, axis});
+}
 
 Value embedding(Value index, Value weight, std::optional<int64_t> padding_idx) {
   return build(Embedding{index, weight, padding_idx});

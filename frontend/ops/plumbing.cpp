@@ -1,6 +1,7 @@
 // Ops that steer gradients and sizes rather than compute.
 
 #include "frontend/ir/op.h"
+#include "frontend/ops/unlisted.h"
 #include "frontend/primitives/operands.h"
 
 namespace frit {
@@ -42,8 +43,23 @@ struct StraightThrough {
   Gradients gradient(Value dy, Value /*y*/) const { return {{x, dy}}; }
 };
 
+struct RefuseGradient {
+  static constexpr auto signature = "refuse_gradient(x, why, sources=[])";
+  static constexpr auto summary =
+      "x, whose gradient by what it or the sources come from is an error.";
+  Value x;
+  std::string why;
+  std::vector<Value> sources;
+
+  Type type() const { return x.type(); }
+  Value decompose() const { return x; }
+  Gradients gradient(Value /*dy*/, Value y) const {
+    fail("{}{}", node_of(y).origin->prefix(), why);
+  }
+};
+
 // Only the text form and Python build these, by name.
-[[maybe_unused]] const OpDef* const watch = &reflect::definition<Watch>;
+[[maybe_unused]] const OpDef* const refuse_gradient = &reflect::definition<RefuseGradient>;
 [[maybe_unused]] const OpDef* const straight_through = &reflect::definition<StraightThrough>;
 
 struct SumToShape {
@@ -93,6 +109,7 @@ struct NewSize {
 
 }  // namespace
 
+Value watch(Value x, int64_t tag) { return build(Watch{x, tag}); }
 Value stop_gradient(Value x) { return build(StopGradient{x}); }
 Value sum_to_shape(Value x, const Shape& shape) { return build(SumToShape{x, shape}); }
 Dim to_size(Value x) { return build<Dim>(NewSize{x}); }

@@ -1,5 +1,7 @@
 // Ops that merge elements along axes.
 
+#include <cmath>
+
 #include "frontend/ir/op.h"
 #include "frontend/ops/moments.h"
 #include "frontend/primitives/operands.h"
@@ -124,14 +126,63 @@ struct LogSumExp {
   }
 };
 
-struct Cumsum {
-  static constexpr auto signature = "cumsum(x, axis)";
-  static constexpr auto summary = "The running sum along an axis; i64 for integers and bool.";
+// Its slope at 0 counts as 0, as in PyTorch.
+Value root_of(const Value& x, double degree) {
+  const Value safe = where(eq(x, 0), 1, x);
+  const Value root = degree == 2 ? sqrt(safe) : pow(safe, 1 / degree);
+  return where(eq(x, 0), degree > 0 ? 0 : to_double(highest(f64)), root);
+}
+
+struct Deviation {
+  static constexpr auto signature = "std(x, axis=none, keepdims=false, correction=1)";
+  static constexpr auto summary = "The square root of var.";
+  Value x;
+  Axes axis;
+  bool keep;
+  double correction;
+
+  Value expand() const {
+    return cast(root_of(var(widen(x), axis, keep, correction), 2), x.dtype());
+  }
+};
+
+struct Norm {
+  static constexpr auto signature = "norm(x, p=2.0, axis=none, keepdims=false)";
+  static constexpr auto summary =
+      "The p-norm of the elements, as one vector; p may be 0 or infinite.";
+  Value x;
+  double p;
+  Axes axis;
+  bool keep;
+
+  Value measure(const Value& v) const {
+    if (p == 2) return root_of(sum(v * v, axis, keep), 2);
+    if (p == 1) return sum(abs(v), axis, keep);
+    if (p == 0) return sum(ne(v, 0), axis, keep);
+    if (std::isinf(p)) return p > 0 ? max(abs(v), axis, keep) : min(abs(v), axis, keep);
+    return root_of(sum(root_of(abs(v), 1 / p), axis, keep), p);
+  }
+
+  Value expand() const { return cast(measure(widen(x)), floating(x).dtype); }
+};
+
+template <Combiner Which, Text Signature, Text Summary>
+struct Running {
+  static constexpr const char* signature = Signature.chars;
+  static constexpr const char* summary = Summary.chars;
   Value x;
   int axis;
 
-  Value expand() const {
-    return reduced_axes(axis, x.type()).empty() ? accumulable(x) : scan(accumulable(x), axis);
+  auto expand() const {
+    const bool is_scalar = reduced_axes(axis, x.type()).empty();
+    if constexpr (Which == Combiner::sum || Which == Combiner::prod) {
+      return is_scalar ? accumulable(x) : scan(accumulable(x), axis, Which);
+    } else {
+      if (is_scalar) return std::vector{x, zeros_like(x, i64)};
+      const Value y = scan(accumulable(x), axis, Which);
+      return std::vector{cast(y, x.dtype()),
+                         positions_of_running(accumulable(x), y, checked_axis(axis, x.type()))};
+    }
   }
 };
 
@@ -149,6 +200,10 @@ Value argmax(Value x, const Axes& axis, bool keepdims) { return build(Reduction<
 Value argmin(Value x, const Axes& axis, bool keepdims) { return build(Reduction<position_of_extreme<C::min>, "argmin(x, axis=none, keepdims=false)", "The position of the first NaN, else of the first minimum.">{x, axis, keepdims}); }
 Value any(Value x, const Axes& axis, bool keepdims) { return build(Reduction<truth_of<C::max>, "any(x, axis=none, keepdims=false)", "Whether some element is not zero.">{x, axis, keepdims}); }
 Value all(Value x, const Axes& axis, bool keepdims) { return build(Reduction<truth_of<C::min>, "all(x, axis=none, keepdims=false)", "Whether no element is zero.">{x, axis, keepdims}); }
+Value cumsum(Value x, int axis) { return build(Running<C::sum, "cumsum(x, axis)", "The running sum along an axis; i64 for integers and bool.">{x, axis}); }
+Value cumprod(Value x, int axis) { return build(Running<C::prod, "cumprod(x, axis)", "The running product along an axis; i64 for integers and bool.">{x, axis}); }
+std::vector<Value> cummax(Value x, int axis) { return build<std::vector<Value>>(Running<C::max, "cummax(x, axis)", "The running maximum along an axis, and the last position that has it.">{x, axis}); }
+std::vector<Value> cummin(Value x, int axis) { return build<std::vector<Value>>(Running<C::min, "cummin(x, axis)", "The running minimum along an axis, and the last position that has it.">{x, axis}); }
 // clang-format on
 
 Value var(Value x, const Axes& axis, bool keepdims, double correction) {
@@ -159,6 +214,12 @@ Value logsumexp(Value x, const Axes& axis, bool keepdims) {
   return build(LogSumExp{x, axis, keepdims});
 }
 
-Value cumsum(Value x, int axis) { return build(Cumsum{x, axis}); }
+Value std(Value x, const Axes& axis, bool keepdims, double correction) {
+  return build(Deviation{x, axis, keepdims, correction});
+}
+
+Value norm(Value x, double p, const Axes& axis, bool keepdims) {
+  return build(Norm{x, p, axis, keepdims});
+}
 
 }  // namespace frit

@@ -1,6 +1,7 @@
 #include <limits>
 
 #include "frontend/ir/op.h"
+#include "frontend/ops/unlisted.h"
 #include "frontend/primitives/operands.h"
 
 namespace frit {
@@ -34,7 +35,6 @@ struct Softmax {
   }
 };
 
-// Only the text form and Python build it, by name.
 struct SafeSoftmax {
   static constexpr auto signature = "safe_softmax(x, axis=-1)";
   static constexpr auto summary = "softmax, but zeros where all are minus infinity.";
@@ -51,7 +51,6 @@ struct SafeSoftmax {
 
   Gradients gradient(Value dy, Value y) const { return Softmax{x, axis}.gradient(dy, y); }
 };
-[[maybe_unused]] const OpDef* const safe_softmax = &reflect::definition<SafeSoftmax>;
 
 struct LogSoftmax {
   static constexpr auto signature = "log_softmax(x, axis=-1)";
@@ -74,6 +73,7 @@ struct LogSoftmax {
 }  // namespace
 
 Value softmax(Value x, int axis) { return build(Softmax{x, axis}); }
+Value safe_softmax(Value x, int axis) { return build(SafeSoftmax{x, axis}); }
 Value log_softmax(Value x, int axis) { return build(LogSoftmax{x, axis}); }
 
 }  // namespace frit

@@ -45,7 +45,15 @@ Value reduce(Value x, const std::vector<int>& axes, Combiner combiner) {
   return build(Reduce{x, axes, combiner});
 }
 
-Value scan(Value x, int axis) { return build(Scan{x, axis}); }
+Value sliding_windows(Value x, int axis, Dim count, Dim size, int64_t step, int64_t dilation) {
+  return build(Unfold{x, axis, count, size, step, dilation});
+}
+
+Value scan(Value x, int axis, Combiner combiner) { return build(Scan{x, axis, combiner}); }
+
+Value sorted_positions(Value x, Dim count, bool descending) {
+  return build(Order{x, count, descending});
+}
 
 Value take_at(Value x, const std::vector<Value>& indices, Value mask) {
   return build(Take{x, indices, or_all_true(mask, x)});

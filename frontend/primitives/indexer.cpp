@@ -89,6 +89,11 @@ Position Indexer::in_operand(const OperandMap& how, Position position, const Sha
         position[read.axis] = read.start + position[read.axis] * read.step;
         return position;
       },
+      [&](const reads::Sliding& read) {
+        position[read.axis] = position[read.axis] * read.step + position.back() * read.dilation;
+        position.pop_back();
+        return position;
+      },
       [](const reads::Indexed&) -> Position { broken("only a kernel can follow an index"); }};
   return std::visit(follow, how);
 }
@@ -118,6 +123,34 @@ std::optional<StridedView> strided_view(Value value, const Value& base, const Sh
     if (!affine) return StridedView{*dense, std::nullopt};
     result.by_axis->push_back(*affine);
   }
+  return result;
+}
+
+std::optional<NestedView> nested_view(const Value& value, const Value& base) {
+  const auto* turned = as<Permute>(value);
+  const auto* joined = as<Reshape>(turned != nullptr ? turned->x : value);
+  if (joined == nullptr) return {};
+  const Value& split = joined->x;
+  for (Value at = split; !identical(at, base); at = node_of(at).operands[0]) {
+    if (!is_view(at)) return {};
+  }
+  const std::optional<StridedView> view = strided_view(split, base, base.shape());
+  if (!view) return {};
+
+  NestedView result{view->dense.offset, {}};
+  int next = 0;
+  const Facts& facts = facts_of(value);
+  for (const Dim size : joined->shape) {
+    std::vector<NestedView::Level>& levels = result.axes.emplace_back();
+    for (Dim covered = 1; !facts.same(covered, size); covered = covered * split.size(next++)) {
+      if (next == split.rank()) return {};
+      if (split.size(next) != 1) levels.push_back({split.size(next), view->dense.strides[next]});
+    }
+  }
+  if (product(std::span(split.shape()).subspan(next)) != 1) return {};
+  if (turned == nullptr) return result;
+  const auto axes = std::exchange(result.axes, {});
+  for (const int axis : turned->axes) result.axes.push_back(axes[axis]);
   return result;
 }
 

@@ -58,4 +58,17 @@ struct StridedView {
 /// Reads `value` in place, from `base`, which is under its views and is stored with `shape`.
 std::optional<StridedView> strided_view(Value value, const Value& base, const Shape& shape);
 
+/// A view each of whose axes joins several that have fixed strides, as the rows and the terms of a
+/// convolution's patches do.
+struct NestedView {
+  struct Level {
+    Dim extent, stride;
+  };
+  Dim offset;
+  std::vector<std::vector<Level>> axes;  ///< Outermost first.
+};
+
+/// Reads `value` in place, from a row-major `base`.
+std::optional<NestedView> nested_view(const Value& value, const Value& base);
+
 }  // namespace frit

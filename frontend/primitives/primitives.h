@@ -140,6 +140,24 @@ struct Window {
   }
 };
 
+/// Place i of the axis, and place j of the new last axis, read `i * step + j * dilation`.
+struct Unfold {
+  static constexpr auto signature = "sliding_windows(x, axis, count, size, step=1, dilation=1)";
+  static constexpr auto summary = "So many windows along an axis, each on a new last axis.";
+  static constexpr auto computation = Computation::view;
+  Value x;
+  int axis;
+  Dim count, size;
+  int64_t step, dilation;
+
+  void normalize();
+  Type type(Module& module) const;
+  Gradients gradient(Value dy, Value y) const;
+  IndexMap index_map(const Shape& result) const {
+    return {result, {reads::Sliding{axis, step, dilation}}};
+  }
+};
+
 struct Concat {
   static constexpr auto signature = "concat(values, axis=0)";
   static constexpr auto summary = "Joins tensors along an axis.";
@@ -177,17 +195,36 @@ struct Reduce {
 };
 
 struct Scan {
-  static constexpr auto signature = "scan(x, axis)";
-  static constexpr auto summary = "The running sum along an axis, in x's dtype.";
+  static constexpr auto signature = "scan(x, axis, combiner=\"sum\")";
+  static constexpr auto summary = "The running merge along an axis, as for reduce, in x's dtype.";
   static constexpr auto computation = Computation::scan;
   Value x;
   int axis;
+  Combiner combiner = Combiner::sum;
 
   void normalize();
   Type type() const;
   Gradients gradient(Value dy, Value y) const;
   IndexMap index_map(const Shape& result) const { return {result, {reads::Aligned{}}, {axis}}; }
-  Traits traits() const { return {Cost::cheap, {Role::term}, Combiner::sum, Traits::no_operand}; }
+  Traits traits() const { return {Cost::cheap, {Role::term}, combiner, Traits::no_operand}; }
+};
+
+/// NaN is the largest, -0 equals 0, and equal elements keep their order.
+struct Order {
+  static constexpr auto signature = "sorted_positions(x, count, descending=false)";
+  static constexpr auto summary =
+      "Where the first count of each sorted row lie; x is f32, f64 or i64.";
+  static constexpr auto computation = Computation::ordering;
+  Value x;
+  Dim count;
+  bool descending;
+
+  Type type(Module& module) const;
+  Gradients gradient(Value /*dy*/, Value /*y*/) const { return {}; }
+  IndexMap index_map(const Shape& /*result*/) const {
+    return {x.shape(), {reads::Aligned{}}, {x.rank() - 1}};
+  }
+  Traits traits() const { return {Cost::expensive, {Role::other}, {}, Traits::no_operand}; }
 };
 
 /// There is one i64 index for each axis of `x`. They broadcast with `mask` to the result's shape.
@@ -254,8 +291,9 @@ struct PrimitiveList {
   template <Computation Class>
   static constexpr int members_of = (int{OfClass<Ops, Class>} + ...);
 };
-using Primitives = PrimitiveList<Input, Constant, Iota, FromSize, ToSize, Map, Reshape, Permute,
-                                 Expand, Window, Concat, Reduce, Scan, Take, Put, Matmul>;
+using Primitives =
+    PrimitiveList<Input, Constant, Iota, FromSize, ToSize, Map, Reshape, Permute, Expand, Window,
+                  Unfold, Concat, Reduce, Scan, Order, Take, Put, Matmul>;
 using Primitive = Primitives::Variant;
 
 Value add_primitive(Module& module, const Primitive& op);
@@ -298,7 +336,15 @@ Value from_size(Module& module, Dim size);
 Value map(ScalarOp op, const std::vector<Value>& operands);
 Value window(Value x, int axis, Dim start, Dim length, int64_t step = 1);
 Value reduce(Value x, const std::vector<int>& axes, Combiner combiner);
-Value scan(Value x, int axis);
+Value sliding_windows(Value x, int axis, Dim count, Dim size, int64_t step, int64_t dilation);
+/// The transpose of `sliding_windows`: adds each element of `windows` to its place on an axis of
+/// this length, where the first window begins at `-before`.
+Value overlap_add(Value windows, int axis, Dim length, int64_t step, int64_t dilation,
+                  Dim before = 0);
+Value scan(Value x, int axis, Combiner combiner = Combiner::sum);
+/// For a running min or max `y` of `x`, the last place so far that has it.
+Value positions_of_running(Value x, Value y, int axis);
+Value sorted_positions(Value x, Dim count, bool descending);
 /// An undefined mask is all true.
 Value take_at(Value x, const std::vector<Value>& indices, Value mask = {});
 Value put_at(Value base, const std::vector<Value>& indices, Value mask, Value values,

@@ -63,11 +63,41 @@ Type Scan::type() const {
   return x.type();
 }
 
-Gradients Scan::gradient(Value dy, Value /*y*/) const {
-  const auto reversed = [&](Value v) {
-    return window(v, axis, x.size(axis) - 1, x.size(axis), -1);
+Value positions_of_running(Value x, Value y, int axis) {
+  const Value wins = is_floating(x.dtype()) ? eq(x, y) | ne(x, x) : eq(x, y);
+  return scan(where(wins, coordinate(module_of(x), x.shape(), axis), 0), axis, Combiner::max);
+}
+
+Gradients Scan::gradient(Value dy, Value y) const {
+  const auto from_here_on = [&](Value v) {
+    const auto reversed = [&](Value u) {
+      return window(u, axis, x.size(axis) - 1, x.size(axis), -1);
+    };
+    return reversed(scan(reversed(v), axis));
   };
-  return {{x, reversed(scan(reversed(dy), axis))}};
+  if (combiner == Combiner::sum) return {{x, from_here_on(dy)}};
+  Module& module = module_of(x);
+  const Value g = widen(dy);
+  if (combiner != Combiner::prod) {
+    std::vector<Value> places = coordinates(module, x.shape());
+    places[axis] = positions_of_running(x, y, axis);
+    return {{x, put_at(filled(module, 0.0, g.type()), places, {}, g, Combiner::sum)}};
+  }
+  // Nothing is divided by zero: a line's first zero gets the products that leave it out.
+  const Value a = widen(x);
+  const Value is_zero = eq(a, 0);
+  const Value is_first = is_zero & eq(scan(cast(is_zero, i64), axis), 1);
+  const Value without = from_here_on(g * scan(where(is_first, 1, a), axis, combiner));
+  const Value divided = from_here_on(g * scan(a, axis, combiner)) / where(is_zero, 1, a);
+  return {{x, where(is_first, without, where(is_zero, 0, divided))}};
+}
+
+Type Order::type(Module& module) const {
+  if (x.rank() == 0 || (x.dtype() != f32 && x.dtype() != f64 && x.dtype() != i64))
+    fail("expected f32, f64 or i64 with an axis, got {}", x);
+  for (const Condition& fits : {at_least(count, 0), at_least(x.size(-1), count)})
+    module.require(fits, "cannot take {} from each row of {}", count, x);
+  return {i64, with_size(x.shape(), x.rank() - 1, count)};
 }
 
 Type Matmul::type(Module& module) const {

@@ -19,6 +19,7 @@ Placement placement_of(Computation computation) {
     case Computation::scan: return {Out::stored, In::inlined, "a scan is a step of its own"};
     case Computation::scatter: return {Out::stored, In::inlined, "a scatter is a step of its own"};
     case Computation::product: return {Out::stored, In::strided, "a matmul is a step of its own"};
+    case Computation::ordering: return {Out::stored, In::whole, "a sort is a step of its own"};
     case Computation::size:
       return {Out::inlined, In::whole, "the host reads a size between kernels"};
     case Computation::host:

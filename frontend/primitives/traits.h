@@ -28,6 +28,11 @@ struct Shifted {
   Dim start;
   int64_t step;
 };
+/// Along `axis`, i becomes `i * step + j * dilation`, where j is the domain's last coordinate.
+struct Sliding {
+  int axis;
+  int64_t step, dilation;
+};
 /// Each coordinate is an element of another operand.
 struct Indexed {
   std::vector<Value> indices;
@@ -35,8 +40,8 @@ struct Indexed {
 
 }  // namespace reads
 
-using OperandMap =
-    std::variant<reads::Aligned, reads::Regrouped, reads::Permuted, reads::Shifted, reads::Indexed>;
+using OperandMap = std::variant<reads::Aligned, reads::Regrouped, reads::Permuted, reads::Shifted,
+                                reads::Sliding, reads::Indexed>;
 
 /// A primitive as a loop over a domain. The result is `Aligned` with that, unless it overwrites an
 /// operand, whose map it then shares.

@@ -118,9 +118,8 @@ int Inliner::compute(const Value& v, const Position& position, int predicate) {
           [&](const OfClass<view> auto& op) {
             return value(op.x, indexer_.through(v, position), predicate);
           },
-          [](const OfClass<input, reduction, scan, scatter, product> auto& /*op*/) -> int {
-            broken("a node that ends a kernel is not inlined");
-          },
+          [](const OfClass<input, reduction, scan, ordering, scatter, product> auto& /*op*/)
+              -> int { broken("a node that ends a kernel is not inlined"); },
       });
 }
 

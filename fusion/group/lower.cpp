@@ -195,8 +195,9 @@ struct Lowering {
   }
 
   template <class Op>
-    requires SourceOp<Op> || OfClass<Op, Computation::view, Computation::elementwise,
-                                     Computation::join, Computation::gather, Computation::product>
+    requires SourceOp<Op> ||
+             OfClass<Op, Computation::view, Computation::elementwise, Computation::join,
+                     Computation::gather, Computation::product, Computation::ordering>
   void lower(const Op& /*op*/, int /*member*/, const Root& /*root*/) {
     broken("only a root with a loop of its own is lowered");
   }
@@ -241,7 +242,8 @@ struct Lowering {
     const Position position = *place(loops_of(root), kernel.kept_axes(), kernel.reduced_axes());
     const int sums = builder.add({.opcode = Opcode::scan,
                                   .dtype = compute_dtype(x.dtype()),
-                                  .operands = {widened(x, position)}});
+                                  .operands = {widened(x, position)},
+                                  .combiner = op.combiner});
     builder.add(store_of(inliner, root, builder.cast(sums, x.dtype()), position));
   }
 

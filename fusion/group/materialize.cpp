@@ -170,7 +170,8 @@ struct Chooser {
   Value memory_for_product(const Value& operand) const {
     Value base = operand;
     while (is_view(base) && !chosen[id_of(base)]) base = node_of(base).operands[0];
-    return product_can_read(operand, base) ? base : operand;
+    const bool gathers = options.device == Device::cpu() && is_gathered(operand, base);
+    return gathers || product_can_read(operand, base) ? base : operand;
   }
 
   Tree tree_of(const Value& v) const {
@@ -256,6 +257,16 @@ struct Chooser {
 };
 
 }  // namespace
+
+bool is_gathered(const Value& operand, const Value& base) {
+  bool slides = false;
+  for (Value at = operand; !identical(at, base); at = node_of(at).operands[0])
+    slides |= as<Unfold>(at) != nullptr;
+  if (!slides || product_can_read(operand, base)) return false;
+  const std::optional<NestedView> view = nested_view(operand, base);
+  return view && std::all_of(view->axes.begin(), view->axes.end() - 2,
+                             [](const auto& levels) { return levels.size() <= 1; });
+}
 
 std::vector<bool> choose_materialized(const Graph& graph, const CompileOptions& options,
                                       const std::vector<Update>& updates) {

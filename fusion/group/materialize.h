@@ -12,4 +12,8 @@ namespace frit {
 std::vector<bool> choose_materialized(const Graph& graph, const CompileOptions& options,
                                       const std::vector<Update>& updates);
 
+/// Whether a product's operand is made of sliding windows of `base`, which the CPU gathers a block
+/// at a time. Storing them would repeat each element many times.
+bool is_gathered(const Value& operand, const Value& base);
+
 }  // namespace frit

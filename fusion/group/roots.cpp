@@ -234,6 +234,13 @@ std::pair<int, StridedView> Roots::locate(const Value& value) const {
   }
 }
 
+std::optional<std::pair<int, NestedView>> Roots::locate_nested(const Value& value) const {
+  Value base = value;
+  while (buffer_of[id_of(base)] == none) base = node_of(base).operands.at(0);
+  if (!is_gathered(value, base)) return {};
+  return std::pair(buffer_of[id_of(base)], *nested_view(value, base));
+}
+
 bool accumulates_product(const Value& v) {
   const auto* sum = as_map(v, ScalarOp::add);
   if (sum == nullptr || is_half(v.dtype())) return false;

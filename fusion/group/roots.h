@@ -79,6 +79,8 @@ struct Roots {
   std::vector<int> versions_of(const Update& update) const;
   /// The buffer that holds a product's operand or result, and where in it that lies.
   std::pair<int, StridedView> locate(const Value& value) const;
+  /// The same for an operand that has no fixed strides there, and so is gathered as it is packed.
+  std::optional<std::pair<int, NestedView>> locate_nested(const Value& value) const;
 };
 
 /// Whether an output is handed on as it is, rather than written to a buffer of its own.

@@ -46,8 +46,9 @@ struct Survey {
 
   const Root& first_of(int group) const { return roots.list[groups[group].members[0]]; }
   const Matmul* product_of(int group) const {
-    return first_of(group).kind == Computation::product ? as<Matmul>(first_of(group).source)
-                                                        : nullptr;
+    const auto* op = as<Matmul>(first_of(group).source);
+    if (first_of(group).kind != Computation::product || op == nullptr) return nullptr;
+    return roots.locate_nested(op->a) || roots.locate_nested(op->b) ? nullptr : op;
   }
 };
 

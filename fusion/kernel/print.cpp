@@ -84,7 +84,7 @@ class Printer {
       case Opcode::check_divisor: return fmt::format("check#{} {} != 0", in.fault, operands);
       case Opcode::bind: return fmt::format("{} as {}", operands, in.size.str());
       case Opcode::reduce: return fmt::format("reduce {}({})", in.reduction->name, operands);
-      case Opcode::scan: return fmt::format("scan({})", operands);
+      case Opcode::scan: return fmt::format("scan {}({})", name_of(*in.combiner), operands);
       case Opcode::store:
         return fmt::format("{} {}= {}{}", place(in), in.combiner ? name_of(*in.combiner) : "",
                            operands, in.collides ? ", colliding" : "");

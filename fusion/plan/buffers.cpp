@@ -92,6 +92,8 @@ class Assigner {
   bool writes(int at, int buffer) const {
     if (const step::Launch* launch = launch_at(at))
       return kernel_of(*launch).buffers[parameter_of(*launch, buffer)].written;
+    if (const auto* sort = std::get_if<step::Sort>(&plan_.steps[at]))
+      return sort->positions == buffer;
     const auto* product = std::get_if<step::Multiply>(&plan_.steps[at]);
     return product != nullptr && product->result.buffer == buffer;
   }

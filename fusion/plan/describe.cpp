@@ -152,6 +152,10 @@ std::string describe_plan(const Plan& plan) {
         return fmt::format("matmul {} = {} * {}, for {}", name(s.result.buffer), name(s.a.buffer),
                            name(s.b.buffer), plan.labels[s.group].name);
       },
+      [&](const step::Sort& s) {
+        return fmt::format("sort {} by {}, for {}", name(s.positions), name(s.keys),
+                           plan.labels[s.group].name);
+      },
       [&](const step::Tile& s) {
         return fmt::format("if it pays, run the next {} launches and matmuls in blocks, as {}",
                            s.stages.size(), s.name);

@@ -78,9 +78,12 @@ struct Join {
 struct Split {
   int axis;
 };
+struct Print {
+  std::string label;
+};
 
-using Work =
-    std::variant<Loop, Branch, Field, Pack, Empty, Set, Get, Has, Measure, Sizes, Add, Join, Split>;
+using Work = std::variant<Loop, Branch, Field, Pack, Empty, Set, Get, Has, Measure, Sizes, Add,
+                          Join, Split, Print>;
 
 }  // namespace host
 

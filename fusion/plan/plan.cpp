@@ -117,6 +117,11 @@ struct Planner {
       const bool accumulates = computation_of(v) != root.kind;
       const auto& op = sole<Matmul>(accumulates ? node.operands[1] : v);
       add(step::Multiply{operand(op.a), operand(op.b), operand(v), accumulates, group});
+    } else if (root.kind == Computation::ordering) {
+      const auto& [x, count, descending] = sole<Order>(v);
+      add(step::Sort{root.reads.at(0), root.buffer,
+                     plan.sizes.add(product(std::span(x.shape()).first(x.rank() - 1))),
+                     plan.sizes.add(x.size(-1)), plan.sizes.add(count), descending, group});
     } else if (root.kind == Computation::size) {
       add(step::ReadSize{root.reads.at(0), plan.sizes.add(sole<ToSize>(v).symbol),
                          node.origin->prefix()});
@@ -218,7 +223,29 @@ struct Planner {
     plan.kernels.push_back({std::make_shared<const Kernel>(std::move(kernel)), group, report});
   }
 
+  step::Multiply::Operand nested_operand(const Value& value, int buffer, const NestedView& view) {
+    step::Multiply::Operand result{buffer, plan.registers_for(value.shape())};
+    Shape dense = {view.offset};
+    for (const auto& levels : std::span(view.axes).first(value.rank() - 2))
+      dense.push_back(levels.empty() ? 0 : levels[0].stride);
+    // A copy of a block is contiguous along the same axis as the view.
+    const auto is_contiguous = [&](int axis) {
+      return !view.axes.end()[axis].empty() && view.axes.end()[axis].back().stride == 1;
+    };
+    const bool is_turned = is_contiguous(-2) && !is_contiguous(-1);
+    dense.insert(dense.end(), {is_turned ? 1 : value.size(-1), is_turned ? value.size(-2) : 1});
+    result.dense = plan.registers_for(dense);
+    auto& levels = result.levels.emplace();
+    for (const int side : {0, 1}) {
+      for (const auto& [extent, stride] : view.axes.end()[side - 2])
+        levels.at(side).push_back({plan.sizes.add(extent), plan.sizes.add(stride)});
+    }
+    return result;
+  }
+
   step::Multiply::Operand operand(const Value& value) {
+    if (const auto nested = roots.locate_nested(value))
+      return nested_operand(value, nested->first, nested->second);
     const auto [buffer, view] = roots.locate(value);
     const auto affine = [&](const Affine& map) {
       std::vector<Register> result = plan.registers_for(map.strides);
@@ -277,6 +304,7 @@ std::vector<int> buffers_used_by(const Step& any) {
                                [](const step::Multiply& s) {
                                  return std::vector{s.a.buffer, s.b.buffer, s.result.buffer};
                                },
+                               [](const step::Sort& s) { return std::vector{s.keys, s.positions}; },
                                [](const step::ReadSize& s) { return std::vector{s.buffer}; },
                                [](const step::Host& s) { return std::vector{s.result}; },
                                [](const auto&) { return std::vector<int>(); }},

@@ -76,10 +76,21 @@ struct Multiply {
     std::vector<Register> shape;
     Affine dense;
     std::optional<std::vector<Affine>> by_axis;
+    /// If it is a `NestedView`, each level's extent and stride, for the rows and for the columns.
+    /// The last two of `dense` are then those of a copy.
+    std::optional<std::array<std::vector<std::array<Register, 2>>, 2>> levels{};
   };
   Operand a, b, result;
   bool accumulates = false;  ///< Whether the product is added to what the result holds.
   int group = none;
+};
+
+/// Finds the first `count` positions of each sorted row.
+struct Sort {
+  int keys, positions;
+  Register rows, length, count;
+  bool descending;
+  int group;
 };
 
 /// Precedes the steps of a tile kernel's stages. Where blocks pay at a call's sizes, it does their
@@ -121,7 +132,7 @@ struct Tile {
 
 using Step = std::variant<step::Evaluate, step::Check, step::ReadSize, step::Allocate, step::Adopt,
                           step::Free, step::BeginUpdates, step::CopyBack, step::Launch,
-                          step::Multiply, step::Tile, step::Host, step::Return>;
+                          step::Multiply, step::Sort, step::Tile, step::Host, step::Return>;
 
 struct Planned;
 

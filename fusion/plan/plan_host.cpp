@@ -49,6 +49,7 @@ struct HostPlanner {
   host::Work operator()(const AddArrays& /*op*/) { return host::Add{}; }
   host::Work operator()(const JoinArray& op) { return host::Join{op.axis, op.stacks}; }
   host::Work operator()(const SplitTensor& op) { return host::Split{op.axis}; }
+  host::Work operator()(const Print& op) { return host::Print{op.label}; }
 
   host::Entry enter(const Graph& graph, int first_operand) {
     const Module& region = Module::of(graph);
@@ -97,7 +98,8 @@ struct HostPlanner {
 // The shape of a tensor result as its op declares it, with the symbols that it binds unsimplified.
 const auto declared_shape = []<class Op>(const Op& op) -> Shape {
   if constexpr (requires { op.shape; }) return op.shape;
-  if constexpr (std::same_as<Op, PackSizes> || std::same_as<Op, ElementSizes>)
+  if constexpr (std::same_as<Op, PackSizes> || std::same_as<Op, ElementSizes> ||
+                std::same_as<Op, Print>)
     return op.type().shape;
   return {};
 };

@@ -70,10 +70,19 @@ Result sunk(const Value& /*v*/, const Window& op) {
   return turned(window(order->x, order->axes[op.axis], op.start, op.length, op.step), order->axes);
 }
 
+Result sunk(const Value& /*v*/, const Unfold& op) {
+  const auto* order = as<Permute>(op.x);
+  if (order == nullptr) return {};
+  std::vector<int> axes = order->axes;
+  axes.push_back(op.x.rank());
+  return turned(sliding_windows(order->x, axes[op.axis], op.count, op.size, op.step, op.dilation),
+                axes);
+}
+
 Result sunk(const Value& /*v*/, const Scan& op) {
   const auto* order = as<Permute>(op.x);
-  return order != nullptr ? Result(turned(scan(order->x, order->axes[op.axis]), order->axes))
-                          : std::nullopt;
+  if (order == nullptr) return {};
+  return turned(scan(order->x, order->axes[op.axis], op.combiner), order->axes);
 }
 
 Result sunk(const Value& /*v*/, const Concat& op) {
@@ -278,8 +287,8 @@ Graph over_memory(const Graph& graph, std::map<int, MemoryOrder>& orders) {
     Type type = value.type();
     type.shape = distinct;
     for (size_t axis = 0; axis < axes.size(); ++axis) type.shape[axis] = distinct[axes[axis]];
-    const Value memory = to->add_bound_input(name, type);
     const OnBehalfOf scope(*to, node_of(value).origin);
+    const Value memory = to->add_bound_input(name, type);
     copies[id_of(value)] =
         orders.contains(port) ? spread(turned(memory, inverse_of(axes)), value.shape()) : memory;
   }

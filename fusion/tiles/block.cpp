@@ -157,6 +157,7 @@ Value Block::compute(const Value& v, const RowForm& form) {
   const auto shape = [&] { return with_first(selection_.length, form.result->rest_of(v.shape())); };
   const auto on_block =
       Overloaded{[](const SourceOp auto& /*op*/) -> Value { broken("a source has no row form"); },
+                 [](const Order& /*op*/) -> Value { broken("a sort has no row form"); },
                  [&](const Map& op) {
                    return all_rows(add_primitive(module_, Map{op.op, blocks(false), op.dtype}));
                  },

@@ -90,6 +90,8 @@ struct Carry {
         [&](int axis) { return read.axes.end()[axis] - static_cast<int>(domain.size()); });
   }
 
+  std::optional<Rows> operator()(const reads::Sliding& /*read*/) const { return {}; }
+
   // An indexed op goes row by row if each row of its domain indexes only that row of its table.
   std::optional<Rows> operator()(const reads::Indexed& read) const {
     return paired([&](int axis) {

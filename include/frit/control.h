@@ -28,6 +28,23 @@ Values cond(Value predicate, const Body& then, const Body& otherwise, const Valu
 Values while_loop(const std::function<Value(const Values&)>& condition, const Body& body,
                   const Values& initial, std::optional<int64_t> max_iterations = {});
 
+/// One step of a scan gives the next carry, followed by any values to stack.
+using ScanStep = std::function<Values(const Values& carry, const Values& slices)>;
+
+struct ScanOptions {
+  /// Needed only if there is nothing to scan over.
+  std::optional<Dim> length{};
+  bool reverse = false;
+};
+
+/// Runs `step` on each slice of the first axis of `xs`. Gives the last carry, followed by the
+/// further results of all steps, stacked along a new first axis.
+Values scan(Graph& graph, const ScanStep& step, const Values& initial, const Values& xs,
+            const ScanOptions& options = {});
+
+/// `body(operands)`, of whose work a backward pass keeps nothing, and so does it again.
+Values checkpoint(Graph& graph, const Body& body, const Values& operands = {});
+
 // An array is a Value too, so a loop can carry one. Like a tensor it never changes: writing gives a
 // new array, which shares its elements with the old one. An index is a size, a number, or a tensor
 // that holds one integer.

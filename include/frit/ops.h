@@ -23,6 +23,16 @@ struct Axes {
   std::vector<int> list;
 };
 
+/// One size for all of an image's axes, or one for each.
+struct Extents {
+  template <std::convertible_to<Dim> Size>
+  Extents(Size all) : list{all} {}
+  Extents(std::initializer_list<Dim> each) : list(each) {}
+  Extents(Shape each) : list(std::move(each)) {}
+
+  Shape list;
+};
+
 inline constexpr bool keepdims = true;
 
 #pragma GCC visibility push(default)
@@ -36,8 +46,10 @@ Value reciprocal(Value x);
 Value sqrt(Value x);
 Value rsqrt(Value x);
 Value exp(Value x);
+Value exp2(Value x);
 Value expm1(Value x);
 Value log(Value x);
+Value log2(Value x);
 Value log1p(Value x);
 Value sin(Value x);
 Value cos(Value x);
@@ -54,6 +66,8 @@ Value bitwise_not(Value x);
 Value cast(Value x, DType dtype);
 Value clone(Value x);
 Value stop_gradient(Value x);
+/// Gives `x`, and writes it to the standard output each time that the program gets here.
+Value debug_print(Value x, const std::string& label = "");
 
 Value add(Operand a, Operand b);
 Value sub(Operand a, Operand b);
@@ -70,6 +84,7 @@ Value minimum(Operand a, Operand b);
 Value maximum(Operand a, Operand b);
 Value clamp(Value x, std::optional<Operand> min = {}, std::optional<Operand> max = {});
 Value copysign(Operand a, Operand b);
+Value atan2(Operand y, Operand x);
 Value eq(Operand a, Operand b);
 Value ne(Operand a, Operand b);
 Value lt(Operand a, Operand b);
@@ -117,6 +132,9 @@ Value expand(Value x, const Shape& shape);
 Value expand_as(Value x, Value other);
 Value sum_to_shape(Value x, const Shape& shape);
 Value tile(Value x, const Shape& repeats);
+/// `repeats` is a size, or a vector with a count for each element of the axis.
+Value repeat_interleave(Value x, Operand repeats, std::optional<int> axis = {});
+Value diagonal(Value x, Dim offset = 0, int axis1 = 0, int axis2 = 1);
 
 /// Python's `start:end:step` along one axis.
 Value slice(Value x, int axis, std::optional<Dim> start = {}, std::optional<Dim> end = {},
@@ -136,6 +154,10 @@ Value pad(Value x, const Shape& widths, const std::string& mode = "constant", Op
 // Creation
 
 Value full(Graph& graph, const Shape& shape, Operand value, std::optional<DType> dtype = {});
+Value zeros(Graph& graph, const Shape& shape, DType dtype = f32);
+Value ones(Graph& graph, const Shape& shape, DType dtype = f32);
+Value eye(Graph& graph, Dim n, std::optional<Dim> m = {}, DType dtype = f32);
+Value linspace(Graph& graph, Operand start, Operand end, Dim steps, DType dtype = f32);
 Value full_like(Value x, Operand value, std::optional<DType> dtype = {});
 Value zeros_like(Value x, std::optional<DType> dtype = {});
 Value ones_like(Value x, std::optional<DType> dtype = {});
@@ -146,12 +168,22 @@ Value one_hot(Value x, Dim num_classes);
 Value tril(Value x, Dim diagonal = 0);
 Value triu(Value x, Dim diagonal = 0);
 
+// Random draws. Each depends only on the integer `seed` and on its row-major position.
+
+Value uniform(Graph& graph, const Shape& shape, Operand seed, Operand low = 0, Operand high = 1,
+              DType dtype = f32);
+Value normal(Graph& graph, const Shape& shape, Operand seed, Operand mean = 0, Operand std = 1,
+             DType dtype = f32);
+Value categorical(Value logits, Operand seed, int axis = -1);
+
 // Reductions
 
 Value sum(Value x, const Axes& axis = {}, bool keepdims = false);
 Value prod(Value x, const Axes& axis = {}, bool keepdims = false);
 Value mean(Value x, const Axes& axis = {}, bool keepdims = false);
 Value var(Value x, const Axes& axis = {}, bool keepdims = false, double correction = 1);
+Value std(Value x, const Axes& axis = {}, bool keepdims = false, double correction = 1);
+Value norm(Value x, double p = 2, const Axes& axis = {}, bool keepdims = false);
 Value max(Value x, const Axes& axis = {}, bool keepdims = false);
 Value min(Value x, const Axes& axis = {}, bool keepdims = false);
 Value argmax(Value x, const Axes& axis = {}, bool keepdims = false);
@@ -160,6 +192,18 @@ Value any(Value x, const Axes& axis = {}, bool keepdims = false);
 Value all(Value x, const Axes& axis = {}, bool keepdims = false);
 Value logsumexp(Value x, const Axes& axis = {}, bool keepdims = false);
 Value cumsum(Value x, int axis);
+Value cumprod(Value x, int axis);
+/// These two give the values, and then their positions.
+std::vector<Value> cummax(Value x, int axis);
+std::vector<Value> cummin(Value x, int axis);
+
+// Sorting. NaN is the largest, and equal elements keep their order.
+
+/// These two give the values, and then their positions.
+std::vector<Value> sort(Value x, int axis = -1, bool descending = false);
+std::vector<Value> topk(Value x, Dim k, int axis = -1, bool largest = true);
+Value argsort(Value x, int axis = -1, bool descending = false);
+Value searchsorted(Value sorted_sequence, Operand values, bool right = false);
 
 // Indexing
 
@@ -183,10 +227,61 @@ Value nonzero(Value x);
 Value matmul(Value a, Value b, std::optional<DType> out_dtype = {});
 Value bmm(Value a, Value b);
 Value linear(Value x, Value weight, std::optional<Value> bias = {});
+Value einsum(const std::string& equation, const std::vector<Value>& operands);
 Value softmax(Value x, int axis = -1);
 Value log_softmax(Value x, int axis = -1);
 /// The mask depends only on the integer `seed` and on each element's row-major position.
 Value dropout(Value x, Operand seed, double p = 0.5, bool training = true);
+
+struct AttentionOptions {
+  /// True where a query may see a key, or else what is added to their score.
+  std::optional<Value> attn_mask{};
+  double dropout_p = 0;
+  bool is_causal = false;
+  std::optional<Operand> scale{};
+  bool enable_gqa = false;
+  std::optional<Operand> seed{};  ///< For dropout.
+};
+
+Value scaled_dot_product_attention(Value query, Value key, Value value,
+                                   const AttentionOptions& options = {});
+
+struct ConvOptions {
+  std::optional<Value> bias{};
+  Extents stride = 1;
+  Extents padding = 0;
+  Extents output_padding = 0;  ///< Only for the transposes.
+  Extents dilation = 1;
+  Dim groups = 1;
+};
+
+Value conv1d(Value x, Value weight, const ConvOptions& options = {});
+Value conv2d(Value x, Value weight, const ConvOptions& options = {});
+Value conv_transpose1d(Value x, Value weight, const ConvOptions& options = {});
+Value conv_transpose2d(Value x, Value weight, const ConvOptions& options = {});
+
+struct PoolOptions {
+  std::optional<Extents> stride{};  ///< The kernel's size by default.
+  Extents padding = 0;
+  Extents dilation = 1;  ///< Only for the maximum.
+  bool ceil_mode = false;
+  bool count_include_pad = true;  ///< Only for the average.
+};
+
+Value max_pool2d(Value x, const Extents& kernel_size, const PoolOptions& options = {});
+Value avg_pool2d(Value x, const Extents& kernel_size, const PoolOptions& options = {});
+Value adaptive_avg_pool2d(Value x, const Extents& output_size);
+
+struct InterpolateOptions {
+  /// One of these two is given.
+  std::optional<Extents> size{};
+  std::vector<double> scale_factor{};
+  /// "nearest", "nearest-exact", "linear", "bilinear" or "trilinear".
+  std::string mode = "nearest";
+  bool align_corners = false;
+};
+
+Value interpolate(Value x, const InterpolateOptions& options);
 
 Value layer_norm(Value x, const Shape& normalized_shape, std::optional<Value> weight = {},
                  std::optional<Value> bias = {}, double eps = 1e-5);

@@ -2,11 +2,12 @@
 
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "frit/control.h"
+#include "frit/transforms.h"
 #include "python/bindings/arrays.h"
 #include "python/bindings/fail.h"
 
@@ -66,6 +67,10 @@ Dim to_dim(const Argument& argument) {
 }
 
 Dim read_size(nb::handle object) { return to_dim(to_argument(object)); }
+
+std::optional<Dim> read_length(nb::handle object) {
+  return object.is_none() ? std::nullopt : std::optional(read_size(object));
+}
 
 Argument::List read_list(nb::handle object) {
   Argument argument = to_argument(object);
@@ -162,6 +167,32 @@ void bind_graphs(nb::module_& module) {
     return cond(predicate, then, otherwise);
   });
   module.def("while_loop", while_loop, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  module.def(
+      "scan",
+      [](Graph& graph, const ScanStep& step, const Values& initial, const Values& xs,
+         nb::handle length,
+         bool reverse) { return scan(graph, step, initial, xs, {read_length(length), reverse}); },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+  module.def("checkpoint", [](Graph& graph, const Body& body) { return checkpoint(graph, body); });
+  module.def(
+      "vmap",
+      [](Graph& graph, const Body& body, const Values& xs, nb::handle length) {
+        std::vector<bool> varies;
+        const Values results = vmap(graph, body, xs, read_length(length), &varies);
+        return std::pair(results, varies);
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  module.def("jvp", jvp);
+  using Rule = std::function<std::vector<std::optional<Value>>(const Values&, const Values&)>;
+  module.def("custom_vjp", [](const Body& body, const Rule& rule, const Values& operands) {
+    const auto with_zeros = [&](const Values& xs, const Values& cotangents) {
+      Values terms;
+      for (const std::optional<Value>& term : rule(xs, cotangents))
+        terms.push_back(term.value_or(Value()));
+      return terms;
+    };
+    return custom_vjp(body, with_zeros, operands);
+  });
   module.def("ops", describe_ops);
 }
 

@@ -14,6 +14,7 @@
 #include <variant>
 
 #include "frit/dump.h"
+#include "frit/files.h"
 #include "python/bindings/arrays.h"
 #include "python/bindings/fail.h"
 #include "python/bindings/gil.h"
@@ -419,6 +420,44 @@ struct Step {
 }  // namespace
 
 void bind_programs(nb::module_& module) {
+  module.def("save",
+             [](const Graph& graph, const std::vector<std::string>& names, const Inputs& constants,
+                const std::string& note, const std::filesystem::path& folder) {
+               Function function{graph, {}, note};
+               for (size_t i = 0; i < names.size(); ++i)
+                 function.constants[names[i]] = constants.tensors.at(i);
+               const ReleasedGil released;
+               save(function, folder);
+             });
+  nb::class_<Function>(module, "Function")
+      .def("__init__",
+           [](Function* self, const std::filesystem::path& path) {
+             new (self) Function(load_function(path));
+           })
+      .def_ro("graph", &Function::graph)
+      .def_ro("note", &Function::note)
+      // By input: its name, its dtype, and its constant on that device or else None.
+      .def("inputs",
+           [](const Function& function, int cuda_index) {
+             nb::list all;
+             const nb::object itself = nb::cpp_function([](nb::object x) { return x; });
+             for (const auto& [name, type] : function.graph.inputs()) {
+               const auto found = function.constants.find(name);
+               const Device device = cuda_index < 0 ? Device::cpu() : Device::cuda(cuda_index);
+               all.append(
+                   nb::make_tuple(name, type.dtype,
+                                  found == function.constants.end()
+                                      ? nb::none()
+                                      : share_tensor(found->second.to(device), nullptr, itself)));
+             }
+             return all;
+           })
+      .def("outputs", [](const Function& function) {
+        nb::list all;
+        for (const auto& [name, type] : function.graph.outputs())
+          all.append(nb::make_tuple(name, type.dtype));
+        return all;
+      });
   const nb::exception<PartialUpdate> partial(module, "PartialUpdate", module.attr("Error"));
 
   nb::class_<Inputs>(module, "Inputs")

@@ -10,7 +10,9 @@ from typing import Any as _Any
 
 from frit import _core
 from frit._control import TensorArray as TensorArray
+from frit._control import checkpoint as checkpoint
 from frit._control import cond as cond
+from frit._control import scan as scan
 from frit._control import while_loop as while_loop
 from frit._core import DType as DType
 from frit._core import Error as Error
@@ -24,6 +26,14 @@ from frit._gradients import vjp as vjp
 from frit._jit import jit as jit
 from frit._ops import *  # noqa: F403
 from frit._support.pool import empty_pool as empty_pool
+from frit._support.trees import tree_map as tree_map
+from frit._traced.saved import load as load
+from frit._transforms.batching import vmap as vmap
+from frit._transforms.custom import custom_vjp as custom_vjp
+from frit._transforms.derivatives import hessian as hessian
+from frit._transforms.derivatives import jacfwd as jacfwd
+from frit._transforms.derivatives import jacrev as jacrev
+from frit._transforms.derivatives import jvp as jvp
 from frit._values import Dim as Dim
 from frit._values import Value as Value
 from frit._values import methods as _methods  # noqa: F401

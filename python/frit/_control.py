@@ -1,15 +1,18 @@
-"""`cond` and `while_loop`, with JAX's signatures, and `TensorArray`."""
+"""`cond`, `while_loop`, `scan` and `checkpoint`, with JAX's signatures, and `TensorArray`."""
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from frit import _core
 from frit import _ops as ops
 from frit._core import DType, Error, flatten, unflatten
+from frit._jit import Jitted, derived, traces_if_needed
 from frit._support.trees import arranged
-from frit._values import Size, Value, apply, as_value, strong
+from frit._traced.parameters import chosen_parameters
+from frit._values import Size, Value, apply, as_value, strong, unwrap
 from frit._values.trace import Traced, active, caller
 
 
@@ -150,6 +153,7 @@ class Ports:
                 continue
 
 
+@traces_if_needed
 def cond(
     pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any
 ) -> Any:
@@ -172,6 +176,7 @@ def cond(
     return results.build("frit.cond", lambda: _core.cond(flag, branch(true_fun), branch(false_fun)))
 
 
+@traces_if_needed
 def while_loop(
     cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any
 ) -> Any:
@@ -192,3 +197,64 @@ def while_loop(
             trace.max_iterations,
         ),
     )
+
+
+def as_length(length: Any) -> Any:
+    """A size, for a length that may also be one traced integer, or None."""
+    return unwrap(ops.to_size(length) if isinstance(length, Value) else length)
+
+
+@traces_if_needed
+def scan(
+    f: Callable[[Any, Any], Any],
+    init: Any,
+    xs: Any = None,
+    length: Any = None,
+    reverse: bool = False,
+) -> tuple[Any, Any]:
+    """Runs `carry, y = f(carry, x)` for each `x` along the first axis of `xs`, from `init`.
+
+    Gives the last carry, and the `y`s stacked along a new first axis. With no `xs`, it takes
+    `length` steps. The length may differ from call to call.
+    """
+    trace = active("frit.scan")
+    trace.stacks = True
+    state = Ports("scan: the carry starts as {!r}, but the step gives {!r}")
+    leaves, of_xs = flatten(xs)
+    of_ys: tuple[Any, ...] = ()
+    ys: list[_core.Value] = []
+
+    def step(carry: list[_core.Value], slices: list[_core.Value]) -> list[_core.Value]:
+        nonlocal of_ys
+        result = f(state.tree(carry), unflatten(of_xs, list(map(Value, slices))))
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise Error(f"scan: the step must give a pair (carry, y), but gave {result!r}")
+        each, of_ys = flatten(result[1], settings_from=0)
+        return state.handles(result[0]) + [as_value(y)._handle for y in each]
+
+    def build() -> list[_core.Value]:
+        carry, along = state.handles(init), [as_value(x)._handle for x in leaves]
+        results = _core.scan(trace.graph, step, carry, along, as_length(length), reverse)
+        ys[:] = results[len(carry) :]
+        return results[: len(carry)]
+
+    last = state.build("frit.scan", build)
+    return last, unflatten(of_ys, list(map(Value, ys)))
+
+
+def traced_checkpoint(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    trace = active("frit.checkpoint")
+    trace.stacks = True
+    results = Ports("checkpoint: the function gave {!r}, and then {!r}")
+    return results.build(
+        "frit.checkpoint",
+        lambda: _core.checkpoint(trace.graph, lambda _: results.handles(fun(*args, **kwargs))),
+    )
+
+
+def checkpoint(fun: Callable[..., Any], *, static_argnums: int | Sequence[int] = ()) -> Jitted:
+    """`fun`, of which a gradient keeps only what it reads, and computes the rest again."""
+    jitted = derived(traced_checkpoint, fun)
+    static = jitted._options.static | chosen_parameters(fun, "static", static_argnums, ())
+    jitted._options = dataclasses.replace(jitted._options, static=static)
+    return jitted

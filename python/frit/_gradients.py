@@ -1,12 +1,11 @@
 """`grad`, `value_and_grad`, `vjp` and `stop_gradient`, with JAX's signatures."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from frit import _ops as ops
 from frit._core import Error, flatten, unflatten
-from frit._jit import Jitted
+from frit._jit import Jitted, derived
 from frit._support.dtypes import FLOATING
 from frit._support.programs import Unused
 from frit._support.trees import arranged
@@ -29,6 +28,8 @@ def watched(tree: Any) -> tuple[list[Value], tuple[Any, ...]]:
 
 def stop_gradient(x: Any) -> Any:
     """`x`, as a constant for gradients. It may be a nested tuple, list, dict or dataclass."""
+    if tracing.current is None:
+        return stopped_outside(x)
     leaves, structure = flatten(x)
     stopped = [ops.stop_gradient(as_value(leaf)) for leaf in leaves]
     return unflatten(structure, stopped)
@@ -42,6 +43,30 @@ def split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
     return result[0], result[1]
 
 
+def by_arguments(
+    fun: Callable[..., Any],
+    argnums: int | Sequence[int],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+) -> tuple[Callable[[Any], Any], Any]:
+    """`fun` as a function of what `argnums` names, and that: one argument, or a tuple of them."""
+    places = [argnums] if isinstance(argnums, int) else list(argnums)
+    if not all(-len(args) <= at < len(args) for at in places):
+        raise Error(f"argnums is {argnums}, but {len(args)} arguments are given by position")
+    if len({at % len(args) for at in places}) < len(places):
+        raise Error(f"argnums names an argument twice: {argnums}")
+
+    def partly(chosen: Any) -> Any:
+        arguments = list(args)
+        for at, argument in zip(
+            places, [chosen] if isinstance(argnums, int) else chosen, strict=True
+        ):
+            arguments[at] = argument
+        return fun(*arguments, **kwargs)
+
+    return partly, args[argnums] if isinstance(argnums, int) else tuple(args[at] for at in places)
+
+
 def traced_value_and_grad(
     fun: Callable[..., Any],
     argnums: int | Sequence[int],
@@ -50,21 +75,13 @@ def traced_value_and_grad(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    places = [argnums] if isinstance(argnums, int) else list(argnums)
-    if not all(-len(args) <= at < len(args) for at in places):
-        raise Error(f"argnums is {argnums}, but {len(args)} arguments are given by position")
-    if len({at % len(args) for at in places}) < len(places):
-        raise Error(f"argnums names an argument twice: {argnums}")
-    sources, structure = watched(tuple(args[at] for at in places))
-    arguments = list(args)
-    for at, argument in zip(places, unflatten(structure, sources), strict=True):
-        arguments[at] = argument
-    result = fun(*arguments, **kwargs)
+    partly, chosen = by_arguments(fun, argnums, args, kwargs)
+    sources, structure = watched(chosen)
+    result = partly(unflatten(structure, sources))
     loss, _ = split_aux(result, has_aux)
     if not isinstance(loss, Value) or loss.ndim > 0 or loss.dtype not in FLOATING:
         raise Error(f"a gradient needs a floating scalar, got {loss!r}; sum it, or use vjp")
-    found = unflatten(structure, gradients([loss], sources, [ops.ones_like(loss)]))
-    return result, found[0] if isinstance(argnums, int) else found
+    return result, unflatten(structure, gradients([loss], sources, [ops.ones_like(loss)]))
 
 
 def traced_grad(
@@ -77,15 +94,6 @@ def traced_grad(
 ) -> Any:
     result, found = traced_value_and_grad(fun, argnums, has_aux, *args, **kwargs)
     return (found, result[1]) if has_aux else found
-
-
-def derived(transform: Callable[..., Any], fun: Callable[..., Any], *settings: Any) -> Jitted:
-    # Unlike a closure, a partial function can be pickled.
-    bound = functools.update_wrapper(functools.partial(transform, fun, *settings), fun, updated=())
-    jitted = Jitted(bound, fun._options if isinstance(fun, Jitted) else None)
-    # As in `grad(Model.loss)`, where the gradient is by `self`.
-    jitted._is_method = False
-    return jitted
 
 
 def value_and_grad(
@@ -162,5 +170,6 @@ def compiled_vjp(fun: Callable[..., Any], primals: Any, has_aux: bool) -> tuple[
     return unflatten(traced.structure, outputs), backward
 
 
+stopped_outside = Jitted(stop_gradient)
 zeros_like = Jitted(ops.zeros_like)
 scalar_like = Jitted(lambda y, number: ops.cast(number, y.dtype))

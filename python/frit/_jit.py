@@ -8,16 +8,22 @@ import os
 import sys
 import types
 from collections.abc import Callable, Sequence
-from typing import Any, overload
+from typing import Any, TypeVar, cast, overload
 
 from frit import _core
 from frit._core import Error, Inputs, flatten_arguments, unflatten
 from frit._support.stats import Stats
 from frit._support.trees import Static
-from frit._traced import Options, TracedCall, trace_call
+from frit._traced import Options, TracedCall, saved, trace_call
 from frit._traced.cache import Traces
+from frit._traced.eager import run_op
 from frit._traced.parameters import chosen_parameters, parameter_names
+from frit._values.spelling import Outside
 from frit._values.trace import Trace, tracing
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+Outside.run = run_op
 
 
 class Jitted:
@@ -100,6 +106,28 @@ class Jitted:
         """What compiling found that may not be meant, such as a gradient that is always zero."""
         return self._traces.report()
 
+    def save(self, folder: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
+        """Writes the function, for every size, with the present values of the arrays that it reads.
+
+        It is traced for these arguments, or else as in its latest call. `frit.load`, `frit run` and
+        C++ read it back. If this is interrupted, an earlier save to that folder stays whole.
+        """
+        if args or kwargs:
+            traced, leaves, _ = self._prepare(args, kwargs)
+            return saved.save(traced, leaves[len(leaves) - len(traced.sources) :], folder)
+        latest = self._traces.latest()
+        if latest is None and not parameter_names(self._function):
+            latest = self._prepare((), {})[0]
+        values = (
+            None if latest is None or latest.statics is None else latest.guards.run(latest.statics)
+        )
+        if latest is None or not isinstance(values, list):
+            raise Error(
+                "save cannot tell how the function would be traced now: give it the arguments of a "
+                "call, as in f.save(folder, x)"
+            )
+        return saved.save(latest, latest.captured(values), folder)
+
     def dump(self, folder: str | os.PathLike[str]) -> None:
         """Writes every stage, group and kernel. Several programs get numbered subfolders."""
         programs = self._traces.programs()
@@ -110,11 +138,31 @@ class Jitted:
         _core.dump(os.fspath(folder) or ".", by_folder, False, [], self._traces.notes)
 
 
+def derived(transform: Callable[..., Any], fun: Callable[..., Any], *settings: Any) -> Jitted:
+    """A compiled function that calls `transform(fun, *settings, *args, **kwargs)`."""
+    # Unlike a closure, a partial function can be pickled.
+    bound = functools.update_wrapper(functools.partial(transform, fun, *settings), fun, updated=())
+    jitted = Jitted(bound, fun._options if isinstance(fun, Jitted) else None)
+    # As in `grad(Model.loss)`, where the gradient is by `self`.
+    jitted._is_method = False
+    return jitted
+
+
+def traces_if_needed(function: Function) -> Function:
+    """Lets a construct be tried outside a traced function, where each call of it is compiled."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (function if tracing.current else Jitted(function))(*args, **kwargs)
+
+    return cast(Function, call)
+
+
 @overload
 def jit(
     function: Callable[..., Any],
     *,
-    shapes: Sequence[Any] = (),
+    shapes: Sequence[Any] | None = None,
     static_argnums: int | Sequence[int] = (),
     static_argnames: str | Sequence[str] = (),
     donate_argnums: int | Sequence[int] = (),
@@ -126,7 +174,7 @@ def jit(
 @overload
 def jit(
     *,
-    shapes: Sequence[Any] = (),
+    shapes: Sequence[Any] | None = None,
     static_argnums: int | Sequence[int] = (),
     static_argnames: str | Sequence[str] = (),
     donate_argnums: int | Sequence[int] = (),
@@ -138,7 +186,7 @@ def jit(
 def jit(
     function: Callable[..., Any] | None = None,
     *,
-    shapes: Sequence[Any] = (),
+    shapes: Sequence[Any] | None = None,
     static_argnums: int | Sequence[int] = (),
     static_argnames: str | Sequence[str] = (),
     donate_argnums: int | Sequence[int] = (),
@@ -149,7 +197,7 @@ def jit(
 
     Arguments and results may be nested tuples, lists, dicts and dataclasses. A new structure, rank,
     dtype or device traces again, as does a change to what `function` reads from outside; a new
-    size never does. The result has `stats`, `report` and `dump`.
+    size never does. The result has `save`, `stats`, `report` and `dump`.
 
     Args:
         shapes: An entry for each argument, such as "b s 8", or None. Equal names are equal sizes,
@@ -168,6 +216,6 @@ def jit(
     def decorate(function: Callable[..., Any]) -> Jitted:
         static = chosen_parameters(function, "static", static_argnums, static_argnames)
         donated = chosen_parameters(function, "donate", donate_argnums, donate_argnames)
-        return Jitted(function, Options(shapes, static, max_iterations, donated))
+        return Jitted(function, Options(shapes or (), static, max_iterations, donated))
 
     return decorate if function is None else decorate(function)

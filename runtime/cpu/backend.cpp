@@ -6,6 +6,7 @@
 #include "runtime/cpu/launcher.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/cpu/product/multiply.h"
+#include "runtime/cpu/sort.h"
 
 namespace frit::cpu {
 namespace {
@@ -39,6 +40,8 @@ class CpuBackend final : public Backend {
   void multiply(const MatrixProduct& product, Stream /*stream*/) override {
     cpu::multiply(product);
   }
+
+  void sort(const Sorting& sorting, Stream /*stream*/) override { sort_rows(sorting); }
 
   void synchronize(Stream /*stream*/) override {}
   void raise_known_fault(Stream /*stream*/) override {}

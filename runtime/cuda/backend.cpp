@@ -4,6 +4,7 @@
 #include "runtime/cuda/gpu.h"
 #include "runtime/cuda/launcher.h"
 #include "runtime/cuda/nvrtc.h"
+#include "runtime/cuda/sort.h"
 
 namespace frit::cuda {
 namespace {
@@ -57,6 +58,10 @@ class CudaBackend final : public Backend {
     gpu().multiply(product, stream);
   }
 
+  void sort(const Sorting& sorting, Stream stream) override {
+    sorter_.sort(gpu(), sorting, stream);
+  }
+
   bool is_capturing(Stream stream) override { return gpu().is_capturing(stream); }
 
   void synchronize(Stream stream) override {
@@ -70,6 +75,7 @@ class CudaBackend final : public Backend {
   Gpu& gpu() const { return Gpu::at(index_); }
 
   int index_;
+  Sorter sorter_;
 };
 
 }  // namespace

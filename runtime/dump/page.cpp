@@ -25,6 +25,7 @@ std::string text(const std::string& any) {
 
 const char* kind_of(const Root& root) {
   if (root.is_kernel()) return "kernel";
+  if (root.kind == Computation::ordering) return "sort";
   return root.kind == Computation::product ? "matmul" : "host";
 }
 
@@ -66,6 +67,7 @@ Array buffers_of(const Plan& plan, const std::set<int>& buffers) {
 int group_of(const Plan& plan, const Step& any) {
   if (const auto* launch = std::get_if<step::Launch>(&any))
     return plan.kernels[launch->kernel].group;
+  if (const auto* sort = std::get_if<step::Sort>(&any)) return sort->group;
   const auto* product = std::get_if<step::Multiply>(&any);
   return product != nullptr ? product->group : none;
 }

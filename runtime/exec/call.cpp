@@ -86,8 +86,8 @@ void Call::run() {
   const auto take = [this]<class Kind>(const Kind& step) {
     // These take time, or end the body of a loop.
     if constexpr (std::same_as<Kind, step::Launch> || std::same_as<Kind, step::Multiply> ||
-                  std::same_as<Kind, step::Tile> || std::same_as<Kind, step::Host> ||
-                  std::same_as<Kind, step::Return>) {
+                  std::same_as<Kind, step::Sort> || std::same_as<Kind, step::Tile> ||
+                  std::same_as<Kind, step::Host> || std::same_as<Kind, step::Return>) {
       if (!is_updating_) context_.check_cancelled();
     }
     perform(step);
@@ -303,6 +303,25 @@ void Call::perform(const step::Tile& step) {
     if (const auto* free = std::get_if<step::Free>(&any)) perform(*free);
   }
   next_step_ += replaced.size();
+}
+
+void Call::perform(const step::Sort& step) {
+  move_to_device(step.keys);
+  const Tensor result = tensor_of(step.positions);
+  timed(step, std::array{step.keys, step.positions}, [&](std::string* /*variant*/) {
+    if (result.numel() == 0) return;
+    Stream stream = options_.stream;
+    const Tensor keys = tensor_of(step.keys).contiguous(stream);
+    const Tensor dense = result.is_contiguous()
+                             ? result
+                             : Tensor::empty(i64, result.shape(), result.device(), stream);
+    runnable_.backend->sort(
+        {keys.dtype(), registers_[step.rows], registers_[step.length], registers_[step.count],
+         step.descending, keys.data(), static_cast<int64_t*>(dense.data())},
+        stream);
+    if (!result.is_contiguous()) copy_strided(result, dense, stream);
+  });
+  observe(plan_.labels[step.group].name, step.positions);
 }
 
 void Call::perform(const step::Multiply& step) {

@@ -94,6 +94,7 @@ class Call {
              const std::function<void(std::string* variant)>& work);
   StepTime blank_time(const step::Launch& step) const;
   StepTime blank_time(const step::Multiply& step) const;
+  StepTime blank_time(const step::Sort& step) const;
   StepTime blank_time(const step::Tile& step) const;
   /// Shows the observer, if there is one, a buffer that `writer` has just written.
   void observe(std::string_view writer, int buffer) const;
@@ -118,6 +119,7 @@ class Call {
   void perform(const step::CopyBack& step);
   void perform(const step::Launch& step);
   void perform(const step::Multiply& step);
+  void perform(const step::Sort& step);
   void perform(const step::Tile& step);
   void perform(const step::Host& step);
   void perform(const step::Return& step);

@@ -4,6 +4,7 @@
 
 #include "runtime/copy.h"
 #include "runtime/exec/call.h"
+#include "runtime/exec/print.h"
 #include "support/fail.h"
 
 namespace frit {
@@ -179,6 +180,11 @@ struct HostWork {
   HostValuePtr operator()(host::Empty /*empty*/) const { return std::make_shared<HostValue>(); }
   HostValuePtr operator()(host::Add /*add*/) const {
     return sum_of(std::move(operands[0]), std::move(operands[1]));
+  }
+
+  HostValuePtr operator()(const host::Print& print) const {
+    print_tensor(print.label, operands[0]->tensor.to(Device::cpu(), stream));
+    return carrier_of({0});
   }
 
   HostValuePtr operator()(host::Set set) const {

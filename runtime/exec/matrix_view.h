@@ -2,6 +2,8 @@
 
 #include <llvm/ADT/SmallVector.h>
 
+#include <ranges>
+
 #include "fusion/plan/plan.h"
 #include "runtime/backend.h"
 
@@ -30,13 +32,28 @@ struct MatrixView {
     data = static_cast<char*>(buffer) + coefficient(0) * element_bytes;
     strides.clear();
     for (size_t i = 1; i < operand.dense.size(); ++i) strides.push_back(coefficient(i));
+    for (size_t side = 0; side < 2 && operand.levels; ++side)
+      list_offsets(operand.levels->at(side), registers, offsets.at(side));
     return true;
+  }
+
+  static void list_offsets(std::span<const std::array<Register, 2>> levels,
+                           const int64_t* registers, std::vector<int64_t>& list) {
+    list = {0};
+    for (const auto& [extent, stride] : levels | std::views::reverse) {
+      const int64_t inner = std::ssize(list);
+      list.resize(inner * registers[extent]);
+      for (int64_t at = inner; at < std::ssize(list); ++at)
+        list[at] = list[at - inner] + registers[stride];
+    }
   }
 
   /// The first matrix, if a back end can read it. The stride of an axis of size 1 is free.
   std::optional<Matrix> matrix(bool may_be_transposed) const {
     const int64_t down = strides.end()[-2];
     const int64_t right = strides.back();
+    if (!offsets[0].empty())
+      return Matrix{data, down, right, 0, offsets[0].data(), offsets[1].data()};
     if ((right == 1 || columns == 1) && (down >= columns || rows == 1))
       return Matrix{data, rows == 1 ? columns : down, 1, 0};
     if (may_be_transposed && (down == 1 || rows == 1) && right >= rows)
@@ -47,6 +64,8 @@ struct MatrixView {
   int64_t element_bytes, rows, columns;
   void* data = nullptr;
   llvm::SmallVector<int64_t, 4> strides;
+  /// Of each row and each column, if it is gathered.
+  std::array<std::vector<int64_t>, 2> offsets;
   /// Holds the memory, if that is not the buffer's.
   std::optional<Tensor> copy;
 };

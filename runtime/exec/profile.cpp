@@ -38,6 +38,11 @@ StepTime Call::blank_time(const step::Multiply& step) const {
           .place = place_for(label.shares)};
 }
 
+StepTime Call::blank_time(const step::Sort& step) const {
+  const Plan::Label& label = plan_.labels[step.group];
+  return {.name = label.name, .variant = "sort", .place = place_for(label.shares)};
+}
+
 StepTime Call::blank_time(const step::Tile& step) const {
   StepTime time{.name = step.name, .place = step.place};
   for (const Step& any :

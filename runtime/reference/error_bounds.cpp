@@ -213,8 +213,33 @@ struct Bounds {
   }
 
   Array operator()(const Scan& op) const {
-    const Array terms = as_terms(*in[0], result.shape()[op.axis]);
-    return merged(compute(node, {&terms}, sizes), Combiner::sum);
+    Array errors = to_merge(*in[0], op.combiner, result.shape()[op.axis]);
+    const int64_t stride = row_major_strides(result.shape())[op.axis];
+    for (int64_t at = 0; at < errors.count(); ++at) {
+      if (at / stride % result.shape()[op.axis] == 0) continue;
+      const double before = errors.real(at - stride);
+      const bool adds = merging_errors(op.combiner) == Combiner::sum;
+      errors.set(at, adds ? before + errors.real(at) : std::max(before, errors.real(at)));
+    }
+    return merged(errors, op.combiner);
+  }
+
+  // A place is in doubt if its element could change sides with another of the row.
+  Array operator()(const Order& /*op*/) const {
+    const auto& [x, error] = *in[0];
+    const int64_t length = x.shape().back();
+    const int64_t count = result.shape().back();
+    const Array worst = reduce(error, {}, Combiner::max);
+    return tabulate(result.shape(), [&](int64_t at) {
+      const int64_t first = at / count * length;
+      const int64_t own = first + result.integer(at);
+      for (int64_t other = first; other < first + length && worst.real(0) > 0; ++other) {
+        const double reach = error.real(own) + error.real(other);
+        if (other != own && reach > 0 && !(distance(x.real(own), x.real(other)) > reach))
+          return unbounded;
+      }
+      return 0.0;
+    });
   }
 
   Array operator()(const Take& /*op*/) const {

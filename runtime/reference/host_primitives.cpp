@@ -99,6 +99,8 @@ struct HostRules {
   NodeValuePtr operator()(const PackSizes& op) const {
     return share({zeros(sizes(op.type().shape))});
   }
+  // Only the compiled program prints, so that checking it does not say all twice.
+  NodeValuePtr operator()(const Print& op) const { return declared(share({zeros({0})}), op.binds); }
   NodeValuePtr operator()(const EmptyArray& /*op*/) const { return share({}); }
 
   NodeValuePtr operator()(const SetElement& op) const {

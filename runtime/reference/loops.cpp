@@ -1,5 +1,8 @@
 #include "runtime/reference/loops.h"
 
+#include <algorithm>
+#include <cmath>
+#include <numeric>
 #include <span>
 
 #include "runtime/reference/scalars.h"
@@ -109,6 +112,13 @@ struct Loops {
     return gather(x(), shape, Cursor(shape, strides, start));
   }
 
+  Array operator()(const Unfold& op) const {
+    Sizes strides = row_major_strides(x().shape());
+    strides.push_back(strides[op.axis] * op.dilation);
+    strides[op.axis] *= op.step;
+    return gather(x(), shape, Cursor(shape, strides));
+  }
+
   Array operator()(const Concat& op) const {
     Array result(x().dtype(), shape);
     const Sizes strides = row_major_strides(shape);
@@ -129,7 +139,23 @@ struct Loops {
     const int64_t stride = row_major_strides(shape)[op.axis];
     for (int64_t at = 0; at < result.count(); ++at) {
       if (at / stride % shape[op.axis] == 0) continue;
-      result.set(at, merge(Combiner::sum, result[at - stride], result[at], result.dtype()));
+      result.set(at, merge(op.combiner, result[at - stride], result[at], result.dtype()));
+    }
+    return result;
+  }
+
+  Array operator()(const Order& op) const {
+    Array result(i64, shape);
+    const int64_t length = x().shape().back();
+    std::vector<int64_t> order(result.count() > 0 ? length : 0);
+    for (int64_t row = 0; row * shape.back() < result.count(); ++row) {
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::stable_sort(order, [&](int64_t i, int64_t j) {
+        const Number a = x()[row * length + (op.descending ? j : i)];
+        const Number b = x()[row * length + (op.descending ? i : j)];
+        return std::isnan(to_double(b)) ? !std::isnan(to_double(a)) : a < b;
+      });
+      for (int64_t i = 0; i < shape.back(); ++i) result.set(row * shape.back() + i, order[i]);
     }
     return result;
   }

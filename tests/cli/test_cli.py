@@ -124,7 +124,7 @@ def test_bench_gives_a_kernel_of_a_streamed_head_one_row():
     printed = frit(
         "bench", EXAMPLES / "predictor.frit", "--size=b=512", "--size=s=128", "--seconds=0"
     )
-    assert printed.count("matmul") == 1
+    assert printed.count("(matmul)") == 3
 
 
 def test_cpp_example_compiles_once():

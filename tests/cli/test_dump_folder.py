@@ -108,7 +108,7 @@ def test_a_dump_that_was_cut_short_does_not_block_the_next():
         resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
 
     assert "File too large" in dump(wide, status=1, preexec_fn=limit_file_size)
-    assert "tanh" in contents()["0-source.frit"] and "tanh" in contents()["plan.txt"]
+    assert "tanh" in contents()["0-source.frit"] and "neg" in contents()["plan.txt"]
     dump(OTHER)
     assert contents().keys() == contents("fresh").keys()
 

@@ -29,7 +29,7 @@ def test_pytorchs_profiler_sees_each_step():
 def test_perf_is_told_where_each_kernel_lies():
     script = """if True:
         import frit, numpy, os
-        frit.jit(frit.log_softmax)(numpy.ones((3, 500), "f4"))
+        (kept := frit.jit(frit.log_softmax))(numpy.ones((3, 500), "f4"))
         print(os.getpid(), open("/proc/self/maps").read())"""
     environment = os.environ | {"FRIT_PERF_MAP": "1"}
     printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)

@@ -78,7 +78,7 @@ def test_a_click_leads_from_a_line_to_its_kernel_and_back(cli, visit):
     expect(detail.locator("pre").last).to_contain_text(".globl\tsoftmax")
     tab(page, "Kernels")
     detail.get_by_role("button", name="model.frit:5").click()
-    expect(page.locator("tr.chosen")).to_contain_text("output spread")
+    expect(page.locator("tr.chosen", has_text="output spread")).to_be_visible()
 
 
 def test_a_gradient_points_at_its_forward_line(cli, visit):

@@ -63,12 +63,28 @@ Text unary(Draft& d, const Named& x) {
                    "leaky_relu({0})", "sign({0})", "stop_gradient({0}) * {0}", "isnan({0})"},
                   {x.name});
   }
-  return one_of(
-      d,
-      {"exp({0})", "exp({0})", "tanh({0})", "sigmoid({0})", "sqrt(abs({0}) + 1)", "log1p(abs({0}))",
-       "rsqrt({0} * {0} + 1)", "sin({0})", "erf({0})", "gelu({0})", "silu({0})", "elu({0})",
-       "softplus({0})", "hardswish({0})", "expm1({0})", "{0} ** 3", "dropout({0}, 5, 0.25)"},
-      {x.name});
+  return one_of(d,
+                {"exp({0})",
+                 "exp({0})",
+                 "tanh({0})",
+                 "sigmoid({0})",
+                 "sqrt(abs({0}) + 1)",
+                 "log1p(abs({0}))",
+                 "rsqrt({0} * {0} + 1)",
+                 "sin({0})",
+                 "erf({0})",
+                 "gelu({0})",
+                 "silu({0})",
+                 "elu({0})",
+                 "softplus({0})",
+                 "hardswish({0})",
+                 "expm1({0})",
+                 "{0} ** 3",
+                 "dropout({0}, 5, 0.25)",
+                 "exp2({0})",
+                 "log2(abs({0}) + 1)",
+                 "atan2({0}, 2)"},
+                {x.name});
 }
 
 Text convert(Draft& d, const Named& x) {
@@ -107,11 +123,13 @@ Text choose(Draft& d, const Named& x) {
 }
 
 Text with_sizes(Draft& d, const Named& x) {
-  return one_of(d,
-                {"{0} + arange({1})", "{0} * {2}", "{0} / max({2}, 1)", "tril({0}, {3})",
-                 "triu({0}, {3})", "full_like({0}, 2)", "zeros_like({0}) + {0}",
-                 "where(arange({1}) % 2 == 0, {0}, 0)", "arange({2})", "arange(1, {2} + 1, 2)"},
-                {x.name, x.size(-1), x.size(axis_of(d, x)), d.offset()});
+  return one_of(
+      d,
+      {"{0} + arange({1})", "{0} * {2}", "{0} / max({2}, 1)", "tril({0}, {3})", "triu({0}, {3})",
+       "full_like({0}, 2)", "zeros_like({0}) + {0}", "where(arange({1}) % 2 == 0, {0}, 0)",
+       "{0} + uniform([{1}], 3)", "{0} * normal([{1}], 4)", "{0} + linspace(0, 1, {1})",
+       "eye({1}, {2})", "ones([{1}]) - {0} + zeros([{1}])", "arange({2})", "arange(1, {2} + 1, 2)"},
+      {x.name, x.size(-1), x.size(axis_of(d, x)), d.offset()});
 }
 
 Text permute(Draft& d, const Named& x) {
@@ -170,10 +188,11 @@ Text repeat(Draft& d, const Named& x) {
   Texts repeats(x.rank(), "1");
   shape.insert(shape.begin() + axis, extent.str());
   if (axis < x.rank()) repeats[axis] = d.dice.chance(70) ? "2" : extent.str();
-  return one_of(d,
-                {"unsqueeze({0}, {1})", "expand(unsqueeze({0}, {1}), {2})",
-                 "expand(unsqueeze({0}, {1}), {2})", "tile({0}, {3})"},
-                {x.name, number(axis), list(shape), list(repeats)});
+  return one_of(
+      d,
+      {"unsqueeze({0}, {1})", "expand(unsqueeze({0}, {1}), {2})",
+       "expand(unsqueeze({0}, {1}), {2})", "tile({0}, {3})", "repeat_interleave({0}, 2, {1})"},
+      {x.name, number(axis), list(shape), list(repeats)});
 }
 
 Text broadcast_like(Draft& d, const Named& x) {
@@ -236,7 +255,7 @@ Text pad(Draft& d, const Named& x) {
 Text reduce(Draft& d, const Named& x) {
   const Texts parts = {
       d.dice.pick({"sum", "sum", "sum", "sum", "sum", "mean", "mean", "max", "max", "min", "prod",
-                   "var", "argmax", "argmin", "any", "all", "logsumexp"}),
+                   "var", "argmax", "argmin", "any", "all", "logsumexp", "std"}),
       x.name, axes_of(d, x)};
   return one_of(d,
                 {"{0}({1}, {2})", "{0}({1}, {2})", "{0}({1}, {2}, true)", "{0}({1}, {2}, true)",
@@ -268,7 +287,41 @@ Text normalize(Draft& d, const Named& x) {
                 parts);
 }
 
-Text scan(Draft& d, const Named& x) { return fmt::format("cumsum({}, {})", x.name, axis_of(d, x)); }
+Text scan(Draft& d, const Named& x) {
+  return one_of(d,
+                {"cumsum({0}, {1})", "cumsum({0}, {1})", "cumprod({0}, {1})", "cummax({0}, {1})[0]",
+                 "cummin({0}, {1})[1]", "norm({0}, 2, {1})"},
+                {x.name, number(axis_of(d, x))});
+}
+
+Text order(Draft& d, const Named& x) {
+  const int axis = axis_of(d, x);
+  return one_of(d,
+                {"sort({0}, {1})[0]", "argsort({0}, {1}, true)", "topk({0}, {2} // 2, {1})[0]",
+                 "topk({0}, 1, {1}, false)[1]", "searchsorted(arange(-2, 3), {0})",
+                 "categorical({0}, 9, {1})"},
+                {x.name, number(axis), x.size(axis)});
+}
+
+Text slide(Draft& d, const Named& x) {
+  if (!is_floating(x.type.dtype) || x.rank() < 3 || x.rank() > 4 || !d.is_given(x.type.shape[1]))
+    return "";
+  const Text stride = number(d.dice.pick({1, 1, 2, 3}));
+  if (d.dice.chance(45)) {
+    return one_of(d,
+                  {"max_pool2d({0}, 3, {1}, 1)", "avg_pool2d({0}, 2, {1}, 1, true)",
+                   "adaptive_avg_pool2d({0}, [2, {1}])", "interpolate({0}, scale_factor={1})",
+                   R"(interpolate({0}, 5, mode="bilinear"))"},
+                  {x.name, stride});
+  }
+  const bool transposes = d.dice.chance(35);
+  Shape shape = {d.size(), x.type.shape[1]};
+  if (transposes) std::swap(shape[0], shape[1]);
+  while (shape.size() < x.rank()) shape.emplace_back(d.dice.between(1, 3));
+  const Text weight = d.input(x.type.dtype, shape).name;
+  return fmt::format("conv{}{}d({}, {}, stride={}, padding={})", transposes ? "_transpose" : "",
+                     x.rank() - 2, x.name, weight, stride, transposes ? 0 : 1);
+}
 
 // The shape of an index for gather and scatter: x's, but for one axis.
 Shape index_shape(Draft& d, const Named& x, int axis) {
@@ -330,7 +383,10 @@ Text compact(Draft& d, const Named& x) {
 Text multiply(Draft& d, const Named& x) {
   if (!is_floating(x.type.dtype)) return "";
   if (x.rank() > 1 && d.dice.chance(40)) {
-    return one_of(d, {"{0} @ transpose({1}, -1, -2)", "transpose({1}, -1, -2) @ {0}"},
+    return one_of(d,
+                  {"{0} @ transpose({1}, -1, -2)", "transpose({1}, -1, -2) @ {0}",
+                   R"(einsum("...ij,...ik->k...j", [{0}, {1}]))", "diagonal({0} * {1}, 1)",
+                   "scaled_dot_product_attention({0}, {1}, {1}, is_causal=true)"},
                   {x.name, d.alike(x, x.type.dtype).name});
   }
   Shape shape = {x.type.shape.back(), d.size()};
@@ -403,14 +459,14 @@ struct Step {
   bool takes_scalars = false;
 };
 
-constexpr std::array<Step, 26> steps = {{
+constexpr std::array<Step, 28> steps = {{
     {unary, 8, true},    {convert, 3, true}, {binary, 16, true},  {divide_integers, 1, true},
     {choose, 3, true},   {with_sizes, 3},    {permute, 9},        {reshape, 9},
     {reshape_simply, 4}, {repeat, 5, true},  {broadcast_like, 2}, {slice, 9},
     {split, 3},          {shift, 4},         {join, 7, true},     {pad, 4},
     {reduce, 14},        {normalize, 5},     {scan, 3},           {gather, 5},
     {scatter, 3},        {compact, 2},       {multiply, 4},       {chain, 2},
-    {loss, 1},           {control, 7, true},
+    {loss, 1},           {control, 7, true}, {order, 2},          {slide, 4},
 }};
 
 const Step& pick_step(Dice& dice) {

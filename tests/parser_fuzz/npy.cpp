@@ -1,13 +1,12 @@
 // Any file is refused, or gives a tensor that is the same once written and read again. Whatever
 // else is thrown ends the process, which libFuzzer reports.
 
-#include "cli/files/npy.h"
-
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <sstream>
 
+#include "frit/files.h"
 #include "support/fail.h"
 
 namespace {
@@ -17,12 +16,12 @@ frit::Tensor read_bytes(std::string_view bytes) {
   frit::ensure(
       ftruncate(file, 0) == 0 && pwrite(file, bytes.data(), bytes.size(), 0) == bytes.size(),
       "a file in memory can be written");
-  return frit::cli::read_npy(fmt::format("/proc/self/fd/{}", file));
+  return frit::read_npy(fmt::format("/proc/self/fd/{}", file));
 }
 
 std::string written(const frit::Tensor& tensor) {
   std::ostringstream bytes;
-  frit::cli::write_npy(bytes, tensor);
+  frit::write_npy(bytes, tensor);
   return bytes.str();
 }
 

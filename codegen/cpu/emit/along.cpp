@@ -56,7 +56,7 @@ class AlongWalk {
       edges_ =
           is_short_ || axis_ != frame_.loops.first_reduced ? totals_ : accumulators(false, lanes_);
       if (frame_.kernel.has(Opcode::scan))
-        carry_ = b_.variable(b_.constant(total_dtype(scan()), int64_t{0}));
+        carry_ = b_.variable(identity(b_, scan(), total_dtype(scan()), 1));
       tile_.for_reduced(row, axis_, [&](Points& line) { emit_line(line); });
       for (size_t i = 0; i < reductions_.size(); ++i) {
         const Instruction& in = code_[reductions_[i]];
@@ -317,11 +317,11 @@ class AlongWalk {
       } else if (column_sums_.contains(at)) {
         accumulate(column_sums_[at], at, points.get(in.operands[0]));
       } else if (in.opcode == Opcode::scan) {
-        const Reg terms =
-            cast(points.or_identity(points.get(in.operands[0]), Combiner::sum), carry_.dtype);
-        const Reg sums = running_sum(terms);
-        points.set(at, cast(b_.get(carry_) + sums, in.dtype));
-        b_.set(carry_, b_.get(carry_) + b_.extract(sums, b_.integer(lanes_ - 1)));
+        const Combiner how = combiner_of(in);
+        const Reg terms = cast(points.or_identity(points.get(in.operands[0]), how), carry_.dtype);
+        const Reg merged = combine(how, b_.splat(b_.get(carry_), lanes_), scan_lanes(how, terms));
+        points.set(at, cast(merged, in.dtype));
+        b_.set(carry_, b_.extract(merged, b_.integer(lanes_ - 1)));
       } else {
         points.run(at);
       }

@@ -221,12 +221,13 @@ std::vector<Reg> transpose(std::span<const Reg> rows) {
   return x;
 }
 
-Reg running_sum(Reg x) {
+Reg scan_lanes(Combiner combiner, Reg x) {
   // Adding +0 would lose the sign of -0.
-  const Reg zero = x.builder->constant(x.dtype, -0.0);
+  const Reg neutral = x.builder->constant(
+      x.dtype, combiner == Combiner::sum ? Number(-0.0) : identity_of(combiner, x.dtype));
   for (int gap = 1; gap < x.lanes; gap *= 2) {
     const auto source = [&](int lane) { return lane < gap ? x.lanes : lane - gap; };
-    x = combine(Combiner::sum, x, shuffled(x, zero, x.lanes, source));
+    x = combine(combiner, x, shuffled(x, neutral, x.lanes, source));
   }
   return x;
 }

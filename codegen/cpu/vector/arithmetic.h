@@ -26,8 +26,8 @@ Reg fold_lanes(Combiner combiner, Reg x, int lanes = 1);
 Reg fold_rows(Combiner combiner, std::span<const Reg> rows);
 /// Lane j of result i is lane i of `rows[j]`. There are as many rows as lanes.
 std::vector<Reg> transpose(std::span<const Reg> rows);
-/// Lane i of the result is the sum of lanes 0 to i.
-Reg running_sum(Reg x);
+/// Lane i of the result merges lanes 0 to i.
+Reg scan_lanes(Combiner combiner, Reg x);
 
 /// Integer division as Dim defines it: rounding down, with `a / 0 == 0` and `a % 0 == a`.
 /// `nonnegative` promises that of both operands, which makes the code shorter.

@@ -180,7 +180,8 @@ void Accumulator::scan() {
             width > 1 ? fmt::format("Pack<{}, {}, false>", register_type(in_.dtype), width)
                       : register_type(in_.dtype),
             at_);
-  out_.line("{}{} = {} ? {} : 0;", body_.each(), own, live, body_.value(in_.operands[0]));
+  out_.line("{}{} = {} ? {} : {}::identity();", body_.each(), own, live,
+            body_.value(in_.operands[0]), element_op_);
   std::string sum = fmt::format("own{}", at_);
   if (width > 1 && !by_column_) {
     out_.line("EACH(e, {0}) {1}[e + 1] = {2}::merge({1}[e], {1}[e + 1]);", width - 1, sum, op_);

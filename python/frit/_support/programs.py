@@ -32,7 +32,7 @@ def counts_changes(array: Any) -> bool:
 
 
 def may_change_unseen(leaf: Any) -> bool:
-    return not (isinstance(leaf, int | float | np.generic) or counts_changes(leaf))
+    return not (isinstance(leaf, int | float | np.generic | _core.Result) or counts_changes(leaf))
 
 
 @functools.cache

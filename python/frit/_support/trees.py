@@ -4,12 +4,12 @@ import copy
 import dataclasses
 import types
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from frit._core import flatten
+from frit._core import Error, flatten
 
 
 def value_key(value: Any, key_of_item: Any = None) -> Any:
@@ -126,7 +126,11 @@ def arranged(tree: Any, like: Any) -> Any:
     ours, theirs = items_of(tree), items_of(like)
     if tree is like or ours is None or theirs is None or ours.keys() != theirs.keys():
         return tree
-    items = {key: arranged(ours[key], theirs[key]) for key in theirs}
+    return with_items(tree, {key: arranged(ours[key], theirs[key]) for key in theirs})
+
+
+def with_items(tree: Any, items: dict[Any, Any]) -> Any:
+    """A container like `tree`, with these in place of its own, and in their order."""
     if isinstance(tree, dict):
         ordered = copy.copy(tree)
         for key, item in items.items():
@@ -136,3 +140,29 @@ def arranged(tree: Any, like: Any) -> Any:
     if not isinstance(tree, tuple | list):
         return with_fields(type(tree), items)
     return type(tree)(*items.values()) if hasattr(tree, "_fields") else type(tree)(items.values())
+
+
+def tree_map(
+    f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: Callable[[Any], bool] | None = None
+) -> Any:
+    """`tree`, with `f(leaf, *others)` for each leaf, where the others lie at its place in `rest`.
+
+    Tuples, lists, dicts and dataclasses are taken apart. None and static fields stay as they are.
+    """
+    if is_leaf is not None and is_leaf(tree):
+        return f(tree, *rest)
+    if (items := items_of(tree)) is None:
+        return tree if tree is None or type(tree) is Static else f(tree, *rest)
+    others = [items_of(other) or {} for other in rest]
+    for other, theirs in zip(rest, others, strict=True):
+        if items_of(other) is None or theirs.keys() != items.keys():
+            has = (
+                f"has {list(theirs)}"
+                if items_of(other) is not None
+                else f"is a {type(other).__name__}"
+            )
+            raise Error(f"tree_map: a {type(tree).__name__} has {list(items)}, but the other {has}")
+    mapped = {
+        key: tree_map(f, x, *(o[key] for o in others), is_leaf=is_leaf) for key, x in items.items()
+    }
+    return with_items(tree, mapped)

@@ -101,7 +101,7 @@ def switches(inputs: Sequence[Any]) -> Iterator[Any]:
     yield private._C._get_math_sdp_allow_fp16_bf16_reduction()
     yield private.backends.opt_einsum.enabled, private.backends.opt_einsum.strategy
     for device in {x.device for x in inputs if isinstance(x, Tensor) and x.is_cuda}:
-        yield torch.cuda.get_device_capability(device)
+        yield torch.cuda.is_available() and torch.cuda.get_device_capability(device)
 
 
 def is_stable(node: fx.Node) -> bool:

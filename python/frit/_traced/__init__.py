@@ -14,6 +14,7 @@ from frit._outside.watcher import Watcher
 from frit._support.trees import fields_of, items_of, unwrapped
 from frit._traced.compiled import Compiled
 from frit._traced.parameters import (
+    by_name,
     describe_leaves,
     describe_statics,
     input_shape,
@@ -42,6 +43,10 @@ class TracedCall:
     sources: list[Source]
     returns_argument: bool
     """Whether `structure` holds a static argument that is no plain value."""
+    parameters: list[str]
+    """Those that hold its inputs."""
+    statics: list[Any] | None
+    """Its static arguments, unless that would keep an object alive."""
     used: int = 0
 
     def captured(self, values: list[Any]) -> list[Any]:
@@ -79,6 +84,7 @@ def trace_call(
     leaves, structure, statics = flatten_arguments((args, kwargs))
     parameters = parameter_names(function)
     described = describe_leaves(parameters, options.shapes, args, kwargs)
+    holders = [name for name, x in by_name(parameters, args, kwargs) if flatten_arguments(x)[0]]
     donated = leaves_among(options.donated, args, kwargs)
     watcher = Watcher(function, statics, describe_statics(parameters, args, kwargs))
     with Trace() as trace:
@@ -117,4 +123,7 @@ def trace_call(
     sources = [x if x.at is None else Source(None, x.at) for x in trace.captured]
     objects = {id(unwrapped(x)) for x in statics if not is_plain(unwrapped(x))}
     returns_argument = not objects.isdisjoint(map(id, structure))
-    return TracedCall(compiled, structure, watcher.guards, sources, returns_argument), captured
+    kept = None if objects else statics
+    return TracedCall(
+        compiled, structure, watcher.guards, sources, returns_argument, holders, kept
+    ), captured

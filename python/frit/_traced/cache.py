@@ -104,6 +104,10 @@ class Traces:
         self.of_dropped = combined([self.of_dropped, *stats])
         self.compiled = [x for x in self.compiled if x not in dropped]
 
+    def latest(self) -> TracedCall | None:
+        every = [traced for each in list(self.by_key.values()) for traced in each]
+        return max(every, key=lambda traced: traced.used, default=None)
+
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes = [*self.notes, text][-KEPT_NOTES:]

@@ -147,6 +147,13 @@ class Dim(Traced):
     def __hash__(self) -> int:
         unknown(self)
 
+    def __float__(self) -> float:
+        raise Error(
+            f"the size {self!r} is not known until the call, so float() and the math module cannot "
+            "take it. Operators can: write size ** 0.5 for math.sqrt(size), or size / 1 for "
+            "float(size)"
+        )
+
     def __neg__(self) -> Any:
         return 0 - self
 
@@ -258,6 +265,18 @@ class Value(Traced):
         result: Value = apply("expand", self, spread(shape))
         return result
 
+    def astype(self, dtype: Any) -> Value:
+        """This value in a dtype of frit, NumPy, PyTorch or Paddle, or in that of another value."""
+        named = dtype if isinstance(dtype, DType) else dtype_named(dtype)
+        if named is None and hasattr(dtype, "shape") and not isinstance(dtype, np.dtype | type):
+            return self.astype(dtype.dtype)
+        if named is None:
+            raise Error(f"expected a dtype, got {dtype!r}. A traced value stays on its device")
+        result: Value = apply("cast", self, named)
+        return result
+
+    to = astype
+
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name not in METHODS:
             raise AttributeError(
@@ -275,9 +294,19 @@ class Value(Traced):
     def __len__(self) -> int:
         if self.ndim == 0:
             raise TypeError(f"{self!r} has no axes")
-        return self.shape[0].__index__()
+        if isinstance(size := self.shape[0], int):
+            return size
+        raise Error(
+            f"len() gives Python a number, but the length of {self!r} is not known until the call: "
+            "write x.shape[0], which stays a symbol"
+        )
 
     def __iter__(self) -> Iterator[Value]:
+        if self.ndim > 0 and not isinstance(self.shape[0], int):
+            raise Error(
+                f"the length of {self!r} is not known until the call, so Python cannot go through "
+                "it: use frit.scan or frit.vmap, or fix the length with jit's shapes"
+            )
         return (self[at] for at in range(len(self)))
 
     def __repr__(self) -> str:

@@ -50,6 +50,8 @@ class Trace:
         self.stacks = False
         """Whether a backward pass may hold inputs or outputs as the elements of an array."""
         self.watches = 0
+        self.open_rules: list[object] = []
+        """The functions of the `custom_vjp` calls that are being traced."""
         self.is_for_cpu = True
         """For the ops of a framework whose meaning depends on the device."""
 

@@ -144,9 +144,10 @@ std::vector<int64_t> with_partners(std::span<const int64_t> terms, int64_t count
 // Whether one large matrix meets a batch of right operands that are each too narrow for a tile.
 bool suits_joining(const MatrixProduct& p, const Library& library) {
   constexpr int64_t least_extent = 64;
-  return p.batch > 1 && p.a.batch_stride == 0 && p.n < library.strip(p.dtype) &&
-         std::min(p.m, p.k) >= least_extent && p.b.column_stride == 1 && p.c.column_stride == 1 &&
-         p.b.batch_stride != 0 && !p.accumulates && p.result == p.dtype;
+  return p.batch > 1 && p.a.batch_stride == 0 && !p.b.is_gathered() &&
+         p.n < library.strip(p.dtype) && std::min(p.m, p.k) >= least_extent &&
+         p.b.column_stride == 1 && p.c.column_stride == 1 && p.b.batch_stride != 0 &&
+         !p.accumulates && p.result == p.dtype;
 }
 
 // The batch's right operands, and its results, lie side by side for one product.
@@ -216,7 +217,7 @@ void multiply(const MatrixProduct& product, Library& library) {
 
   p.in_pairs = p.method == Method::packed && p.dtype == bf16 && library.has_pairs();
   if (p.in_pairs) p.run_terms *= 2;
-  auto [kind, kept] = lines_that_count(p);
+  auto [kind, kept] = p.gathers() ? Lines() : lines_that_count(p);
   if (p.in_pairs && kind == Lines::Kind::terms) kept = with_partners(kept, p.k);
   if (kind != Lines::Kind::all && !p.accumulates && (kind == Lines::Kind::rows || kept.empty()))
     clear_others(p, kept);

@@ -29,7 +29,17 @@ constexpr int64_t least_dotted_terms = 16;
 constexpr int64_t most_lanewise_span = 256;
 
 Matrix transposed(const Matrix& x) {
-  return {x.data, x.column_stride, x.row_stride, x.batch_stride};
+  return {x.data, x.column_stride, x.row_stride, x.batch_stride, x.column_offsets, x.row_offsets};
+}
+
+// Makes element [row, column] the first.
+void advance(Matrix& x, DType dtype, int64_t row, int64_t column) {
+  if (x.is_gathered()) {
+    x.row_offsets += row;
+    x.column_offsets += column;
+  } else {
+    x.data = advanced(x.data, dtype, row * x.row_stride + column * x.column_stride);
+  }
 }
 
 int64_t span_of(const Matrix& x, int64_t rows, int64_t columns) {
@@ -88,16 +98,18 @@ void Product::keep_rows(int64_t first, int64_t count) {
     rows += first;
     return;
   }
-  a.data = advanced(a.data, dtype, first * a.row_stride);
+  advance(a, dtype, first, 0);
   c.data = advanced(c.data, result, first * c.row_stride);
 }
 
 void Product::keep_columns(int64_t first, int64_t count) {
   n = count;
   // In strips, the stride of a row is their width.
-  b.data = strip_stride != 0
-               ? advanced(b.data, compute_dtype(dtype), first / b.row_stride * strip_stride)
-               : advanced(b.data, dtype, first * b.column_stride);
+  if (strip_stride != 0) {
+    b.data = advanced(b.data, compute_dtype(dtype), first / b.row_stride * strip_stride);
+  } else {
+    advance(b, dtype, 0, first);
+  }
   c.data = advanced(c.data, result, first * c.column_stride);
 }
 
@@ -107,8 +119,8 @@ void Product::keep_terms(int64_t first, int64_t count) {
     terms += first;
     return;
   }
-  a.data = advanced(a.data, dtype, first * a.column_stride);
-  b.data = advanced(b.data, strip_stride != 0 ? compute_dtype(dtype) : dtype, first * b.row_stride);
+  advance(a, dtype, 0, first);
+  advance(b, strip_stride != 0 ? compute_dtype(dtype) : dtype, first, 0);
 }
 
 // A tile of a transposed `a` has a cache line for each term.
@@ -120,7 +132,7 @@ bool Product::packs_left() const {
 
 Product with_method(const MatrixProduct& product, const Library& library) {
   Product p{product};
-  if (suits_lanes(p, library)) {
+  if (!p.gathers() && suits_lanes(p, library)) {
     p.method = Method::lanewise;
     return p;
   }
@@ -160,7 +172,8 @@ void Multiplier::copy(DType dtype, const Matrix& from, DType as, const Operands:
 void Multiplier::multiply(const Product& piece) {
   if (piece.method == Method::lanewise) return multiply_lanewise(piece);
   // The edges of some matrices are covered in a pass of their own, while they are still in L1.
-  const bool is_in_place = is_one_run(piece) && !piece.packs_left() && !packs_right(piece);
+  const bool is_in_place =
+      !piece.gathers() && is_one_run(piece) && !piece.packs_left() && !packs_right(piece);
   const int64_t elements = piece.m * piece.n + (piece.m + piece.n) * piece.k;
   const int64_t step = is_in_place ? std::max<int64_t>(cached_bytes / 8 / elements, 1) : 1;
   for (int64_t first = 0; first < piece.batch; first += step) {
@@ -267,6 +280,7 @@ void Multiplier::add_dots(const Product& p) {
 
 // One run of terms, into sums of full precision. If nothing is packed, it may be of a whole batch.
 void Multiplier::add_run(const Product& p) {
+  if (p.gathers()) return add_gathered(p);
   if (p.method == Method::dotted) return add_dots(p);
   if (p.in_pairs) return add_pairs(p);
   const DType wide = compute_dtype(p.dtype);

@@ -40,6 +40,7 @@ struct Product : MatrixProduct {
   void keep_columns(int64_t first, int64_t count);
   void keep_terms(int64_t first, int64_t count);
 
+  bool gathers() const { return a.is_gathered() || b.is_gathered(); }
   /// Whether `a` is copied before it is multiplied.
   bool packs_left() const;
 };
@@ -96,6 +97,7 @@ class Multiplier {
   void multiply_one(const Product& p);
   void multiply_through_room(const Product& p);
   void add_run(const Product& p);
+  void add_gathered(const Product& p);
   void add_dots(const Product& p);
   void add_pairs(const Product& p);
   void pack_pairs(const Product& p, const Matrix& from, int64_t count, const Operands::Place& to);
@@ -103,6 +105,7 @@ class Multiplier {
 
   Library& library_;
   Room left_, right_, result_;
+  std::array<Room, 2> gathered_;
 };
 
 }  // namespace frit::cpu

@@ -141,7 +141,7 @@ void check_across_lanes(const Target& target, int n) {
     const std::vector<Reg> columns = transpose(rows);
     for (int i = 0; i < n; ++i) b.store(row(1, i), columns[i]);
     b.store(row(2, 0), fold_rows(Combiner::sum, rows));
-    b.store(row(2, 1), running_sum(rows[0]));
+    b.store(row(2, 1), scan_lanes(Combiner::sum, rows[0]));
     b.store(row(2, 2), fold_lanes(Combiner::max, rows[0]));
   });
   std::vector<float> x(size_t{1} * n * n);

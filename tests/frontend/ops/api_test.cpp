@@ -86,7 +86,34 @@ TEST(Spelling, DefaultsAndArgumentOrderMatchTheTextForm) {
   SAME(binary_cross_entropy_with_logits(x, y));
   SAME(mse_loss(x, y));
   SAME(kl_div(x, y));
+  SAME(sort(x));
+  SAME(argsort(x, 0, true));
+  SAME(topk(x, 2, 1, false));
+  SAME(searchsorted(w, x, true));
+  SAME(norm(x, 1, 0));
+  SAME(diagonal(x, 1));
+  SAME(repeat_interleave(x, 2, 1));
+  SAME(categorical(x, 3, 0));
+  SAME(atan2(x, y));
 #undef SAME
+  const Value p = input("p", "f32[a, 4, 9, 8]");
+  const Value k = input("k", "f32[4, 2, 3, 3]");
+  check(frit::std(x, 1), "std(x, 1)");
+  check(zeros(g, {2, 3}), "zeros([2, 3])");
+  check(eye(g, 2, 3, i32), "eye(2, 3, i32)");
+  check(linspace(g, 0, 1.5, 4), "linspace(0, 1.5, 4)");
+  check(uniform(g, {3}, 1, -2, 2), "uniform([3], 1, low=-2, high=2)");
+  check(normal(g, {3}, 1, 4, 2), "normal([3], 1, mean=4, std=2)");
+  check(einsum("ij,j", {x, w}), R"(einsum("ij,j", [x, w]))");
+  check(scaled_dot_product_attention(x, y, y, {.dropout_p = 0.5, .is_causal = true, .seed = 2}),
+        "scaled_dot_product_attention(x, y, y, dropout_p=0.5, is_causal=true, seed=2)");
+  check(conv2d(p, k, {.bias = w, .stride = 2, .padding = {1, 0}, .dilation = 3, .groups = 2}),
+        "conv2d(p, k, w, stride=2, padding=[1, 0], dilation=3, groups=2)");
+  check(conv_transpose2d(p, k, {.stride = 3, .padding = 1, .output_padding = 2, .groups = 4}),
+        "conv_transpose2d(p, k, stride=3, padding=1, output_padding=2, groups=4)");
+  check(max_pool2d(p, 3, {.stride = 2, .padding = 1}), "max_pool2d(p, 3, 2, 1)");
+  check(avg_pool2d(p, 2, {.ceil_mode = true}), "avg_pool2d(p, 2, 2, ceil_mode=true)");
+  check(interpolate(p, {.scale_factor = {3}}), "interpolate(p, scale_factor=3)");
   check(split(x, {1, 3}, 1), "split(x, [1, 3], 1)");
   check(stack({x, y}), "stack([x, y])");
   check(roll(x, {1, 2}, {0, 1}), "roll(x, [1, 2], [0, 1])");

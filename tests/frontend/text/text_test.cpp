@@ -33,8 +33,8 @@ std::string refusal(const std::string& body) {
 
 // The printed text without its version line, once it is known to read back as itself.
 std::string printed(const Graph& graph) {
-  const std::string text = graph.str();
-  EXPECT_EQ(parse(text).str(), text);
+  EXPECT_EQ(parse(graph.str()).str(), graph.str());
+  const std::string text = graph.str(false);
   return text.substr(text.find('\n') + 1);
 }
 

@@ -483,7 +483,7 @@ def test_dump(tmp_path):
     assert "softmax" in (tmp_path / "0-source.frit").read_text()
     f(normal(3))
     f.dump(tmp_path)
-    assert {path.name for path in tmp_path.iterdir()} == {".frit-dump", "0", "1"}
+    assert {path.name for path in tmp_path.iterdir()} == {".frit-dump", "index.html", "0", "1"}
     (tmp_path / "1/report.txt").write_text("mine")
     stages = (tmp_path / "0/stages.txt").stat().st_ino
     with pytest.raises(frit.Error, match=r"1/report.txt is in the way"):

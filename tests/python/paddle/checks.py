@@ -21,6 +21,9 @@ def normal(*shape, dtype="float32"):
 
 def assert_close(got, want, slack=1):
     assert type(got) is type(want), (got, want)
+    if isinstance(want, float):
+        # It is the `item` of an f32 tensor, whose sum each library takes in its own order.
+        got, want = (paddle.to_tensor(x, "float32") for x in (got, want))
     if not isinstance(want, paddle.Tensor):
         assert got == want
         return

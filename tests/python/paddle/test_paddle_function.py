@@ -682,7 +682,7 @@ def test_explain_and_the_dump_name_the_users_lines(tmp_path):
     static(x)
     static.dump(tmp_path)
     lines = (tmp_path / "program1/backward/region0/lines.txt").read_text()
-    assert f"{__file__}:{first + 3}: mul: v" in lines
+    assert f"{__file__}:{first + 3}: scale: v" in lines
 
 
 def test_jit_takes_part_in_autograd_and_takes_paddles_dtypes():

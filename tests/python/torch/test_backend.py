@@ -412,7 +412,7 @@ def test_a_convolution_whose_windows_do_not_overlap_is_a_matmul(window, step):
 def test_a_new_process_replaces_the_programs_that_an_earlier_one_dumped(tmp_path, monkeypatch):
     def dumped_after(function):
         torch.compile(function, backend="frit", options={"dump": tmp_path})(torch.randn(()))
-        return {path.name for path in tmp_path.glob("[!.]*")}
+        return {path.name for path in tmp_path.glob("program*")}
 
     assert dumped_after(lambda x: x + 1) == {"program0"}
     assert dumped_after(lambda x: x + 2) == {"program0", "program1"}

@@ -109,7 +109,7 @@ def left_to_aten(report):
 
 
 def test_a_lowering_that_fails_leaves_only_its_op(monkeypatch):
-    monkeypatch.setitem(LOWERINGS, aten.tanh.default, Lowering(broken, Role.PLAIN))
+    monkeypatch.setitem(LOWERINGS, aten.tanh.default, Lowering(broken, Role.PLAIN, None))
     assert left_to_aten(agree_despite_failures()) == {"tanh"}
 
 
@@ -120,9 +120,9 @@ def test_a_lowering_that_fails_leaves_only_its_op(monkeypatch):
 def test_a_region_that_does_not_compile_leaves_only_the_op_at_fault(monkeypatch, words, left):
     program = Compiler.program
 
-    def picky(self, graph, *rest):
-        fails = all(word in str(graph) for word in words)
-        return (broken if fails else program)(self, graph, *rest)
+    def picky(self, region, *rest):
+        fails = all(word in str(region.trace.graph) for word in words)
+        return (broken if fails else program)(self, region, *rest)
 
     monkeypatch.setattr(Compiler, "program", picky)
     assert left_to_aten(agree_despite_failures()) == left
@@ -169,7 +169,7 @@ def test_an_interrupt_and_a_failed_dump_are_not_made_up_for(monkeypatch, tmp_pat
     (tmp_path / "file").touch()
     with pytest.raises(Exception, match="DumpError"):
         torch.compile(lambda x: -x, backend="frit", options={"dump": tmp_path / "file"})(leaf(2))
-    monkeypatch.setitem(LOWERINGS, aten.tanh.default, Lowering(interrupted, Role.PLAIN))
+    monkeypatch.setitem(LOWERINGS, aten.tanh.default, Lowering(interrupted, Role.PLAIN, None))
     with pytest.raises(KeyboardInterrupt):
         compiled(lambda x: x.tanh())[0](leaf(2))
 

@@ -105,6 +105,65 @@ def dropout(x, seed, p=0.5, training=True):
     return x * (torch.tensor(kept, dtype=x.dtype).reshape(x.shape) / (1 - p))
 
 
+def draws_of(seed, shape, dtype, count=1):
+    if not dtype.is_floating_point:
+        raise RuntimeError("only real numbers are drawn")
+    draws = split_mix(next(split_mix(int(seed))))
+    every = [next(draws) for _ in range(math.prod(shape) * count)]
+    return [every[at::count] for at in range(count)]
+
+
+def fractions(draws, shape, dtype):
+    digits = 1 - round(math.log2(torch.finfo(dtype).eps))
+    return torch.tensor(
+        [(x >> 64 - digits) / 2**digits for x in draws], dtype=torch.float64
+    ).reshape(shape)
+
+
+def waits(draws, shape):
+    return torch.tensor([-math.log1p(-x / 2**64) for x in draws], dtype=torch.float64).reshape(
+        shape
+    )
+
+
+def uniform(shape, seed, low=0, high=1, dtype=torch.float32):
+    return (low + (high - low) * fractions(*draws_of(seed, shape, dtype), shape, dtype)).to(dtype)
+
+
+def normal(shape, seed, mean, std, dtype):
+    first, second = draws_of(seed, shape, dtype, 2)
+    angle = fractions(second, shape, torch.promote_types(dtype, torch.float32)) * math.pi
+    return (mean + std * (2 * waits(first, shape)).sqrt() * angle.cos()).to(dtype)
+
+
+def categorical(logits, seed):
+    return (logits - waits(*draws_of(seed, logits.shape, logits.dtype), logits.shape).log()).argmax(
+        -1
+    )
+
+
+def only_floating(function):
+    def call(x, *args, **kwargs):
+        if not x.is_floating_point():
+            raise RuntimeError("PyTorch's CPU alone takes some integers here")
+        return function(x, *args, **kwargs)
+
+    return call
+
+
+class ScalesItsGradient(torch.autograd.Function):
+    """The one custom gradient of the table."""
+
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, dy):
+        return dy * ctx.saved_tensors[0]
+
+
 def batch_norm(x, running_mean=None, running_var=None, weight=None, bias=None, **options):
     """Spelled out for running statistics, which PyTorch's own does not differentiate."""
     if running_mean is None:
@@ -194,10 +253,14 @@ SAME_IN_TORCH = """
     logical_or logical_xor lt masked_fill masked_scatter masked_select maximum minimum mul
     ne neg nonzero permute pow reciprocal relu remainder reshape round rsqrt scatter scatter_add
     sigmoid sign sin sqrt stack sub tanh tile transpose tril triu true_divide trunc unsqueeze where
+    atan2 cummax cummin cumprod diagonal einsum exp2 log2 repeat_interleave searchsorted topk
 """
 SAME_IN_FUNCTIONAL = """
     elu embedding group_norm hardswish layer_norm leaky_relu linear one_hot pad rms_norm silu
-    softplus
+    softplus interpolate max_pool2d scaled_dot_product_attention
+"""
+FLOATING_IN_FUNCTIONAL = """
+    adaptive_avg_pool2d avg_pool2d conv1d conv2d conv_transpose1d conv_transpose2d
 """
 
 NAMES = {
@@ -208,6 +271,26 @@ NAMES = {
     "inf": math.inf,
     **{name: getattr(torch, name) for name in SAME_IN_TORCH.split()},
     **{name: getattr(F, name) for name in SAME_IN_FUNCTIONAL.split()},
+    **{name: only_floating(getattr(F, name)) for name in FLOATING_IN_FUNCTIONAL.split()},
+    "sort": lambda x: torch.sort(x, stable=True),
+    "argsort": lambda x, axis=-1, descending=False: x.argsort(
+        stable=True, dim=axis, descending=descending
+    ),
+    "std": reduction(torch.std),
+    "norm": lambda x, p=2, axis=None, keepdims=False: torch.linalg.vector_norm(
+        x, p, axis, keepdims
+    ),
+    "zeros": lambda shape, dtype: torch.zeros(shape, dtype=dtype),
+    "ones": torch.ones,
+    "eye": lambda n, m, dtype: torch.eye(n, m, dtype=dtype),
+    "linspace": lambda start, end, steps, dtype: torch.linspace(
+        start, end, steps, dtype=torch.float64
+    ).to(dtype),
+    "uniform": uniform,
+    "normal": normal,
+    "categorical": categorical,
+    "refuse_gradient": lambda x, why: x,
+    "debug_print": lambda x, label: x,
     "cast": lambda x, dtype: x.to(dtype),
     "stop_gradient": torch.detach,
     "gate": gate,
@@ -289,6 +372,21 @@ NAMES = {
     "reduce": lambda x, axes, combiner: getattr(torch, "a" + combiner)(x, axes, True),
     "moments": moments,
     "scan": lambda x, axis: x.cumsum(axis, dtype=x.dtype),
+    "sliding_windows": lambda x, axis, count, size, step, dilation: x.T[
+        :, torch.arange(count)[:, None] * step + torch.arange(size) * dilation
+    ].transpose(0, 1),
+    "sorted_positions": lambda x, count, descending: x.argsort(stable=True, descending=descending)[
+        :, :count
+    ],
+    "convolve": only_floating(
+        lambda x, y, *_: torch.einsum("nctl,nol->oct", F.pad(x, (1, 1)).unfold(2, x.size(2), 1), y)
+    ),
+    "angle_of": only_floating(torch.atan2),
+    "mapped": lambda op, arguments, *_: torch.vmap(lambda x: getattr(F, op)(x, *arguments[1:]))(
+        arguments[0]
+    ),
+    "cotangent_of": only_floating(lambda x, operands: x),
+    "custom_gradient": lambda value, hole, operands, terms: ScalesItsGradient.apply(*operands),
     "take_at": take_at,
     "put_at": put_at,
     "matrix_product": torch.bmm,

@@ -1,5 +1,3 @@
-#include "cli/files/npy.h"
-
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -11,9 +9,11 @@
 #include <optional>
 #include <utility>
 
-#include "cli/fail.h"
+#include "frit/files.h"
+#include "runtime/copy.h"
+#include "support/fail.h"
 
-namespace frit::cli {
+namespace frit {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
@@ -22,8 +22,6 @@ constexpr std::string_view magic = "\x93NUMPY";
 /// In the order of DType.
 constexpr auto type_codes =
     std::to_array<std::string_view>({"b1", "u1", "i1", "i4", "i8", "f2", "V2", "f4", "f8"});
-constexpr auto numpy_names = std::to_array<std::string_view>(
-    {"bool", "uint8", "int8", "int32", "int64", "float16", "float32", "float32", "float64"});
 // NumPy's own limit.
 constexpr size_t highest_rank = 64;
 
@@ -206,7 +204,7 @@ Tensor read_array(std::istream& file, std::optional<int64_t> file_size) {
       .contiguous();
 }
 
-std::string_view bytes_of(const Tensor& host) {
+std::string_view elements_of(const Tensor& host) {
   return {static_cast<const char*>(host.data()), host.numel() * size_of(host.dtype())};
 }
 
@@ -218,7 +216,7 @@ std::string header_for(const Tensor& host) {
                                    type_codes.at(static_cast<size_t>(host.dtype())),
                                    fmt::join(host.shape(), ", "), host.rank() == 1 ? "," : "");
   constexpr std::hash<std::string_view> hash;
-  const size_t seal = hash(header) ^ hash(bytes_of(host));
+  const size_t seal = hash(header) ^ hash(elements_of(host));
   for (int bit = 0; bit < 32; ++bit) header += (seal >> bit & 1) == 0 ? ' ' : '\t';
   constexpr size_t alignment = 64;
   const size_t preamble = magic.size() + 4;
@@ -244,12 +242,10 @@ Tensor read_npy(const std::filesystem::path& path) {
   }
 }
 
-std::string_view numpy_name(DType dtype) { return numpy_names.at(static_cast<size_t>(dtype)); }
-
 void write_npy(std::ostream& file, const Tensor& tensor) {
-  const Tensor host = tensor.dtype() == bf16 ? Tensor::from(tensor.values(), f32, tensor.shape())
-                                             : tensor.to(Device::cpu()).contiguous();
-  file << header_for(host) << bytes_of(host);
+  const Tensor host =
+      converted(tensor.to(Device::cpu()), tensor.dtype() == bf16 ? f32 : tensor.dtype());
+  file << header_for(host) << elements_of(host);
 }
 
 bool is_sealed_npy(const std::filesystem::path& path) {
@@ -266,4 +262,4 @@ bool is_sealed_npy(const std::filesystem::path& path) {
   }
 }
 
-}  // namespace frit::cli
+}  // namespace frit

@@ -1,10 +1,10 @@
-#include "cli/files/save.h"
+#include "cli/outputs.h"
 
 #include <cstdlib>
 #include <fstream>
 
 #include "cli/fail.h"
-#include "cli/files/npy.h"
+#include "frit/files.h"
 
 namespace frit::cli {
 namespace {
@@ -57,8 +57,8 @@ void check_way_to(const fs::path& path, const std::vector<std::string>& paths_re
 
 }  // namespace
 
-void save(const Outputs& outputs, const fs::path& folder,
-          const std::vector<std::string>& paths_read) {
+void write_outputs(const Outputs& outputs, const fs::path& folder,
+                   const std::vector<std::string>& paths_read) {
   const Staging staging(folder);
   std::error_code error;
   for (size_t i = 0; i < outputs.size(); ++i) {

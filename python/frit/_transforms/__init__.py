@@ -1,0 +1,1 @@
+"""Transformations of functions, with JAX's signatures."""
