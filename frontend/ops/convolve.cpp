@@ -8,6 +8,7 @@
 
 #include "frontend/ir/op.h"
 #include "frontend/ops/windows.h"
+#include "frontend/primitives/overlap.h"
 #include "support/rounding.h"
 
 namespace frit {
@@ -37,13 +38,6 @@ Value channels_last(const Value& x) {
 Value channels_first(const Value& x) {
   return permute(x, joined<AxisList>({{0, x.rank() - 1}, run(1, x.rank() - 2)}));
 }
-
-// Where some windows lie along one axis.
-struct Sweep {
-  Dim count, size;
-  int64_t step, dilation;
-  Dim before;
-};
 
 struct Lowering {
   const Convolve& op;
@@ -194,7 +188,7 @@ struct Lowering {
         x, joined<Shape>({{groups, op.a.size(0)}, image_of(op.a), image_of(op.b), {op.b.size(1)}}));
     x = permute(x, joined<AxisList>({run(1, rank + 1), {0, 2 * rank + 2}, run(rank + 2, rank)}));
     for (int i = rank; i-- > 0;)
-      x = overlap_add(x, i + 1, op.sizes[i], op.stride[i], op.dilation[i], op.padding[i]);
+      x = overlap_add(x, i + 1, op.sizes[i], sweeps_of(image_of(op.a), image_of(op.b))[i]);
     return flatten(x, rank + 1);
   }
 

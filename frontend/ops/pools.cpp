@@ -4,6 +4,7 @@
 
 #include "frontend/ir/op.h"
 #include "frontend/ops/windows.h"
+#include "frontend/primitives/overlap.h"
 #include "support/rounding.h"
 
 namespace frit {
@@ -49,7 +50,7 @@ struct Windows {
   Shape shape() const {
     return with_size(with_size(x.shape(), axis(0), counts[0]), axis(1), counts[1]);
   }
-  std::vector<int> inner_axes() const { return {x.rank(), x.rank() + 1}; }
+  Sweep sweep(int i) const { return {counts[i], kernel[i], stride[i], dilation[i], padding[i]}; }
 
   // [..., counts..., kernel...].
   Value of(Value v, const Operand& fill) const {
@@ -61,22 +62,36 @@ struct Windows {
   }
 };
 
-// A small window is merged where it is read, in the order of its elements, with no reduction.
-Value merge_windows(const Value& windows, Combiner combiner) {
+// Whether so many values are better spelled out one by one than reduced.
+bool are_few(Dim rows, Dim columns) {
   constexpr int64_t few = 9;
+  const int64_t a = rows.constant().value_or(few + 1);
+  const int64_t b = columns.constant().value_or(few + 1);
+  return std::max(a, b) <= few && a * b <= few;
+}
+
+// What an element of a window adds, given its row and its column there.
+using Term = std::function<Value(const Value& element, const Value& row, const Value& column)>;
+
+// Keeps the windows' two axes, at size 1.
+Value merge_windows(const Value& windows, Combiner combiner, const Term& term = {}) {
+  Module& module = module_of(windows);
   const int rank = windows.rank();
-  const Shape shape(windows.shape().begin(), windows.shape().end() - 2);
-  const auto rows = windows.size(-2).constant();
-  const auto columns = windows.size(-1).constant();
-  if (!rows || !columns || std::max(*rows, *columns) > few || *rows * *columns > few)
-    return reshape(reduce(windows, {rank - 2, rank - 1}, combiner), shape);
-  Value merged;
-  for (int64_t at = 0; at < *rows * *columns; ++at) {
-    const Value one =
-        window(window(windows, rank - 2, at / *columns, 1), rank - 1, at % *columns, 1);
-    merged = at == 0 ? one : map(scalar_op_of(combiner, one.dtype()), {merged, one});
+  const Shape kernel = {windows.size(-2), windows.size(-1)};
+  if (!are_few(kernel[0], kernel[1])) {
+    return reduce(term ? term(windows, coordinate(module, kernel, 0), coordinate(module, kernel, 1))
+                       : windows,
+                  {rank - 2, rank - 1}, combiner);
   }
-  return reshape(merged, shape);
+  Value merged;
+  for (int64_t row = 0; row < *kernel[0].constant(); ++row) {
+    for (int64_t column = 0; column < *kernel[1].constant(); ++column) {
+      Value one = window(window(windows, rank - 2, row, 1), rank - 1, column, 1);
+      if (term) one = term(one, constant(module, row, i64), constant(module, column, i64));
+      merged = merged.defined() ? map(scalar_op_of(combiner, one.dtype()), {merged, one}) : one;
+    }
+  }
+  return merged;
 }
 
 struct MaxPool {
@@ -94,24 +109,58 @@ struct MaxPool {
   }
 
   Type type() const { return {x.dtype(), windows().shape()}; }
-  Value decompose() const { return merge_windows(elements(), Combiner::max); }
+  Value decompose() const {
+    return reshape(merge_windows(elements(), Combiner::max), windows().shape());
+  }
+
+  // The place in its window of each result. As in PyTorch, it is the last NaN if there is any.
+  Value winners(const Windows& w, const Value& y) const {
+    const Value top = unsqueeze(unsqueeze(y, -1), -1);
+    const auto is_inside = [&](int i, const Value& element) {
+      const Value place = coordinate(module_of(x), top.shape(), w.axis(i)) * w.stride[i] +
+                          (element * w.dilation[i] - w.padding[i]);
+      return (place >= 0) & (place < x.size(w.axis(i)));
+    };
+    const Value best =
+        merge_windows(elements(), Combiner::min,
+                      [&](const Value& element, const Value& row, const Value& column) {
+                        const Value place = cast(row * w.kernel[1] + column, i32);
+                        Value wins = eq(element, top);
+                        if (w.padding != Shape{0, 0})
+                          wins = wins & (is_inside(0, row) & is_inside(1, column));
+                        return where(ne(element, element), -1 - place,
+                                     where(wins, place, std::numeric_limits<int32_t>::max()));
+                      });
+    return reshape(maximum(best, -1 - best), y.shape());
+  }
 
   Gradients gradient(Value dy, Value y) const {
     const Windows w = windows();
     Module& module = module_of(x);
-    const auto outer = [](const Value& v) { return unsqueeze(unsqueeze(v, -1), -1); };
-    const Value all = elements();
-    const Value position = cast(reshape(iota(module, product(w.kernel)), w.kernel), i32);
-    Value wins = eq(all, outer(y));
-    if (w.padding != Shape{0, 0})
-      wins = wins & w.of(filled(module, int64_t{1}, {boolean, x.shape()}), false);
-    // As in PyTorch, the last NaN wins over all.
-    const Value rank = where(ne(all, all), -1 - position,
-                             where(wins, position, std::numeric_limits<int32_t>::max()));
-    const Value best = merge_windows(rank, Combiner::min);
-    Value dx = where(eq(position, outer(maximum(best, -1 - best))), outer(dy), 0);
-    for (const int i : {1, 0})
-      dx = overlap_add(dx, w.axis(i), x.size(w.axis(i)), w.stride[i], w.dilation[i], w.padding[i]);
+    const Value best = winners(w, y);
+    const Shape layers = {w.sweep(0).layers(), w.sweep(1).layers()};
+    if (!are_few(layers[0], layers[1])) {
+      const auto outer = [](const Value& v) { return unsqueeze(unsqueeze(v, -1), -1); };
+      Value dx =
+          where(eq(reshape(iota(module, product(w.kernel)), w.kernel), outer(best)), outer(dy), 0);
+      for (const int i : {1, 0}) dx = overlap_add(dx, w.axis(i), x.size(w.axis(i)), w.sweep(i));
+      return {{x, dx}};
+    }
+    // Each element asks the windows that cover it, so that nothing as large as them all is made.
+    Value dx;
+    const int64_t across = *layers[1].constant();
+    for (int64_t layer = 0; layer < *product(layers).constant(); ++layer) {
+      std::vector<Value> at = coordinates(module, x.shape());
+      const auto row = w.sweep(0).cover(at[w.axis(0)], constant(module, layer / across, i64));
+      const auto column = w.sweep(1).cover(at[w.axis(1)], constant(module, layer % across, i64));
+      at[w.axis(0)] = row.window;
+      at[w.axis(1)] = column.window;
+      const Value exists = row.exists & column.exists;
+      const Value won =
+          eq(take_at(best, at, exists), cast(row.element * w.kernel[1] + column.element, i32));
+      const Value term = where(won, widen(take_at(dy, at, exists)), 0);
+      dx = dx.defined() ? dx + term : term;
+    }
     return {{x, dx}};
   }
 };
@@ -145,7 +194,8 @@ struct AvgPool {
     return {floating(x).dtype, windows().shape()};
   }
   Value decompose() const {
-    return merge_windows(windows().of(widen(x), 0), Combiner::sum) / divisor();
+    return reshape(merge_windows(windows().of(widen(x), 0), Combiner::sum), windows().shape()) /
+           divisor();
   }
 
   Gradients gradient(Value dy, Value /*y*/) const {
@@ -154,7 +204,7 @@ struct AvgPool {
     for (const int i : {1, 0}) {
       dx = unsqueeze(dx, -1);
       dx = broadcast_to(dx, with_size(dx.shape(), x.rank(), w.kernel[i]));
-      dx = overlap_add(dx, w.axis(i), x.size(w.axis(i)), w.stride[i], 1, w.padding[i]);
+      dx = overlap_add(dx, w.axis(i), x.size(w.axis(i)), w.sweep(i));
     }
     return {{x, dx}};
   }

@@ -337,10 +337,6 @@ Value map(ScalarOp op, const std::vector<Value>& operands);
 Value window(Value x, int axis, Dim start, Dim length, int64_t step = 1);
 Value reduce(Value x, const std::vector<int>& axes, Combiner combiner);
 Value sliding_windows(Value x, int axis, Dim count, Dim size, int64_t step, int64_t dilation);
-/// The transpose of `sliding_windows`: adds each element of `windows` to its place on an axis of
-/// this length, where the first window begins at `-before`.
-Value overlap_add(Value windows, int axis, Dim length, int64_t step, int64_t dilation,
-                  Dim before = 0);
 Value scan(Value x, int axis, Combiner combiner = Combiner::sum);
 /// For a running min or max `y` of `x`, the last place so far that has it.
 Value positions_of_running(Value x, Value y, int axis);

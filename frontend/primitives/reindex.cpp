@@ -4,7 +4,7 @@
 
 #include "frontend/primitives/indexer.h"
 #include "frontend/primitives/operands.h"
-#include "support/rounding.h"
+#include "frontend/primitives/overlap.h"
 
 namespace frit {
 namespace {
@@ -122,36 +122,7 @@ Type Unfold::type(Module& module) const {
 }
 
 Gradients Unfold::gradient(Value dy, Value /*y*/) const {
-  return {{x, overlap_add(dy, axis, x.size(axis), step, dilation)}};
-}
-
-// Each place gathers from the windows that cover it, so that no two writes meet.
-Value overlap_add(Value windows, int axis, Dim length, int64_t step, int64_t dilation, Dim before) {
-  Module& module = module_of(windows).builder().innermost();
-  const int last = windows.rank() - 1;
-  const Dim size = windows.size(last);
-  const Dim layers = dilation == 1 ? divide_up(size, step) : size;
-  const Shape domain = with_size(with_size(windows.shape(), axis, length), last, layers);
-  const auto layer = [&](const Value& which) {
-    std::vector<Value> at = coordinates(module, domain);
-    const Value place = at[axis] + before;
-    const Value distance = dilation == 1 ? place : place - which * dilation;
-    const Value whole = step == 1 ? distance : trunc_divide(distance, step);
-    const Value rest = distance - whole * step;
-    at[axis] = dilation == 1 ? whole - which : whole;
-    at[last] = dilation == 1 ? rest + which * step : which;
-    const Value fits = dilation == 1 ? at[last] < size : eq(rest, 0);
-    return take_at(widen(windows), at, fits & (at[axis] >= 0) & (at[axis] < windows.size(axis)));
-  };
-  // A few layers are added where they are read, with no reduction.
-  constexpr int64_t few = 4;
-  const int64_t known = layers.constant().value_or(0);
-  const bool unrolls = known > 0 && known <= few;
-  Value total =
-      layer(unrolls ? constant(module, int64_t{0}, i64) : coordinate(module, domain, last));
-  for (int64_t i = 1; unrolls && i < known; ++i) total = total + layer(constant(module, i, i64));
-  return reshape(unrolls ? total : reduce(total, {last}, Combiner::sum),
-                 {domain.begin(), domain.end() - 1});
+  return {{x, overlap_add(dy, axis, x.size(axis), {count, size, step, dilation})}};
 }
 
 Shape Concat::starts() const {

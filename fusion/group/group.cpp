@@ -159,6 +159,9 @@ class Grouper {
     };
     if (grows(traffic, 1, launch_bytes)) return Refusal{"it would move more bytes"};
     const Kernel& kernel = both.lowered->kernel;
+    const auto orders = [&](int id) { return orders_walked(groups_[id].lowered->kernel); };
+    if (orders_walked(kernel) > std::max({2, orders(a), orders(b)}))
+      return Refusal{"together they would walk memory in three orders"};
     const auto streams = [&](const Instruction& in) {
       return in.is_access() && in.axes != 0 && in.axes == kernel.all_axes();
     };

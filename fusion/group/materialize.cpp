@@ -169,7 +169,16 @@ struct Chooser {
   // A view that is stored anyway, as for the forward product, spares the backward one a copy.
   Value memory_for_product(const Value& operand) const {
     Value base = operand;
-    while (is_view(base) && !chosen[id_of(base)]) base = node_of(base).operands[0];
+    Value image;  // What windows are taken of.
+    while (is_view(base) && !chosen[id_of(base)]) {
+      // Windows of a transposed image would be gathered an element at a time.
+      if (image.defined() && as<Permute>(base) != nullptr) {
+        base = image;
+        break;
+      }
+      if (const auto* op = as<Unfold>(base)) image = op->x;
+      base = node_of(base).operands[0];
+    }
     const bool gathers = options.device == Device::cpu() && is_gathered(operand, base);
     return gathers || product_can_read(operand, base) ? base : operand;
   }
@@ -226,6 +235,11 @@ struct Chooser {
       return !is(Computation::join, user) && !is(Computation::scatter, user) &&
              nominal(user.numel()) > elements;
     };
+    const auto overlaps = [](const Value& user) {
+      const auto* op = as<Unfold>(user);
+      return op != nullptr && op->size.constant().value_or(INT64_MAX) > op->step;
+    };
+    if (std::ranges::any_of(users, overlaps)) return true;
     if (tree.expensive && elements > 1 && std::ranges::any_of(users, repeats)) return true;
 
     // A row's result that feeds a further reduction belongs in the kernel that has the row in

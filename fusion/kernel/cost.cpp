@@ -19,4 +19,12 @@ double traffic(const Kernel& kernel) {
   return bytes;
 }
 
+int orders_walked(const Kernel& kernel) {
+  return static_cast<int>(std::ranges::count_if(kernel.axes, [&](const Axis& axis) {
+    return std::ranges::any_of(kernel.code, [&](const Instruction& in) {
+      return in.is_access() && in.axes == kernel.all_axes() && slope_in(in.size, axis.index) == Dim(1);
+    });
+  }));
+}
+
 }  // namespace frit

@@ -11,5 +11,8 @@ namespace frit {
 double footprint(const Kernel& kernel, const Instruction& access);
 /// The bytes that a kernel reads and writes, if each row stays in cache.
 double traffic(const Kernel& kernel);
+/// Along how many different axes the accesses that cover all of a kernel are contiguous. Tiles can
+/// serve two.
+int orders_walked(const Kernel& kernel);
 
 }  // namespace frit

@@ -70,9 +70,10 @@ Result sunk(const Value& /*v*/, const Window& op) {
   return turned(window(order->x, order->axes[op.axis], op.start, op.length, op.step), order->axes);
 }
 
+// Windows are best taken along outer axes, so that the lines within them are long.
 Result sunk(const Value& /*v*/, const Unfold& op) {
   const auto* order = as<Permute>(op.x);
-  if (order == nullptr) return {};
+  if (order == nullptr || order->axes[op.axis] > op.axis) return {};
   std::vector<int> axes = order->axes;
   axes.push_back(op.x.rank());
   return turned(sliding_windows(order->x, axes[op.axis], op.count, op.size, op.step, op.dilation),
@@ -86,7 +87,8 @@ Result sunk(const Value& /*v*/, const Scan& op) {
 }
 
 Result sunk(const Value& /*v*/, const Concat& op) {
-  const auto* order = as<Permute>(op.values[0]);
+  // Padding has no order of its own.
+  const auto* order = as<Permute>(*std::ranges::max_element(op.values, {}, extent_of));
   if (order == nullptr) return {};
   return turned(concat(in_memory_of(*order, op.values), order->axes[op.axis]), order->axes);
 }
@@ -259,6 +261,14 @@ bool permutes_an_input(const Graph& graph) {
   return found;
 }
 
+// A convolution works with channels last, and so does best among neighbours that do.
+bool convolves(const Graph& graph) {
+  bool found = false;
+  for_each_transposed(graph,
+                      [&](const Value& x) { found |= as<Unfold>(as<Permute>(x)->x) != nullptr; });
+  return found;
+}
+
 bool spares_transposes(const Graph& changed, const Graph& plain) {
   constexpr double most_left = 0.6;
   return transposed_bytes(changed) < most_left * transposed_bytes(plain);
@@ -306,10 +316,11 @@ Arranged follow_operands(const Graph& graph, const std::vector<std::optional<Axi
 }
 
 std::optional<Graph> cancel_permutes(const Graph& graph) {
-  if (!permutes_an_input(graph)) return {};
+  const bool always = convolves(graph);
+  if (!always && !permutes_an_input(graph)) return {};
   const std::vector<std::optional<AxisOrder>> row_major(graph.outputs().size(), AxisOrder());
   const Graph changed = with_outputs(graph, row_major, true).graph;
-  return spares_transposes(changed, graph) ? std::optional(changed) : std::nullopt;
+  return always || spares_transposes(changed, graph) ? std::optional(changed) : std::nullopt;
 }
 
 Graph widen_statistics(const Graph& graph) {
