@@ -1,2 +1,4 @@
-add_executable(predictor predictor.cpp)
-target_link_libraries(predictor PRIVATE frit::frit)
+foreach(example predictor sample)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE frit::frit)
+endforeach()

@@ -22,6 +22,7 @@ PARTS = {
     "cliffs": "random programs, layouts, dtypes and shapes, beside eager PyTorch",
     "products": "matrix products of random sizes, dtypes and transposes, beside MKL and OpenBLAS",
     "chains": "attention and other chains of products, beside eager, Inductor and ATen's fused op",
+    "alone": "ResNet-18, top-k sampling and per-example gradients, beside eager and XLA",
     "paddle": "Paddle programs, beside dynamic mode and Paddle's to_static",
     "models": "training steps of whole models, and their first steps, beside eager and Inductor",
     "serving": "generation and sentence embeddings, beside eager and ONNX Runtime",
@@ -30,7 +31,7 @@ PARTS = {
     "native": "the workloads from C++, by direction, on the CPU or a GPU",
     "cuda": "counts of the CUDA kernels' traffic, with no GPU",
 }
-ON_REQUEST = ("models", "serving", "head", "gpt2", "native", "cuda")
+ON_REQUEST = ("alone", "models", "serving", "head", "gpt2", "native", "cuda")
 OPS = ("softmax", "cross_entropy", "layer_norm")
 
 

@@ -13,6 +13,7 @@ import transformers
 from torch.utils._python_dispatch import TorchDispatchMode
 from tqdm import tqdm
 
+import frit
 from bench.contestants.peers import require_vector_isa
 from bench.harness.options import Options
 from bench.harness.processes import Process
@@ -114,11 +115,12 @@ class Trainer:
 
     @classmethod
     def floor(cls) -> float:
-        """The seconds of the live work, at the speed of a large product."""
+        """The seconds of the live work, at the speed of a large product in frit or in MKL."""
         with LiveWork() as work:  # type: ignore[no-untyped-call]
             cls.step(cls.model)
         square = torch.randn(2048, 2048)
-        return int(work.operations) / (2 * 2048**3) * time_steps(lambda: square @ square, 0.5)[0]
+        products = (functools.partial(f, square, square) for f in (torch.mm, frit.matmul))
+        return int(work.operations) / (2 * 2048**3) * min(time_steps(f, 0.5)[0] for f in products)
 
 
 def measure(name: str, options: Options, section: Section) -> dict[str, dict[str, float]]:

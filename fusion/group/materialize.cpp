@@ -180,7 +180,11 @@ struct Chooser {
       base = node_of(base).operands[0];
     }
     const bool gathers = options.device == Device::cpu() && is_gathered(operand, base);
-    return gathers || product_can_read(operand, base) ? base : operand;
+    if (gathers || product_can_read(operand, base)) return base;
+    // It takes a transpose as it is, so storing one would only make a kernel write across memory.
+    const auto* turned = as<Permute>(operand);
+    const bool is_matrix = turned != nullptr && operand.rank() == 2 && !image.defined();
+    return is_matrix && product_can_read(operand, turned->x) ? turned->x : operand;
   }
 
   Tree tree_of(const Value& v) const {

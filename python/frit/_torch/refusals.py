@@ -23,7 +23,13 @@ from frit._torch.region import role_of
 # Parameters that hold sizes, which shrink as the tensors do.
 SIZES = ("size", "normalized_shape", "N", "C", "HxW", "group", "pad")
 # The arguments of these would not fit together once shrunk, or would not give a small result.
-UNSHRINKABLE = (aten.glu_backward, aten.arange, aten.convolution)
+UNSHRINKABLE = (
+    aten.glu_backward,
+    aten.arange,
+    aten.convolution,
+    aten.max_pool2d_with_indices,
+    aten.avg_pool2d,
+)
 # A number that only the call knows is tried at the ends of these ranges.
 INTEGER_RANGE = -(2**31), 2**31 - 1
 REAL_RANGE = -3e38, 3e38

@@ -12,6 +12,9 @@ from frit._values import Size, Value, apply, same, size_arithmetic, unwrap
 from frit._values.indexing import along, from_start
 from frit._values.trace import active
 
+# The product for a group with fewer channels would leave most of a register tile empty.
+LEAST_CHANNELS = 16
+
 
 def need(condition: object, otherwise: str) -> None:
     """Leaves the op to its framework unless the condition holds."""
@@ -44,6 +47,15 @@ def require_sizes(sizes: Sequence[Size], wanted: Sequence[Size]) -> None:
 def window(x: Value, axis: int, start: Size, length: Size, step: int = 1) -> Value:
     result: Value = apply("window", x, axis, start, length, step)
     return result
+
+
+def check_convolution(dtype: DType, groups: Any, channels: Sequence[Size]) -> None:
+    """Leaves a convolution to its framework where that is faster, or rounds less. `channels` are
+    those of one group, in and out."""
+    is_narrow = any(isinstance(count, int) and count < LEAST_CHANNELS for count in channels)
+    is_depthwise = all(same(count, 1) for count in channels)
+    need(active("a convolution").is_for_cpu and dtype in (DType.f32, DType.f64), "a convolution")
+    need(same(groups, 1) or is_depthwise or not is_narrow, "a convolution")
 
 
 def position(x: Value, axis: int, at: Size) -> Size:

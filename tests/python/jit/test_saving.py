@@ -5,6 +5,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -147,3 +148,14 @@ def test_what_is_wrong_is_named(tmp_path, weights):
     with pytest.raises(frit.Error, match="frit did not save the file that is there"):
         saved_to(tmp_path / "a", weights)
     assert frit.load(program)(x=np.ones(1, "f4")).tolist() == [-1]
+
+
+def test_the_example_learns_a_text_and_cpp_continues_it(tmp_path, build_folder):
+    line = "the quick brown fox jumps over the lazy dog. "
+    (tmp_path / "text").write_text(line * 20)
+    example = Path(__file__).parents[3] / "examples/tiny_gpt.py"
+    words = [sys.executable, example, "--text=text", "--steps=70", "--out=gpt"]
+    assert "with 1 compile" in subprocess.check_output(words, cwd=tmp_path, text=True)
+    assert "Loss" in (tmp_path / "gpt/loss.svg").read_text()
+    words = [build_folder / "examples/sample", "gpt", line[:10], str(3 * len(line) - 10)]
+    assert subprocess.check_output(words, cwd=tmp_path, text=True) == 3 * line + "\n"

@@ -229,10 +229,10 @@ def glu(x: Value, axis: int) -> Value:
     return a * ops.sigmoid(b)
 
 
-def logarithm(x: Value, base: int) -> Value:
-    """In f64, so that it rounds to a whole number at each power of the base."""
-    need(x.dtype != DType.f64, "in f64 only ATen's is exact at the powers of its base")
-    return ops.log(ops.cast(x, DType.f64)) * (1 / math.log(base))
+def log10(x: Value) -> Value:
+    """In f64, so that it rounds to a whole number at each power of ten."""
+    need(x.dtype != DType.f64, "in f64 only ATen's is exact at the powers of ten")
+    return ops.log(ops.cast(x, DType.f64)) * (1 / math.log(10))
 
 
 @lowers(aten.hardtanh)
@@ -267,8 +267,9 @@ formula(elu_backward, aten.elu_backward)
 formula(lambda x, a, b, value: x + value * a * b, aten.addcmul)
 formula(lambda a, b, c: a * b + c, inductor_prims.fma)
 formula(lambda x, a, b, value: x + value * a / b, aten.addcdiv)
-formula(lambda x: logarithm(x, 2), aten.log2)
-formula(lambda x: logarithm(x, 10), aten.log10)
+formula(ops.log2, aten.log2)
+formula(log10, aten.log10)
+formula(ops.atan2, aten.atan2)
 formula(lambda x: ops.pow(2.0, x), aten.exp2)
 formula(lambda x: x - ops.trunc(x), aten.frac)
 formula(lambda x: (between(x, -3, 3) + 3) / 6, aten.hardsigmoid)

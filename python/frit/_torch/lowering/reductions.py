@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from torch import fx
+
 from frit import _ops as ops
 from frit._core import DType
 from frit._torch.lowering.table import Role, Type, aten, lowers, real
@@ -98,6 +100,33 @@ def vector_norm(out: Type, x: Value, order: float, axes: Any, keep: bool, dtype:
     if order == 2 and not same(math.prod(x.shape), math.prod(out.shape)):
         return root(ops.sum(x * x, axes, keep))
     return (ops.max if order == math.inf else ops.sum)(abs(x), axes, keep)
+
+
+def check_on_cpu(node: fx.Node) -> None:
+    """CUB's radix sort is faster than frit's own on CUDA."""
+    need(node.all_input_nodes[0].meta["val"].is_cpu, "a sort")
+
+
+@lowers(aten.sort.default, role=Role.REDUCTION, check=check_on_cpu)
+def sort(out: list[Type], x: Value, axis: int, descending: bool) -> list[Value]:
+    return ops.sort(x, axis, descending)
+
+
+@lowers(aten.sort.stable, role=Role.REDUCTION, check=check_on_cpu)
+def stable_sort(
+    out: list[Type], x: Value, *, stable: Any, dim: int, descending: bool
+) -> list[Value]:
+    return ops.sort(x, dim, descending)
+
+
+@lowers(aten.cummax.default, role=Role.REDUCTION)
+def cummax(out: list[Type], x: Value, axis: int) -> list[Value]:
+    return ops.cummax(x, axis)
+
+
+@lowers(aten.cummin.default, role=Role.REDUCTION)
+def cummin(out: list[Type], x: Value, axis: int) -> list[Value]:
+    return ops.cummin(x, axis)
 
 
 @lowers(aten.cumsum.default, role=Role.REDUCTION)

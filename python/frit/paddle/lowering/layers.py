@@ -1,4 +1,4 @@
-"""Softmax, norms, pooling and losses."""
+"""Softmax, norms, pooling, convolution and losses."""
 
 import math
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from frit import _ops as ops
 from frit._core import DType
 from frit._values import Value, apply, size_arithmetic
-from frit._values.lowering import need, require_sizes, widen, with_gradient_of
+from frit._values.lowering import check_convolution, need, require_sizes, widen, with_gradient_of
 from frit._values.trace import active
 from frit.paddle.lowering.sizes import fixed_list
 from frit.paddle.lowering.table import Role, lowers, real
@@ -157,3 +157,17 @@ def global_pool(out: Node, x: Value, size: Any, *rest: Any) -> Value:
     layout, kind, is_global, adaptive, _ = rest[4:]
     need(kind == "avg" and (is_global or (adaptive and fixed_list(size) == [1, 1])), "pooling")
     return ops.mean(real(x), (2, 3) if layout == "NCHW" else (1, 2), True)
+
+
+@lowers("conv2d", "depthwise_conv2d", role=Role.REDUCTION)
+def convolution(out: Node, x: Value, weight: Value, steps: Any, pads: Any, *rest: Any) -> Value:
+    padding, gaps, groups, layout = rest
+    if out.op == "depthwise_conv2d":
+        gaps, groups = groups, gaps
+    pads = [0, 0] if padding == "VALID" else list(pads)
+    need(padding != "SAME" and (len(pads) == 2 or pads[::2] == pads[1::2]), "a convolution")
+    check_convolution(x.dtype, groups, [weight.shape[0] // groups, weight.shape[1]])
+    y = ops.conv2d(
+        channels_first(x, layout), weight, None, steps, pads[:: len(pads) // 2], gaps, groups
+    )
+    return in_layout(y, layout)

@@ -37,7 +37,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{name: getattr(ops, name) for name in ("exp", "expm1", "log", "log1p", "sqrt", "rsqrt")},
     **{name: getattr(ops, name) for name in ("sin", "cos", "tanh", "erf", "floor", "ceil")},
     **{name: getattr(ops, name) for name in ("sigmoid", "silu", "reciprocal", "hardswish", "elu")},
-    "log2": lambda x: ops.log(x) * (1 / math.log(2)),
+    "log2": ops.log2,
     "log10": lambda x: ops.log(x) * (1 / math.log(10)),
     "swish": ops.silu,
     "softplus": softplus,
