@@ -45,15 +45,17 @@ struct Term {
     for (int axis = 0; axis < labels.size(); ++axis) {
       if (!has(kept, labels[axis])) axes.push_back(axis);
     }
-    if (!axes.empty()) x = cast(sum(x, axes), x.dtype());
+    if (!axes.empty()) x = sum(x, axes);
     std::erase_if(labels, [&](int label) { return !has(kept, label); });
   }
 };
 
 // Sums over the labels that are not `kept`.
 Term contract(Term a, Term b, const Labels& kept) {
+  const DType dtype = a.x.dtype();
   a.sum_all_but(kept + b.labels);
   b.sum_all_but(kept + a.labels);
+  for (Term* term : {&a, &b}) term->x = cast(term->x, dtype);
   Labels batch, rows, columns, inner;
   for (const int label : a.labels)
     (!has(b.labels, label) ? rows : has(kept, label) ? batch : inner).push_back(label);

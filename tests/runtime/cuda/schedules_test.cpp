@@ -342,6 +342,20 @@ TEST(Scans, CarryAcrossStepsAndBlocks) {
   EXPECT_EQ(columns.at({{1000, 21}}), "split_ragged");
 }
 
+TEST(Scans, CarryAMaximumToo) {
+  OnGpu running("input x: f32[m, n]\noutput y, at = cummax(-abs(x), 1)");
+  running.at({{70, 3}});
+  running.at({{2, 9001}});
+}
+
+TEST(Sorts, TakeRowsWithinATileAndAcrossSeveral) {
+  for (const std::string dtype : {"f32", "i64"}) {
+    OnGpu sorted("input x: " + dtype + "[m, n]\noutput y = argsort(x)\noutput v, at = topk(x, 1)");
+    for (const auto& [rows, length] : {std::pair(700, 5), {3, 1}, {2, 2048}, {2, 2049}, {1, 9000}})
+      sorted.at({{rows, length}});
+  }
+}
+
 TEST(Compaction, UsesManyBlocksForALongMask) {
   OnGpu selected("input x: f32[n]\ninput mask: bool[n]\noutput y = masked_select(x, mask)");
   EXPECT_THAT(selected.at({{77}, {77}}), HasSubstr("resident1"));

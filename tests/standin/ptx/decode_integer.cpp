@@ -252,6 +252,21 @@ class Decoder {
                     {raw(1), raw(2), raw(3)});
   }
 
+  // The two halves of one word, times two bytes of another, added to a third.
+  Reg dot_halves() {
+    s_.expect_operands(4);
+    const uint32_t form = (s_.take_type().is_signed() ? 1 : 0) | (type_.is_signed() ? 2 : 0) |
+                          (s_.take_required({"lo", "hi"}) == "hi" ? 16 : 0);
+    Op chosen = op([](uint32_t a, uint32_t b, uint32_t sum, uint32_t how) {
+      for (b >>= how & 16; const int i : {0, 1}) {
+        const uint32_t half = (how & 1) != 0 ? int16_t(a >> 16 * i) : uint16_t(a >> 16 * i);
+        sum += half * uint32_t((how & 2) != 0 ? int8_t(b >> 8 * i) : uint8_t(b >> 8 * i));
+      }
+      return sum;
+    });
+    return b_.apply(chosen, {word(1), word(2), word(3), b_.constant(form)});
+  }
+
   Reg look_up() {
     s_.expect_operands(5);
     Op chosen = op([](uint32_t a, uint32_t b, uint32_t c, uint32_t table) {
@@ -355,6 +370,7 @@ bool decode_integer(Builder& b, Statement& s) {
       {"bfe", &Decoder::extract},
       {"bfi", &Decoder::insert},
       {"prmt", &Decoder::permute},
+      {"dp2a", &Decoder::dot_halves},
       {"lop3", &Decoder::look_up},
       {"setp", &Decoder::compare},
       {"set", &Decoder::compare},

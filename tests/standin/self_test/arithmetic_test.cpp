@@ -136,6 +136,12 @@ void check_integers(const char* type, int architecture) {
                {"__umulhi(a, b)", HOST(U(unsigned(a)) * unsigned(b) >> 32)},
                {"__brev(__brev(a) << 1)", HOST(unsigned(a) >> 1)},
                {"__byte_perm(a, 0, 0x0123)", HOST(__builtin_bswap32(a))},
+               {"__dp2a_lo(unsigned(a), unsigned(b), unsigned(c))",
+                HOST(unsigned(c) +
+                     unsigned(uint16_t(a) * uint8_t(b) + uint16_t(a >> 16) * uint8_t(b >> 8)))},
+               {"unsigned(__dp2a_hi(int(a), int(b), int(c)))",
+                HOST(unsigned(c) +
+                     unsigned(int16_t(a) * int8_t(b >> 16) + int16_t(a >> 16) * int8_t(b >> 24)))},
                {"__funnelshift_r(a, b, c)", HOST(unsigned((U(b) << 32 | unsigned(a)) >> (c & 31)))},
                {"__float_as_uint(float(a))", HOST(std::bit_cast<unsigned>(float(a)))},
                {"__double_as_longlong(double(a))", HOST(std::bit_cast<S>(double(a)))},

@@ -142,6 +142,20 @@ def categorical(logits, seed):
     )
 
 
+def topk(x, k, axis=-1, largest=True):
+    """PyTorch's own leaves the order of ties open."""
+    values, places = (
+        y.narrow(axis, 0, k) for y in x.sort(stable=True, dim=axis, descending=largest)
+    )
+    torch.testing.assert_close(values, x.topk(k, axis, largest).values, equal_nan=True)
+    return values, places
+
+
+def einsum(equation, operands):
+    """Without the search for an order, which fails on empty tensors."""
+    return torch.ops.aten.einsum(equation, operands)
+
+
 def only_floating(function):
     def call(x, *args, **kwargs):
         if not x.is_floating_point():
@@ -253,7 +267,7 @@ SAME_IN_TORCH = """
     logical_or logical_xor lt masked_fill masked_scatter masked_select maximum minimum mul
     ne neg nonzero permute pow reciprocal relu remainder reshape round rsqrt scatter scatter_add
     sigmoid sign sin sqrt stack sub tanh tile transpose tril triu true_divide trunc unsqueeze where
-    atan2 cummax cummin cumprod diagonal einsum exp2 log2 repeat_interleave searchsorted topk
+    atan2 cummax cummin cumprod diagonal exp2 log2 repeat_interleave searchsorted
 """
 SAME_IN_FUNCTIONAL = """
     elu embedding group_norm hardswish layer_norm leaky_relu linear one_hot pad rms_norm silu
@@ -286,6 +300,8 @@ NAMES = {
     "linspace": lambda start, end, steps, dtype: torch.linspace(
         start, end, steps, dtype=torch.float64
     ).to(dtype),
+    "topk": topk,
+    "einsum": einsum,
     "uniform": uniform,
     "normal": normal,
     "categorical": categorical,
