@@ -8,7 +8,7 @@
 #include <cmath>
 
 #include "cli/fail.h"
-#include "cli/outputs.h"
+#include "cli/files/outputs.h"
 #include "frit/reference.h"
 
 namespace frit::cli {

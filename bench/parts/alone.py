@@ -7,7 +7,7 @@ import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
+import jax as typed_jax
 import jax.numpy as jnp
 import numpy as np
 import torch
@@ -18,6 +18,8 @@ from bench.harness.options import Options
 from bench.harness.race import Race
 from bench.harness.report import TITLES, Section, figure, table, times
 from bench.programs import resnet
+
+jax: Any = typed_jax
 
 IMAGES = (16, 128, 160), (12, 192, 176), (8, 224, 224)
 VOCABULARY, TOP = 50257, 50
@@ -88,7 +90,7 @@ def resnet_steps(declares: bool) -> Contest:
 
     fixed = frit.tree_map(lambda w: " ".join(map(str, w.shape)), start) if declares else None
     ours = frit.jit(functools.partial(functional, frit, frit), shapes=[fixed])
-    updates = {
+    updates: dict[str, Any] = {
         "jit": ours,
         "eager": eager,
         "xla": jax.jit(functools.partial(functional, jax, JAX_LAYERS)),
@@ -113,18 +115,17 @@ def sampling(rows: int) -> Contest:
         best, tokens = x.topk(TOP)
         return best[:, -1], tokens.gather(1, torch.multinomial((best / 0.8).softmax(1), 1))
 
-    @jax.jit
     def xla(x: Any, key: Any) -> Any:
         best, tokens = jax.lax.top_k(x, TOP)
         return best[:, -1], jnp.take_along_axis(
             tokens, jax.random.categorical(key, best / 0.8)[:, None], 1
         )
 
-    key = jax.random.key(0)
+    key, compiled = jax.random.key(0), jax.jit(xla)
     steps = {
         "jit": lambda: ours(logits["jit"], 0)[0],
         "eager": lambda: eager(logits["eager"])[0],
-        "xla": lambda: xla(logits["xla"], key)[0],
+        "xla": lambda: compiled(logits["xla"], key)[0],
     }
     return Contest(steps, ours)
 

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "support/callers.h"
+#include "support/debug/callers.h"
 
 namespace frit {
 

@@ -62,12 +62,14 @@ double costly_work(const Kernel& kernel) {
   return work;
 }
 
-const char* advice_on(Computation alone) {
-  if (alone == Computation::size)
+const char* advice_on(const Root& alone) {
+  if (alone.kind == Computation::size)
     return "Keep the shape whatever the data: mask with where, in place of selecting.";
-  return alone == Computation::host ? "Work fuses only on one side of a loop or a branch. Move it "
-                                      "inside, or use where for a short branch."
-                                    : "";
+  // The loop of a streamed head is not the user's.
+  const std::string& op = node_of(alone.source).origin->op;
+  return alone.kind == Computation::host && (op == "while_loop" || op == "cond" || op == "scan")
+             ? "Work fuses only on one side of a loop or a branch. Move it inside, or use where for a short branch."
+             : "";
 }
 
 class Grouper {
@@ -133,7 +135,7 @@ class Grouper {
     const Root& second = roots_.list[groups_[b].members[0]];
     for (const Root* root : {&first, &second}) {
       if (const char* reason = placement_of(root->kind).why_alone)
-        return Refusal{reason, advice_on(root->kind)};
+        return Refusal{reason, advice_on(*root)};
     }
     if (roots_.copies_base(groups_[a].members[0]) || roots_.copies_base(groups_[b].members[0])) {
       return Refusal{"a copy may be skipped, by taking the buffer"};

@@ -22,7 +22,8 @@ double traffic(const Kernel& kernel) {
 int orders_walked(const Kernel& kernel) {
   return static_cast<int>(std::ranges::count_if(kernel.axes, [&](const Axis& axis) {
     return std::ranges::any_of(kernel.code, [&](const Instruction& in) {
-      return in.is_access() && in.axes == kernel.all_axes() && slope_in(in.size, axis.index) == Dim(1);
+      return in.is_access() && in.axes == kernel.all_axes() &&
+             slope_in(in.size, axis.index) == Dim(1);
     });
   }));
 }

@@ -139,7 +139,9 @@ class Unpickler(pickle.Unpickler):
 
 
 def stored(traced: Traced, guards: list[Any]) -> bytes:
-    places = {node: Earlier(at) for at, node in enumerate(traced.module.graph.nodes)}
+    places: dict[fx.Node, Any] = {
+        node: Earlier(at) for at, node in enumerate(traced.module.graph.nodes)
+    }
     nodes = [
         (
             node.op,

@@ -37,7 +37,7 @@ function readGroup(group, plan, origins) {
     edge.from.outgoing.push(edge);
   }
   // Kernels are alike if they have one code, and other steps if they do the same for one line.
-  const types = [...group.reads, ...group.writes].map((buffer) => buffer.type).sort();
+  const types = [group.reads, group.writes].map((all) => all.map((buffer) => buffer.type).sort());
   const {file, line, op, backward} = group.main ?? {};
   group.like = group.kernels[0]?.[1] ?? JSON.stringify([file, line, op, backward, types]);
   dump.groups.push(group);

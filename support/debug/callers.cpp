@@ -1,4 +1,4 @@
-#include "support/callers.h"
+#include "support/debug/callers.h"
 
 #include <dlfcn.h>
 #include <fmt/core.h>
