@@ -21,7 +21,8 @@ constexpr Stamp thread = 1023;
 constexpr Stamp strong = 1 << 10;      // Atomic or volatile.
 constexpr Stamp many_lanes = 1 << 11;  // Stands for reads by several threads of one warp.
 constexpr Stamp many_warps = 1 << 12;
-constexpr Stamp tick = 1 << 13;
+constexpr Stamp in_flight = 1 << 13;  // A cp.async that its thread has not waited for.
+constexpr Stamp tick = 1 << 14;
 }  // namespace stamp
 
 // The order that synchronisation has set up within a launch. Blocks run one after another, so a

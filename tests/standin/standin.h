@@ -27,6 +27,7 @@ typedef struct StandinCounters {
   uint64_t local_bytes;     // Bytes loaded from and stored to PTX local memory.
   uint64_t instructions;    // PTX instructions, counted once for a warp.
   uint64_t blocks;
+  uint64_t matrix_instructions;  // mma instructions, counted once for a warp. A wmma.mma is two.
 } StandinCounters;
 
 typedef struct StandinLaunch {

@@ -9,7 +9,7 @@ namespace standin {
 namespace {
 
 // Newer than any architecture that NVRTC knows, so a caller has to bring PTX.
-constexpr int compute_capability_major = 99;
+constexpr int default_compute_capability = 990;
 
 // Plain data, so that it outlives the destructors of other thread-local objects.
 struct ContextStack {
@@ -49,7 +49,8 @@ void destroy(Context& context) {
 
 int device_attribute(CUdevice_attribute attribute) {
   switch (static_cast<int>(attribute)) {
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return compute_capability_major;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return compute_capability() / 10;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return compute_capability() % 10;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return limits::multiprocessors;
     case CU_DEVICE_ATTRIBUTE_WARP_SIZE: return warp_size;
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK: return limits::block_threads;
@@ -60,10 +61,9 @@ int device_attribute(CUdevice_attribute attribute) {
     case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y: return limits::grid[1];
     case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z: return limits::grid[2];
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK: return limits::shared;
-    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return limits::shared_opt_in;
-    case CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK: return limits::shared_reserved;
-    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR:
-      return limits::multiprocessor_shared;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return shared_opt_in();
+    case CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK: return shared_reserved();
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: return multiprocessor_shared();
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return limits::multiprocessor_threads;
     case CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR: return limits::multiprocessor_blocks;
     case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK:
@@ -77,7 +77,6 @@ int device_attribute(CUdevice_attribute attribute) {
     case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
     case CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS:
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: return 1;
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
     case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE:
     case CU_DEVICE_ATTRIBUTE_INTEGRATED:
     case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
@@ -140,6 +139,27 @@ int driver_version() {
   const char* text = std::getenv("STANDIN_DRIVER_VERSION");
   return text ? static_cast<int>(std::strtol(text, nullptr, 10)) : CUDA_VERSION;
 }
+
+int compute_capability() {
+  const char* text = std::getenv("STANDIN_COMPUTE_CAPABILITY");
+  return text ? static_cast<int>(std::strtol(text, nullptr, 10)) : default_compute_capability;
+}
+
+// A capability that no card has takes after the one before it. A caller must bring PTX for it.
+uint32_t shared_opt_in() {
+  constexpr std::pair<int, uint32_t> kilobytes_from[] = {
+      {75, 64}, {80, 163}, {86, 99},  {87, 163},
+      {89, 99}, {90, 227}, {120, 99}, {default_compute_capability, 227}};
+  uint32_t bytes = limits::shared;
+  for (auto [capability, kilobytes] : kilobytes_from) {
+    if (capability <= compute_capability()) bytes = kilobytes << 10;
+  }
+  return bytes;
+}
+
+uint32_t multiprocessor_shared() { return shared_opt_in() + shared_reserved(); }
+
+uint32_t shared_reserved() { return compute_capability() >= 80 ? 1 << 10 : 0; }
 
 Context& context_of(CUdevice device) {
   if (device < 0 || device >= limits::devices) answer(CUDA_ERROR_INVALID_DEVICE);

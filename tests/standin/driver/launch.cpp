@@ -28,8 +28,14 @@ CUmodule load(const char* image) {
   const char* version = text.data() + text.find(".version") + std::strlen(".version");
   if (long major = std::strtol(version, nullptr, 10); major > driver_version() / 1000 - 4)
     fail(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, "PTX {} is too new for this driver", major);
-  return state().modules.add(std::make_shared<LoadedModule>(
-      LoadedModule{&context, Module(text, state().memory, context.device)}));
+  Module module(text, state().memory, context.device);
+  for (const auto& [name, kernel] : module.kernels) {
+    if (kernel.target <= compute_capability()) continue;
+    fail(CUDA_ERROR_INVALID_PTX, "PTX for sm_{} does not run on sm_{}", kernel.target,
+         compute_capability());
+  }
+  return state().modules.add(
+      std::make_shared<LoadedModule>(LoadedModule{&context, std::move(module)}));
 }
 
 // Fills the error log of cuModuleLoadDataEx, and empties its other log.
@@ -128,10 +134,10 @@ int resident_blocks(const KernelFunction& function, uint32_t threads, size_t dyn
   if (threads > function.kernel->max_threads || dynamic_shared > function.max_dynamic_shared)
     return 0;
   uint32_t warps = (threads + warp_size - 1) / warp_size;
-  uint32_t shared = function.kernel->static_shared_bytes + dynamic_shared + limits::shared_reserved;
+  uint32_t shared = function.kernel->static_shared_bytes + dynamic_shared + shared_reserved();
   return std::min({limits::multiprocessor_blocks,
                    limits::multiprocessor_threads / warp_size / warps,
-                   limits::multiprocessor_shared / shared});
+                   multiprocessor_shared() / std::max(shared, 1u)});
 }
 
 }  // namespace
@@ -204,7 +210,7 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfuncti
 CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute, int value) {
   return entry(__func__, [&] {
     KernelFunction& function = *state().functions[handle];
-    int room = limits::shared_opt_in - function.kernel->static_shared_bytes;
+    int room = shared_opt_in() - function.kernel->static_shared_bytes;
     if (attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) {
       if (value < 0 || value > room) {
         fail(invalid, "{} bytes of dynamic shared memory are outside 0 to {}", value, room);

@@ -36,7 +36,8 @@ void record_launch(const StandinLaunch& launch) {
   accumulate(total.stores, launch.counters.stores);
   for (auto field : {&StandinCounters::atomics, &StandinCounters::shared_requests,
                      &StandinCounters::bank_conflicts, &StandinCounters::local_bytes,
-                     &StandinCounters::instructions, &StandinCounters::blocks}) {
+                     &StandinCounters::instructions, &StandinCounters::blocks,
+                     &StandinCounters::matrix_instructions}) {
     total.*field += launch.counters.*field;
   }
   ++state().stats.launches;

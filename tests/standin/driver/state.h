@@ -22,9 +22,6 @@ constexpr uint32_t block_threads = 1024;
 constexpr std::array<uint32_t, 3> block{1024, 1024, 64};
 constexpr std::array<uint32_t, 3> grid{0x7fffffff, 65535, 65535};
 constexpr uint32_t shared = 48 << 10;
-constexpr uint32_t shared_opt_in = 227 << 10;
-constexpr uint32_t shared_reserved = 1 << 10;
-constexpr uint32_t multiprocessor_shared = 228 << 10;
 constexpr uint32_t multiprocessor_threads = 2048;
 constexpr uint32_t multiprocessor_blocks = 32;
 }  // namespace limits
@@ -114,6 +111,14 @@ State& state();
 
 // 13000 for CUDA 13.0. The variable STANDIN_DRIVER_VERSION sets it.
 int driver_version();
+
+// 86 for sm_86. The variable STANDIN_COMPUTE_CAPABILITY sets it, and with it the sizes below.
+int compute_capability();
+// The most shared memory that a block can ask for.
+uint32_t shared_opt_in();
+// What the driver takes for itself in each block.
+uint32_t shared_reserved();
+uint32_t multiprocessor_shared();
 
 Context& context_of(CUdevice device);
 Context& current_context();

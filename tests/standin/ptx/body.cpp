@@ -152,16 +152,21 @@ class BodyDecoder {
   }
 
   void registers() {
-    uint32_t bytes = Type::parse(tokens_.next().substr(1)).storage();
+    Type type = Type::parse(tokens_.next().substr(1));
+    auto declare = [&](uint32_t count) {
+      Reg first = b_.declare(type.storage(), count);
+      first.is_predicate = type == pred;
+      return first;
+    };
     do {
       std::string_view name = tokens_.next();
       if (tokens_.accept("<")) {
         uint64_t count = tokens_.integer();
         if (count > max_registers) reject("{} registers are too many", count);
-        scopes_.back().register_ranges.emplace_back(name, b_.declare(bytes, count), count);
+        scopes_.back().register_ranges.emplace_back(name, declare(count), count);
         tokens_.expect(">");
       } else {
-        scopes_.back().names[name] = in_register(b_.declare(bytes, 1));
+        scopes_.back().names[name] = in_register(declare(1));
       }
     } while (tokens_.accept(","));
   }
@@ -188,7 +193,8 @@ class BodyDecoder {
     std::from_chars(name.data() + stem.size(), name.data() + name.size(), number);
     for (const Scope& scope : std::views::reverse(scopes_)) {
       for (auto [prefix, first, count] : scope.register_ranges) {
-        if (number < count && prefix == stem) return in_register({first.id + number, first.bytes});
+        if (number < count && prefix == stem)
+          return in_register({first.id + number, first.bytes, first.is_predicate});
       }
       if (auto found = scope.names.find(name); found != scope.names.end()) return found->second;
     }
@@ -273,7 +279,8 @@ class BodyDecoder {
       s.operands.push_back(operand());
     }
     if (!decode_move(b_, s) && !decode_memory(b_, s) && !decode_integer(b_, s) &&
-        !decode_real(b_, s) && !decode_sync(b_, s)) {
+        !decode_real(b_, s) && !decode_sync(b_, s) && !decode_matrix(b_, s) &&
+        !decode_async_copy(b_, s)) {
       reject("unknown opcode {}", text);
     }
     all_taken();

@@ -143,6 +143,12 @@ Reg Builder::logic(std::string_view name, Reg a, Reg b) {
   return apply(a.bytes == 4 ? choose(uint32_t{}) : choose(uint64_t{}), {a, b});
 }
 
+void Builder::require_target(const Statement& s, int oldest) const {
+  if (kernel_.target < oldest) {
+    reject("this {} needs .target sm_{} or later, not sm_{}", s.opcode, oldest, kernel_.target);
+  }
+}
+
 void Builder::finish() {
   // The second exit is never run. It gives the scheduler a step to look at after the last.
   next_ = {};

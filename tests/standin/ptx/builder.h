@@ -47,6 +47,8 @@ class Builder {
   uint32_t position() const { return kernel_.steps.size(); }
   void set_target(uint32_t branch, uint32_t target) { kernel_.steps[branch].immediate = target; }
   const Kernel& kernel() const { return kernel_; }
+  // Refuses the instruction if the module's .target is older than sm_`oldest`.
+  void require_target(const Statement& s, int oldest) const;
 
   void finish();
 
@@ -64,6 +66,17 @@ bool decode_real(Builder& b, Statement& s);
 bool decode_move(Builder& b, Statement& s);
 bool decode_memory(Builder& b, Statement& s);
 bool decode_sync(Builder& b, Statement& s);
+bool decode_matrix(Builder& b, Statement& s);
+bool decode_async_copy(Builder& b, Statement& s);
+
+struct Address {
+  Reg base;
+  int64_t offset;
+};
+
+Space take_space(Statement& s);
+// Settles the space too: .param is the kernel's or a call's, and a variable implies its own.
+Address read_address(Builder& b, const Statement& s, const Operand& operand, Space& space);
 
 // Between a 16-bit float in the low bits of a register and f32 or f64.
 Reg widen_half(Builder& b, Reg value, Type type);

@@ -81,15 +81,6 @@ Handler by_element(Type type, F choose) {
   return type.is_signed() ? choose(int8_t{}) : choose(uint8_t{});
 }
 
-// Constants live with the module's other variables, in global memory.
-Space take_space(Statement& s) {
-  if (s.take("global") || s.take("const")) return Space::global;
-  if (s.take("shared") || s.take("shared::cta")) return Space::shared;
-  if (s.take("local")) return Space::local;
-  return s.take_any({"param", "param::entry", "param::func"}).empty() ? Space::generic
-                                                                      : Space::param;
-}
-
 // Takes the memory order and its scope. Returns whether the access is strong.
 bool take_order(Builder& b, Statement& s) {
   std::string_view order = s.take_any({"volatile", "relaxed", "acquire", "release", "acq_rel"});
@@ -107,28 +98,6 @@ void take_cache_hints(Statement& s) {
   s.take_any({"L2::evict_normal", "L2::evict_first", "L2::evict_last"});
   s.take_any({"L2::64B", "L2::128B", "L2::256B"});
   if (s.take("L2::cache_hint") && !s.operands.empty()) s.operands.pop_back();
-}
-
-struct Address {
-  Reg base;
-  int64_t offset;
-};
-
-// Settles the space too: .param is the kernel's or a call's, and a variable implies its own.
-Address read_address(Builder& b, const Statement& s, const Operand& operand, Space& space) {
-  if (!operand.bracketed) reject("expected an address in brackets");
-  auto offset = static_cast<int64_t>(operand.bits);
-  if (operand.kind == Operand::reg) {
-    if (space == Space::param && s.in_function) space = Space::call;
-    return {b.resize(operand.base, 8), offset};
-  }
-  if (space == Space::generic || (space == Space::param && operand.space == Space::call)) {
-    space = operand.space;
-  }
-  if (operand.space != Space::generic && operand.space != space) {
-    reject("the variable is in another state space");
-  }
-  return {b.constant(0, 8), offset};
 }
 
 void load_or_store(Builder& b, Statement& s) {
@@ -274,6 +243,31 @@ void test_space(Builder& b, Statement& s) {
 }
 
 }  // namespace
+
+// Constants live with the module's other variables, in global memory.
+Space take_space(Statement& s) {
+  if (s.take("global") || s.take("const")) return Space::global;
+  if (s.take("shared") || s.take("shared::cta")) return Space::shared;
+  if (s.take("local")) return Space::local;
+  return s.take_any({"param", "param::entry", "param::func"}).empty() ? Space::generic
+                                                                      : Space::param;
+}
+
+Address read_address(Builder& b, const Statement& s, const Operand& operand, Space& space) {
+  if (!operand.bracketed) reject("expected an address in brackets");
+  auto offset = static_cast<int64_t>(operand.bits);
+  if (operand.kind == Operand::reg) {
+    if (space == Space::param && s.in_function) space = Space::call;
+    return {b.resize(operand.base, 8), offset};
+  }
+  if (space == Space::generic || (space == Space::param && operand.space == Space::call)) {
+    space = operand.space;
+  }
+  if (operand.space != Space::generic && operand.space != space) {
+    reject("the variable is in another state space");
+  }
+  return {b.constant(0, 8), offset};
+}
 
 bool decode_memory(Builder& b, Statement& s) {
   if (s.opcode == "ld" || s.opcode == "st") {

@@ -107,7 +107,20 @@ Reg real_to_real(Builder& b, Statement& s, Type to, Type from) {
   return to.packed ? pack_halves(b, convert(s[2]), first) : first;
 }
 
+// Rounds to 10 bits of fraction, with ties away from zero.
+void convert_to_tf32(Builder& b, Statement& s) {
+  b.require_target(s, 80);
+  s.take_required({"rna"});
+  s.take_required({"f32"});
+  s.expect_operands(2);
+  Op round = op([](float a) {
+    return (std::isnan(a) ? 0x7fffffff : std::bit_cast<uint32_t>(a) + 0x1000) & ~0x1fffu;
+  });
+  b.write(s[0], b.apply(round, {b.read(s[1], f32)}));
+}
+
 void convert(Builder& b, Statement& s) {
+  if (s.take("tf32")) return convert_to_tf32(b, s);
   Type from = s.take_type();
   Type to = s.take_type();
   s.expect_operands(to.packed ? 3 : 2);

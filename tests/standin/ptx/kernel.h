@@ -61,6 +61,8 @@ struct Access {
   bool writes = false;
   bool strong = false;  // Atomic or volatile.
   bool non_coherent = false;
+  bool collective = false;    // The whole warp reads what each lane names.
+  bool asynchronous = false;  // A write that lasts until its thread waits for it.
 };
 
 struct Step {
@@ -74,7 +76,7 @@ struct Step {
   uint32_t guard = no_register;
   uint32_t rank = 0;  // Of divergent lanes, those at the lowest rank run first.
   // Results, then sources: register numbers while building, then offsets in the register file.
-  std::array<uint32_t, 9> operand{};
+  std::array<uint32_t, 14> operand{};
   uint32_t line = 0;
   int64_t immediate = 0;  // An address offset, a branch target or a rounding mode.
   union {

@@ -35,16 +35,19 @@ class Tracker {
         access_(access),
         // What earlier blocks did to their shared memory does not concern this one.
         since_(Shared ? clock_.block_start() : clock_.launch_start()),
-        base_(clock_.now() | (access.strong ? stamp::strong : 0) | warp.first_thread) {}
+        base_(clock_.now() | (access.strong ? stamp::strong : 0) |
+              (access.collective ? stamp::many_lanes : 0) |
+              (access.asynchronous ? stamp::in_flight : 0) | warp.first_thread) {}
 
-  [[gnu::always_inline]] void touch(Shadow& shadow, uint64_t offset, int lane) const {
+  [[gnu::always_inline]] void touch(Shadow& shadow, uint64_t offset, unsigned width,
+                                    int lane) const {
     Stamp mine = base_ | lane;
-    auto [cell, end] = shadow.cells(offset, access_.width);
+    auto [cell, end] = shadow.cells(offset, width);
     for (; cell != end; ++cell) {
       if (cell->write >= since_) {
         check(cell->write, true, mine, offset);
       } else if (access_.reads && (Shared || cell->write == stamp::never)) {
-        uninitialised(space, offset, access_.width);
+        uninitialised(space, offset, width);
       }
       if (access_.writes) {
         if (cell->read >= since_) check(cell->read, false, mine, offset);
@@ -62,17 +65,23 @@ class Tracker {
   static constexpr const char* space = Shared ? "shared" : "global";
 
   void check(Stamp earlier, bool wrote, Stamp mine, uint64_t offset) const {
-    if (access_.non_coherent) report(earlier, wrote, offset);
+    if (Shared ? earlier & stamp::in_flight : access_.non_coherent) report(earlier, wrote, offset);
     bool strong = earlier & stamp::strong;
     if (strong && access_.strong) return;
     // A compare-and-swap loop starts with a plain read of what others update atomically.
     if (!Shared && !(wrote && !strong) && !(access_.writes && !access_.strong)) return;
-    if (!clock_.orders(earlier, mine & stamp::thread)) report(earlier, wrote, offset);
+    // Other lanes receive a collective read, so it is not enough that this lane was the writer.
+    if (!clock_.orders(earlier | (mine & stamp::many_lanes), mine & stamp::thread))
+      report(earlier, wrote, offset);
   }
 
   [[noreturn, gnu::noinline]] void report(Stamp earlier, bool wrote, uint64_t offset) const {
     if (access_.non_coherent) {
       fail(illegal, "ld.global.nc reads offset {}, which this launch has written", offset);
+    }
+    if (earlier & stamp::in_flight) {
+      fail(illegal, "a shared {} at offset {} follows a cp.async that thread {} has not waited for",
+           access_.writes ? "write" : "read", offset, earlier & stamp::thread);
     }
     fail(illegal, "{} memory race: a {} at offset {} follows a {} by {}", space,
          access_.writes ? "write" : "read", offset, wrote ? "write" : "read",
@@ -104,23 +113,33 @@ void count_traffic(Block& block, Allocation& allocation, const Access& access,
   }
 }
 
-void locate_global(Warp& warp, const Access& access, Mask mask, const Addresses& addresses,
-                   Places& places) {
+// `length_of` gives the bytes that a lane touches, which are at most the width.
+void locate_global(Warp& warp, const Access& access, Mask mask, const uint64_t* addresses,
+                   Places& places, auto length_of) {
   Block& block = *warp.block;
   const Tracker<false> tracker(warp, access);
   const unsigned width = access.width;
   while (mask) {
     warp.lane = std::countr_zero(mask);
-    Allocation& allocation = block.memory.resolve(addresses[warp.lane], width, block.launch.device);
+    Allocation& allocation =
+        block.memory.resolve(addresses[warp.lane], length_of(warp.lane), block.launch.device);
     Addresses inside;
     size_t count = 0;
     for_each_lane(mask, [&](int lane) {
       uint64_t address = addresses[lane];
-      if (!allocation.holds(address, width)) return;
+      const unsigned length = length_of(lane);
+      if (!allocation.holds(address, length)) return;
       warp.lane = lane;
       if (address & (width - 1)) misaligned("global", address, width);
       uint64_t offset = address - allocation.address;
-      tracker.touch(allocation.shadow, offset, lane);
+      if (length == width) {
+        tracker.touch(allocation.shadow, offset, width, lane);
+      } else {
+        for (unsigned done = 0, piece; done < length; done += piece) {
+          piece = std::bit_floor(length - done);
+          tracker.touch(allocation.shadow, offset + done, piece, lane);
+        }
+      }
       places[lane] = allocation.data + offset;
       inside[count++] = address;
       mask &= ~(Mask{1} << lane);
@@ -175,7 +194,7 @@ void locate_shared(Warp& warp, const Access& access, Mask mask, const Addresses&
     }
     uint64_t offset = offsets[lane] = region.offset + within;
     if (offset & (access.width - 1)) misaligned("shared", offset, access.width);
-    tracker.touch(block.shared_shadow, offset, lane);
+    tracker.touch(block.shared_shadow, offset, access.width, lane);
     places[lane] = &block.shared[offset];
   });
   ++block.counters.shared_requests;
@@ -224,7 +243,9 @@ void locate_in(Space space, Warp& warp, const Access& access, Mask mask, const A
                Places& places) {
   switch (space) {
     case Space::generic:
-    case Space::global: return locate_global(warp, access, mask, addresses, places);
+    case Space::global:
+      return locate_global(warp, access, mask, addresses.data(), places,
+                           [width = access.width](int) { return width; });
     case Space::shared: return locate_shared(warp, access, mask, addresses, places);
     case Space::local:
     case Space::call: return locate_local(warp, access, mask, addresses, places);
@@ -267,6 +288,12 @@ void locate(Warp& warp, const Step& step, Mask mask, Places& places) {
   if (broadcast) mask = Mask{1} << first | std::bit_floor(mask);
   locate_in(step.access.space, warp, step.access, mask, addresses, places);
   if (broadcast) places.fill(places[first]);
+}
+
+void locate_source(Warp& warp, uint8_t width, Mask mask, const uint64_t* addresses,
+                   const uint32_t* lengths, Places& places) {
+  locate_global(warp, {.space = Space::global, .width = width, .reads = true}, mask, addresses,
+                places, [&](int lane) { return lengths[lane]; });
 }
 
 }  // namespace standin

@@ -136,6 +136,7 @@ class Machine {
     ++block_.counters.blocks;
     block_.clock.start_block();
     std::ranges::fill(block_.frames_written, 0);
+    block_.copy_queues.clear();
     for (RunningWarp& warp : warps_) {
       for (int axis = 0; axis < 3; ++axis) {
         std::fill_n(special(warp, ctaid + axis), warp_size, index_[axis]);

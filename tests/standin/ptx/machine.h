@@ -21,6 +21,17 @@ struct Launch {
 // Throws a Fault that names the kernel, the thread and the line. One launch may run at a time.
 StandinCounters execute(const Kernel& kernel, const Launch& launch, Memory& memory);
 
+// The cp.async writes that one thread has not waited for, oldest first.
+struct CopyQueue {
+  struct Copy {
+    Extent destination;  // In the block's shared memory.
+    uint32_t group;
+  };
+
+  std::vector<Copy> copies;
+  uint32_t open_group = 0;
+};
+
 // What the threads of the running block share.
 struct Block {
   const Kernel& kernel;
@@ -33,6 +44,7 @@ struct Block {
   std::vector<uint8_t> frames_written;
   Clock clock;
   StandinCounters counters{};
+  std::vector<CopyQueue> copy_queues;  // One for each thread, once the block has used any.
 };
 
 struct Warp {
@@ -63,5 +75,10 @@ void for_each_lane(Mask mask, F&& visit) {
 // Checks and counts a memory step, whose last operand is the address, and finds each lane's bytes.
 using Places = std::array<std::byte*, warp_size>;
 void locate(Warp& warp, const Step& step, Mask mask, Places& places);
+
+// The same for the global source of a cp.async, which is aligned to `width` but of which each lane
+// reads only its first `lengths` bytes, at least one.
+void locate_source(Warp& warp, uint8_t width, Mask mask, const uint64_t* addresses,
+                   const uint32_t* lengths, Places& places);
 
 }  // namespace standin

@@ -39,6 +39,7 @@ constexpr Type pred{Type::predicate, 32};
 struct Reg {
   uint32_t id = no_register;
   uint32_t bytes = 4;
+  bool is_predicate = false;  // Declared as .pred.
 };
 
 struct Operand {
