@@ -107,16 +107,17 @@ Reg real_to_real(Builder& b, Statement& s, Type to, Type from) {
   return to.packed ? pack_halves(b, convert(s[2]), first) : first;
 }
 
-// Rounds to 10 bits of fraction, with ties away from zero.
+// Rounds to 10 bits of fraction. Ties go away from zero for .rna, and to even for .rn.
 void convert_to_tf32(Builder& b, Statement& s) {
-  b.require_target(s, 80);
-  s.take_required({"rna"});
+  bool away = s.take_required({"rna", "rn"}) == "rna";
+  b.require_target(s, away ? 80 : 90);
   s.take_required({"f32"});
   s.expect_operands(2);
-  Op round = op([](float a) {
-    return (std::isnan(a) ? 0x7fffffff : std::bit_cast<uint32_t>(a) + 0x1000) & ~0x1fffu;
+  Op round = op([](float a, uint32_t ties_away) {
+    auto bits = std::bit_cast<uint32_t>(a);
+    return (std::isnan(a) ? 0x7fffffff : bits + 0xfff + ((bits >> 13 | ties_away) & 1)) & ~0x1fffu;
   });
-  b.write(s[0], b.apply(round, {b.read(s[1], f32)}));
+  b.write(s[0], b.apply(round, {b.read(s[1], f32), b.constant(away)}));
 }
 
 void convert(Builder& b, Statement& s) {
