@@ -67,7 +67,7 @@ void run_mma(Warp& warp, const Step& step, Mask mask) {
   float d[4][warp_size];
   for (int half = 0; half < 2; ++half) {
     double product[2 * warp_size];
-    for (int row = 0; row < 8; ++row) {
+    for (size_t row = 0; row < 8; ++row) {
       Four sums[2] = {};
       for (int tile = 0; tile < Tiles; ++tile) {
         for (int i = 0; i < Format::count; ++i) {
