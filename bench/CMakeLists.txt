@@ -19,7 +19,8 @@ add_executable(frit_bench native/frit_bench.cpp)
 target_link_libraries(frit_bench PRIVATE frit bench_clocks bench_workloads benchmark::benchmark)
 
 if(TARGET standin_client)
-  add_executable(cuda_report cuda/report.cpp cuda/counters.cpp cuda/instructions.cpp)
+  add_executable(cuda_report cuda/report.cpp cuda/counters.cpp cuda/instructions.cpp
+                             cuda/tiles_report.cpp)
   set_property(SOURCE cuda/instructions.cpp PROPERTY COMPILE_DEFINITIONS
                                                      FRIT_CUDA_BIN="${FRIT_CUDA_INCLUDE_DIRS}/../bin")
   target_link_libraries(cuda_report PRIVATE bench_workloads standin_client frit_internals)

@@ -149,7 +149,8 @@ int Chooser::find(const Arguments& arguments) const {
     if (std::ranges::all_of(clauses, holds)) return row;
     ++row;
   }
-  broken("some variant takes every launch");
+  ensure(may_refuse_, "some variant takes every launch");
+  return none;
 }
 
 }  // namespace frit

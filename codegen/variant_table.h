@@ -63,6 +63,8 @@ class Chooser {
 
   /// The first row that holds, or `none` if the kernel has nothing to do at these sizes.
   int find(const Arguments& arguments) const;
+  /// Makes `find` give `none` too where no row holds.
+  void allow_refusals() { may_refuse_ = true; }
 
  protected:
   /// Refuses a row that never holds, or only where an earlier one does.
@@ -83,6 +85,7 @@ class Chooser {
   std::vector<Dim> symbols_;  ///< The kernel's sizes, and then one for each probe.
   std::vector<Probe> probes_;
   int registers_ = 0;
+  bool may_refuse_ = false;
   Test has_work_;
   std::vector<Precondition> preconditions_;
   std::vector<std::vector<std::vector<Test>>> tests_;  ///< By row and clause.

@@ -11,6 +11,7 @@
 #include "fusion/rewrite/updates.h"
 #include "fusion/tiles/narrow.h"
 #include "fusion/tiles/repeat.h"
+#include "fusion/tiles/row_sums.h"
 #include "fusion/tiles/stream.h"
 
 namespace frit {
@@ -82,6 +83,8 @@ std::optional<Compilation> run_pipeline(const CompileRequest& request, const Gra
   result.streaming = std::move(streamed.report);
   if (streamed.loops > 0)
     graph = stage("blocks", [&] { return simplified(streamed.graph, options); });
+  if (const std::optional<Graph> shorter = shorten_row_sums(graph, options))
+    graph = stage("shorten", [&] { return simplified(*shorter, options); });
   if (const std::optional<Graph> again = repeat_scores(graph, request.original.inputs, options))
     graph = stage("repeat", [&] { return *again; });
   if (!request.differentiated) {

@@ -29,11 +29,13 @@ SCHEDULES = {
     "scans": "Scans.*:Compaction.*",
     "gathers, scatters": "Gathers.*:Scatters.*",
     "general": "General.*",
+    "tensor cores": "Sweeps.Give*InMemory:Sweeps.Share*:Sweeps.TakeF32*",
 }
 CUDA_TESTS = ("build/tests/frit_test", "cuda")
 SANITIZERS = ("memcheck", "racecheck", "synccheck")
 BACKEND_TESTS = ("gpu", "models", "backend", "heads", "fallback", "lowerings")
 MODELS = ("gpt2", "gpt2_loss", "bert", "llama", "vit")
+ATTENTION = ("plain", "causal", "capped_window", "learned_bias")
 ON_THE_GPU = ("cuda", "fuzz_cuda", "codegen", "runtime", "fusion", "ops")
 # It runs LLVM's own driver, which the bundle lacks.
 LEFT_OUT = "Variants.GenerateCodeForNeon"
@@ -141,6 +143,11 @@ def workloads(session: Session) -> Iterator[str]:
     yield from tables.workloads(session.run(jobs))
 
 
+def attention(session: Session) -> Iterator[str]:
+    jobs = session.in_turns("time_attention", ATTENTION, compile_threads=4)
+    yield from tables.attention(session.run(jobs))
+
+
 def backend(session: Session) -> Iterator[str]:
     files = [f"tests/python/torch/test_{name}.py" for name in BACKEND_TESTS]
     names = [f"{model}.{compiler}" for compiler in ("inductor", "frit") for model in MODELS]
@@ -191,6 +198,7 @@ class Part:
 PARTS = {
     "smoke": Part(smoke, "each schedule once, and PyTorch's backend", 55, most_seconds=55),
     "workloads": Part(workloads, "f32 and bf16, beside eager, Inductor and a copy", 125),
+    "attention": Part(attention, "in bf16, beside FlashAttention-2 and FlexAttention", 110),
     "backend": Part(backend, "its tests, and training steps beside eager and Inductor", 210),
     "sweep": Part(sweep, "the best launch parameters for each row length", 60),
     "tests": Part(tests, "the C++ tests, random programs and compute-sanitizer", 110),

@@ -99,6 +99,27 @@ def workloads(outcomes: Sequence[Outcome]) -> list[str]:
     return [*troubles(outcomes), legend, table(rows)]
 
 
+def attention(outcomes: Sequence[Outcome]) -> list[str]:
+    rows, titles = [], TITLES | {"flash": "Flash", "flex": "Flex"}
+    for subject, entries in by_subject(outcomes).items():
+        row, misses = {"Block": subject}, []
+        ours = entries.get("frit")
+        rival, share = entries.get("flash"), 0.8
+        if "bias" in subject:
+            rival, share = entries.get("flex"), 1
+        for way in WAYS:
+            key = f"{way}_ms"
+            row |= {f"{way} {titles[who]}": figure(x[key]) for who, x in entries.items()}
+            misses += [way] * bool(ours and rival and rival[key] < share * ours[key])
+        met = "met" if ours and rival else "-"
+        rows.append(row | error_cell(entries) | {"Goal": " ".join(misses) or met})
+    legend = (
+        "Milliseconds. Goal names the misses: under 80% of FlashAttention-2's speed, or slower than"
+        " FlexAttention on the bias."
+    )
+    return [*troubles(outcomes), *([legend, table(rows)] if rows else [])]
+
+
 def training(outcomes: Sequence[Outcome]) -> list[str]:
     rows = [
         {"Model": subject}

@@ -31,20 +31,12 @@ std::shared_ptr<const Kernel> kernel_named(const Plan& plan, const std::string& 
 cuda::Source source_of(const Plan& plan, const StepTime& step) {
   const std::shared_ptr<const Kernel> kernel = kernel_named(plan, step.name);
   ensure(kernel != nullptr, "a profiled kernel is in the plan");
-  const VariantTable<cuda::Source> table = cuda::variants_of(kernel);
+  const VariantTable<cuda::Source> table = cuda::variants_of(kernel, 90);
   // Of the variants with one suffix, the last is the one that splits.
   for (const Variant<cuda::Source>& row : std::views::reverse(table.rows())) {
     if (row.name == step.variant || cuda::split_name(row.name) == step.variant) return row.emit();
   }
   broken("the variant " + step.variant + " is not listed");
-}
-
-const cuda::Compiled& assembled(const cuda::Source& source, const std::string& arch) {
-  static std::map<std::string, cuda::Compiled> known;
-  cuda::Compiled& compiled = known[arch + source.text];
-  if (compiled.cubin.empty())
-    compiled = cuda::compile_source(source.text, cuda::target_named(arch), true);
-  return compiled;
 }
 
 void add_resources(CudaCounters& counters, const Plan& plan, const StepTime& step) {
@@ -89,6 +81,14 @@ uint64_t blocks_of(const StepTime& step) {
 }
 
 }  // namespace
+
+const cuda::Compiled& assembled(const cuda::Source& source, const std::string& arch) {
+  static std::map<std::string, cuda::Compiled> known;
+  cuda::Compiled& compiled = known[arch + source.text];
+  if (compiled.cubin.empty())
+    compiled = cuda::compile_source(source.text, cuda::target_named(arch), true);
+  return compiled;
+}
 
 CudaCounters count_on_cuda(const Plan& plan, const std::vector<Tensor>& inputs, const Call& call) {
   synchronize(Device::cuda());

@@ -7,10 +7,15 @@
 #include <string>
 #include <vector>
 
+#include "codegen/cuda/source.h"
 #include "frit/program.h"
 #include "fusion/plan/plan.h"
+#include "runtime/cuda/nvrtc.h"
 
 namespace frit::bench {
+
+/// With a line table. Each source is compiled once.
+const cuda::Compiled& assembled(const cuda::Source& source, const std::string& arch);
 
 struct CudaCounters {
   /// Of the kernel whose buffers are largest.

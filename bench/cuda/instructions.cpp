@@ -6,8 +6,10 @@
 #include <algorithm>
 #include <cstdio>
 #include <map>
+#include <optional>
 #include <set>
 #include <sstream>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -73,7 +75,73 @@ std::vector<BasicBlock> blocks_of(const std::string& listing) {
   return blocks;
 }
 
+struct Machine {
+  std::vector<std::string> code;
+  std::map<std::string, size_t> labels;
+
+  explicit Machine(const std::string& listing) {
+    std::istringstream lines(listing);
+    for (std::string line; std::getline(lines, line);) {
+      if (line.starts_with(".L")) labels[line.substr(0, line.find(':'))] = code.size();
+      if (line.find("/*") != std::string::npos && line.ends_with(';')) code.push_back(line);
+    }
+  }
+  bool has(size_t at, const char* text) const { return code[at].find(text) != std::string::npos; }
+  std::optional<size_t> target(size_t at) const {
+    if (!has(at, " BRA") || has(at, " BRA.DIV")) return {};
+    const size_t start = code[at].find(".L");
+    return labels.at(code[at].substr(start, code[at].rfind(')') - start));
+  }
+};
+
+struct Path {
+  int products = 0, fetches = 0, others = 0;
+
+  bool beats(const Path& x) const {
+    return std::tie(products, fetches, x.others) > std::tie(x.products, x.fetches, others);
+  }
+};
+
+// From `first` to the branch at `last`, by forward branches only.
+Path best_path(const Machine& machine, size_t first, size_t last) {
+  std::map<size_t, Path> best{{first, {}}};
+  for (auto from = best.begin(); from != best.end() && from->first <= last; ++from) {
+    auto [at, path] = *from;
+    ++(machine.has(at, " HMMA") ? path.products : path.others);
+    path.fetches += machine.has(at, " LDGSTS") ? 1 : 0;
+    if (at == last) return path;
+    const auto offer = [&](size_t next) {
+      const auto [known, is_new] = best.emplace(next, path);
+      if (path.beats(known->second)) known->second = path;
+    };
+    const std::optional<size_t> target = machine.target(at);
+    if (target && *target > at) offer(*target);
+    const bool is_sure =
+        !machine.has(at, " @") && !machine.has(at, "P0,") && !machine.has(at, "P1,");
+    if (!is_sure || !(target || machine.has(at, " EXIT"))) offer(at + 1);
+  }
+  return {};
+}
+
 }  // namespace
+
+double others_for_each_product(const std::string& cubin) {
+  const Machine machine(disassemble(cubin));
+  std::map<size_t, Path> loops;
+  for (size_t at = 0; at < machine.code.size(); ++at) {
+    const std::optional<size_t> start = machine.target(at);
+    if (!start || *start > at) continue;
+    const Path path = best_path(machine, *start, at);
+    if (path.products > 0 && path.beats(loops[*start])) loops[*start] = path;
+  }
+  Path all;
+  for (const auto& [start, path] : loops) {
+    all.products += path.products;
+    all.others += path.others;
+  }
+  ensure(all.products > 0, "a sweep has a loop of matrix instructions");
+  return static_cast<double>(all.others) / all.products;
+}
 
 double issued_instructions(const std::string& function, const std::string& cubin) {
   static std::map<std::string, std::vector<BasicBlock>> known;

@@ -11,4 +11,9 @@ namespace frit::bench {
 /// `cubin` has a line table, and is assembled from the PTX that ran.
 double issued_instructions(const std::string& function, const std::string& cubin);
 
+/// The other machine instructions for each matrix instruction in a sweep's main loops, along the
+/// shortest path that does all of a step's products and fetches: one that no mask cuts, and in
+/// which no maximum rises.
+double others_for_each_product(const std::string& cubin);
+
 }  // namespace frit::bench

@@ -12,6 +12,7 @@
 #include <sstream>
 
 #include "bench/cuda/counters.h"
+#include "bench/cuda/tiles_report.h"
 #include "bench/native/workload.h"
 #include "codegen/cuda/tuning.h"
 #include "runtime/exec/executable.h"
@@ -203,7 +204,8 @@ int run(const std::vector<std::string>& names) {
   const std::vector<Case> instructions = instruction_cases();
   for (const std::string& name : names) {
     if (std::ranges::count(traffic, name, &Case::name) +
-            std::ranges::count(instructions, name, &Case::name) ==
+            std::ranges::count(instructions, name, &Case::name) +
+            std::ranges::count(tile_cases(), name) ==
         0)
       fail("there is no case named {}", name);
   }
@@ -227,6 +229,7 @@ int run(const std::vector<std::string>& names) {
       "\n| Case | Type | Pass | Variant | Instructions | Budget | Share | Missed |\n"
       "|---|---|---|---|--:|--:|--:|---|\n");
   report_all(instructions, report_instructions);
+  met &= report_tiles(names);
   return met ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

@@ -32,7 +32,9 @@ def autograd_step(program: Program, inputs: Sequence[Tensor], cotangent: Tensor)
 
 def compiled(program: Program, **settings: Any) -> Program:
     """Dynamo keeps what it compiles with the code object, so each contestant gets its own copy."""
-    copy = types.FunctionType(program.__code__.replace(), program.__globals__)
+    copy = types.FunctionType(
+        program.__code__.replace(), program.__globals__, closure=program.__closure__
+    )
     result: Program = torch.compile(copy, **settings)
     return result
 

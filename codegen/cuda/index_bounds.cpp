@@ -73,11 +73,15 @@ std::optional<Dim> limit_of(const Kernel& kernel, const Instruction& bind) {
 }
 
 std::function<bool(const Arguments&)> narrow_indices(const Nest& nest) {
-  const Kernel& kernel = nest.kernel;
-  Bounder bounder(kernel, 2 * nest.width);
-  for (const Dim size :
-       {kernel.extent(kernel.kept_axes()), nest.steps() * nest.width, nest.rows() * nest.steps()})
-    bounder.bound(size);
+  return narrow_indices(nest.kernel, 2 * nest.width,
+                        {nest.steps() * nest.width, nest.rows() * nest.steps()});
+}
+
+std::function<bool(const Arguments&)> narrow_indices(const Kernel& kernel, int slack,
+                                                     const Shape& others) {
+  Bounder bounder(kernel, slack);
+  bounder.bound(kernel.extent(kernel.kept_axes()));
+  for (const Dim size : others) bounder.bound(size);
   for (const Axis& axis : kernel.axes) bounder.bound(axis.extent);
   for (const Parameter& buffer : kernel.buffers) bounder.bound(product(buffer.shape));
   for (const Instruction& in : kernel.code) bounder.bound(in.size);

@@ -15,5 +15,8 @@ std::optional<Dim> limit_of(const Kernel& kernel, const Instruction& bind);
 
 /// Tests that every step in computing a launch's indices fits an int.
 std::function<bool(const Arguments&)> narrow_indices(const Nest& nest);
+/// The same, with the last axis up to `slack` outside its range, and for some other sizes too.
+std::function<bool(const Arguments&)> narrow_indices(const Kernel& kernel, int slack,
+                                                     const Shape& others);
 
 }  // namespace frit::cuda

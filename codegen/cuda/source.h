@@ -21,10 +21,11 @@ struct Strategy {
     resident,   ///< A team keeps its whole row in registers for all passes.
     streamed,   ///< A team loops over its row, or over a chunk of a split row, in each pass.
     transpose,  ///< Pointwise, in 32 x 32 tiles through shared memory.
+    sweep,      ///< On tensor cores. See tiles/tiling.h.
   };
   Kind kind;
   Memory memory;
-  /// The steps that a thread has in hand at once.
+  /// The steps that a thread has in hand at once. Of a sweep: the depth that it pads to, or 0.
   int vectors;
   /// The largest block that it may be launched with.
   int most_threads;
@@ -87,6 +88,8 @@ struct Source {
   /// A split row takes this many launches, of which the last may need only one block for each row.
   int phases = 1;
   bool ends_unsplit = false;
+  /// The dynamic shared memory of a block.
+  int shared_bytes = 0;
 };
 
 // These serve all strategies but `transpose`. A block is (across, members, teams), in whole warps.

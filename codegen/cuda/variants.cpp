@@ -7,11 +7,13 @@
 #include "codegen/cuda/emit/sweeps.h"
 #include "codegen/cuda/emit/transpose.h"
 #include "codegen/cuda/index_bounds.h"
+#include "codegen/cuda/tiles/variants.h"
 #include "fusion/kernel/layout.h"
 #include "fusion/kernel/monomials.h"
 #include "fusion/kernel/pair_halves.h"
 #include "fusion/kernel/picks.h"
 #include "fusion/kernel/reductions.h"
+#include "fusion/kernel/sweep.h"
 #include "support/rounding.h"
 
 namespace frit::cuda {
@@ -180,7 +182,8 @@ void add_sliced(Table& table, const Kernel& kernel, const Tuning& tuning) {
 
 }  // namespace
 
-VariantTable<Source> variants_of(const std::shared_ptr<const Kernel>& kernel) {
+VariantTable<Source> variants_of(const std::shared_ptr<const Kernel>& kernel, int capability) {
+  if (is_sweep(*kernel)) return variants_of_sweep(kernel, capability);
   const Tuning tuning = Tuning::from_environment();
   const auto dense = std::make_shared<const Kernel>(pair_halves(lay_out(*kernel, Layout::dense)));
   const Kernel picking = pick_from_rows(*dense);
@@ -211,6 +214,7 @@ Dim parts_for(Dim rows) { return min(divide_up(rows, 32), max(rows / 1024, 2 * m
 
 std::string Strategy::name() const {
   if (memory == Memory::general) return "general";
+  if (kind == Kind::sweep) return vectors == 0 ? "mma" : fmt::format("mma{}", vectors);
   if (kind == Kind::transpose) return "transpose";
   const char* suffix = memory == Memory::aligned ? "aligned" : "ragged";
   if (kind == Kind::streamed) return fmt::format("streamed_{}", suffix);

@@ -35,7 +35,7 @@ struct Attention {
   Value attend(Module& module, const Value& q, const Value& k, const Value& v,
                const std::optional<Value>& bias) const {
     constexpr double hidden = -std::numeric_limits<double>::infinity();
-    Value scores = matmul(widen(q), transpose(widen(k), -1, -2));
+    Value scores = matmul(q, transpose(k, -1, -2), compute_dtype(q.dtype()));
     const DType real = scores.dtype();
     scores = scores *
              (scale ? to_value(module, *scale, real) : rsqrt(to_value(module, q.size(-1), real)));

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "fusion/group/contraction.h"
+#include "fusion/group/materialize.h"
 #include "fusion/group/order.h"
 #include "fusion/group/tiles.h"
 #include "fusion/kernel/cost.h"
@@ -68,7 +69,8 @@ const char* advice_on(const Root& alone) {
   // The loop of a streamed head is not the user's.
   const std::string& op = node_of(alone.source).origin->op;
   return alone.kind == Computation::host && (op == "while_loop" || op == "cond" || op == "scan")
-             ? "Work fuses only on one side of a loop or a branch. Move it inside, or use where for a short branch."
+             ? "Work fuses only on one side of a loop or a branch. Move it inside, or use where "
+               "for a short branch."
              : "";
 }
 
@@ -89,8 +91,7 @@ class Grouper {
 
     Groups result;
     std::vector<int> order = running_order(roots_, groups_);
-    if (options_.fuse && options_.device == Device::cpu())
-      result.tiles = form_tiles(roots_, groups_, options_, order, result.untiled);
+    if (options_.fuse) result.tiles = form_tiles(roots_, groups_, options_, order, result.untiled);
     std::map<int, int> positions;
     for (const int id : order) {
       positions[id] = static_cast<int>(result.list.size());
@@ -148,6 +149,8 @@ class Grouper {
       return Refusal{"one spreads a value that the other reads in rows"};
     if (overwrites_logits(a, b) || overwrites_logits(b, a))
       return Refusal{"alone, one writes its result over a product that is too large to hold twice"};
+    if (would_leave_tile(a, b) || would_leave_tile(b, a))
+      return Refusal{"one sums across the batch, and the other can be in a tile kernel"};
 
     Group both;
     std::ranges::merge(groups_[a].members, groups_[b].members, std::back_inserter(both.members));
@@ -201,6 +204,25 @@ class Grouper {
       };
       return roots_.buffers[root.buffer].role == Buffer::Role::output &&
              std::ranges::any_of(root.reads, is_logits);
+    });
+  }
+
+  // Whether `other` makes the terms for `summer` from a product, in whose tile kernel it could be.
+  bool would_leave_tile(int summer, int other) const {
+    const std::vector<int>& theirs = groups_[other].lowered->buffers;
+    return std::ranges::any_of(groups_[summer].members, [&](int member) {
+      const Root& root = roots_.list[member];
+      const auto is_product = [&](int buffer) {
+        const Value& value = roots_.buffers[buffer].value;
+        return value.defined() && sums_across(root.source, value);
+      };
+      const auto is_made_there = [&](int read) {
+        return std::ranges::any_of(roots_.buffers[read].writers, [&](int writer) {
+          return contraction_.group_of(writer) == other;
+        });
+      };
+      return root.kind == Computation::reduction && std::ranges::any_of(theirs, is_product) &&
+             std::ranges::any_of(root.reads, is_made_there);
     });
   }
 

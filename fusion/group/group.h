@@ -28,6 +28,8 @@ struct Tile {
     int group;
     BlockAxes axes{};              ///< Of a kernel.
     std::array<Along, 3> along{};  ///< Of a product: m, n and k.
+    Shape batch{};                 ///< Of a product.
+    Dim depth{};
   };
 
   Dim batch, rows, columns;

@@ -98,11 +98,34 @@ struct Chooser {
         chosen[id] = false;
       } else if (!chosen[id]) {
         trees[id] = tree_of(v);
-        chosen[id] = would_cost_a_copy(v, trees[id]) || is_better_stored(v, trees[id], users);
+        if (spares_products(v)) store_unwidened(v);
+        chosen[id] =
+            chosen[id] || would_cost_a_copy(v, trees[id]) || is_better_stored(v, trees[id], users);
       }
       if (chosen[id]) trees[id] = {.leaves = {id}};
     }
     return chosen;
+  }
+
+  // To compute the terms again, such a sum would need several tensors of their size stored.
+  bool spares_products(const Value& v) const {
+    const std::vector<Value>& users = users_of[id_of(v)];
+    const std::vector<int>& leaves = trees[id_of(v)].leaves;
+    const auto is_summed_across = [&](int leaf) {
+      return std::ranges::any_of(
+          users, [&](const Value& user) { return sums_across(user, module.value(leaf)); });
+    };
+    const auto is_as_large = [&](int leaf) { return module.value(leaf).numel() == v.numel(); };
+    return users.size() > 1 && std::ranges::any_of(leaves, is_summed_across) &&
+           std::ranges::count_if(leaves, is_as_large) > 1;
+  }
+
+  void store_unwidened(const Value& v) {
+    const bool widens = as_map(v, ScalarOp::cast) && is_half(node_of(v).operands[0].dtype());
+    const int stored = id_of(widens ? node_of(v).operands[0] : v);
+    chosen[stored] = true;
+    trees[stored] = {.leaves = {stored}};
+    if (widens) trees[id_of(v)] = tree_of(v);
   }
 
   // What must be in memory whatever it costs.
@@ -233,6 +256,10 @@ struct Chooser {
         op != nullptr && op->x.rank() == v.rank() && std::ranges::all_of(users, repeats_further))
       return true;
     if (tree.operations.empty()) return false;
+    // A GPU does more arithmetic on places than this in the time that it takes to load the result.
+    if (options.device != Device::cpu() && tree.leaves.empty() && !tree.expensive &&
+        tree.paths <= most_duplicated)
+      return false;
 
     const double elements = nominal(v.numel());
     const auto repeats = [&](const Value& user) {
@@ -275,6 +302,13 @@ struct Chooser {
 };
 
 }  // namespace
+
+bool sums_across(const Value& sum, const Value& product) {
+  const auto* op = as<Reduce>(sum);
+  return op != nullptr && !op->axes.empty() && op->axes.back() < sum.rank() - 2 &&
+         is(Computation::product, product) && product.rank() > 2 &&
+         product.numel() == op->x.numel();
+}
 
 bool is_gathered(const Value& operand, const Value& base) {
   bool slides = false;

@@ -138,13 +138,8 @@ class Search {
   }
 
   void check_alone(const Member& member) const {
-    if (const Matmul* const op = survey_.product_of(member.stage.group)) {
-      const std::array sizes = {op->a.size(-2), op->b.size(-1), op->a.size(-1)};
-      const auto& along = member.stage.along;
-      const Dim depth = sizes.at(std::ranges::find(along, Along::depth) - along.begin());
-      if (!may_be_shallow(depth))
-        throw Refusal{fmt::format("at a depth of {}, blocks would gain nothing", depth.str())};
-    }
+    if (const Dim depth = member.stage.depth; !may_be_shallow(depth))
+      throw Refusal{fmt::format("at a depth of {}, blocks would gain nothing", depth.str())};
     for (const Access& access : member.accesses) {
       if ((access.writes ? survey_.updated : survey_.earlier).contains(access.buffer))
         throw Refusal{"it updates an input"};
@@ -219,7 +214,11 @@ class Search {
     };
     const auto& [a, b, widens] = *survey_.product_of(group);
     const auto [m, n, k] = along;
-    return {{.group = group, .along = along},
+    const std::array sizes = {a.size(-2), b.size(-1), a.size(-1)};
+    return {{.group = group,
+             .along = along,
+             .batch = {result.shape().begin(), result.shape().end() - 2},
+             .depth = sizes.at(std::ranges::find(along, Along::depth) - along.begin())},
             {access(a, m, k), access(b, k, n), access(result, m, n)},
             k != Along::depth};
   }

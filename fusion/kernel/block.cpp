@@ -42,6 +42,13 @@ std::optional<Dim> step_along(const Kernel& kernel, Dim size, const std::vector<
   return step.value_or(0);
 }
 
+Dim on_domain(const Kernel& kernel, const BlockAxes& axes, Dim size, Dim item, Dim row,
+              Dim column) {
+  size = at_position(kernel, size, axes.batch, item);
+  size = at_position(kernel, size, axes.rows, row);
+  return at_position(kernel, size, axes.columns, column);
+}
+
 Kernel on_block(const Kernel& kernel, const BlockAxes& axes, const std::vector<bool>& inner,
                 bool cuts_columns) {
   std::vector<Dim> taken;
@@ -65,10 +72,8 @@ Kernel on_block(const Kernel& kernel, const BlockAxes& axes, const std::vector<b
       return;
     }
     map_sizes(in, [&](Dim size) {
-      size = at_position(kernel, size, axes.batch, block.item);
-      size = at_position(kernel, size, axes.rows, block.row + row.index);
-      return at_position(kernel, size, axes.columns,
-                         cuts_columns ? block.column + column.index : column.index);
+      return on_domain(kernel, axes, size, block.item, block.row + row.index,
+                       cuts_columns ? block.column + column.index : column.index);
     });
   });
   for (size_t at = 0; at < inner.size(); ++at) {

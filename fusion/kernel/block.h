@@ -27,6 +27,9 @@ AxisSet set_of(const std::vector<int>& axes);
 /// The step of a size along axes that it walks as one, in row-major order. With no axes it is 0.
 std::optional<Dim> step_along(const Kernel& kernel, Dim size, const std::vector<int>& axes);
 
+/// A size of the kernel, at one point of the domain.
+Dim on_domain(const Kernel& kernel, const BlockAxes& axes, Dim size, Dim item, Dim row, Dim column);
+
 /// Its `sizes` begin with those of a Block. The `inner` parameters hold just that block. Unless it
 /// `cuts_columns`, a block has them all.
 Kernel on_block(const Kernel& kernel, const BlockAxes& axes, const std::vector<bool>& inner,

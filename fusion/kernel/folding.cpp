@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 namespace frit {
 namespace {
@@ -105,7 +106,48 @@ std::optional<Dim> as_size(const Kernel& kernel, int at, int depth) {
   return in.op == ScalarOp::mul ? *a * *b : in.op == ScalarOp::add ? *a + *b : *a - *b;
 }
 
+constexpr double unbounded = std::numeric_limits<double>::infinity();
+
+// A sum that has no bound on one side may wrap, and so has none on the other.
+std::pair<double, double> bounds_of(const Kernel& kernel, int at, int depth) {
+  constexpr double largest = 1 << 30;
+  const std::pair unknown(-unbounded, unbounded);
+  const Instruction& in = kernel.code[at];
+  if (in.dtype != i64 || depth > 8) return unknown;
+  if (in.opcode == Opcode::constant) {
+    const double value = to_double(in.number);
+    return std::abs(value) < largest ? std::pair(value, value) : unknown;
+  }
+  if (in.opcode != Opcode::map || in.operands.size() < 2) return unknown;
+  const auto [a_least, a_most] = bounds_of(kernel, in.operands.end()[-2], depth + 1);
+  const auto [b_least, b_most] = bounds_of(kernel, in.operands.back(), depth + 1);
+  const bool may_wrap = std::isinf(a_most - a_least + b_most - b_least);
+  switch (in.op) {
+    case ScalarOp::minimum: return {std::min(a_least, b_least), std::min(a_most, b_most)};
+    case ScalarOp::maximum: return {std::max(a_least, b_least), std::max(a_most, b_most)};
+    case ScalarOp::select: return {std::min(a_least, b_least), std::max(a_most, b_most)};
+    case ScalarOp::add: return may_wrap ? unknown : std::pair(a_least + b_least, a_most + b_most);
+    case ScalarOp::sub: return may_wrap ? unknown : std::pair(a_least - b_most, a_most - b_least);
+    default: return unknown;
+  }
+}
+
+std::optional<Scalar> known_order(Scalar x) {
+  if (!x->is(ScalarOp::lt) && !x->is(ScalarOp::le)) return {};
+  const std::optional<Extremes> a = extremes_of(x.builder->kernel(), x->operands[0]);
+  const std::optional<Extremes> b = extremes_of(x.builder->kernel(), x->operands[1]);
+  const int64_t gap = x->is(ScalarOp::lt) ? 1 : 0;
+  if (!a || !b || (a->most + gap > b->least && a->least + gap <= b->most)) return {};
+  return Scalar{x.builder, x.builder->constant(int64_t{a->most + gap <= b->least}, boolean)};
+}
+
 }  // namespace
+
+std::optional<Extremes> extremes_of(const Kernel& kernel, int at) {
+  const auto [least, most] = bounds_of(kernel, at, 0);
+  if (std::isinf(most - least)) return {};
+  return Extremes{static_cast<int64_t>(least), static_cast<int64_t>(most)};
+}
 
 std::optional<Dim> as_size(const Kernel& kernel, int at) {
   const std::optional<Dim> size = as_size(kernel, at, 0);
@@ -119,6 +161,7 @@ RewriteReport simplify(Kernel& kernel, const RewriteLimits& limits) {
       {"known_choice", known_choice},
       {"choice_of_true_or_false", choice_of_true_or_false},
       {"known_logic", known_logic},
+      {"known_order", known_order},
       {"load_never_made", load_never_made},
       {"select_of_masked_load", select_of_masked_load},
       {"division_by_power_of_two", division_by_power_of_two},

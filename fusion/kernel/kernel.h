@@ -37,6 +37,10 @@ struct Parameter {
   /// Whether it is one of a pair, read and written, that may be the same memory. A point then reads
   /// only the element that it goes on to write, so no point may be evaluated twice in that pass.
   bool in_place = false;
+  /// Set for a matrix of a sweep, which sweep.h describes: the step between a line's elements.
+  std::optional<Dim> line_step{};
+  /// Set if it has the columns that each row of a sweep needs, as `probe_of` finds them.
+  std::optional<Dim> range_offset{};
 };
 
 enum class Opcode : uint8_t {

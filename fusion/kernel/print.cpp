@@ -19,9 +19,12 @@ class Printer {
     for (size_t i = 0; i < kernel_.buffers.size(); ++i) {
       const Parameter& buffer = kernel_.buffers[i];
       text +=
-          fmt::format("  {} {}: {}{}{}{}\n", buffer.written ? "writes" : "reads", buffer_name(i),
+          fmt::format("  {} {}: {}{}{}{}", buffer.written ? "writes" : "reads", buffer_name(i),
                       name_of(buffer.dtype), spell(buffer.shape),
                       buffer.external ? ", any strides" : "", buffer.in_place ? ", in place" : "");
+      if (buffer.line_step) text += ", by lines of step " + spell(*buffer.line_step);
+      if (buffer.range_offset) text += ", the columns needed, at " + spell(*buffer.range_offset);
+      text += "\n";
     }
     const AxisSet reduced = kernel_.reduced_axes();
     for (size_t i = 0; i < kernel_.axes.size(); ++i) {

@@ -56,6 +56,7 @@ class Assigner {
       auto* tile = std::get_if<step::Tile>(&any);
       if (tile == nullptr) continue;
       if (tile->mask) renumber(&tile->mask->probe);
+      for (step::Tile::Sweep& sweep : tile->sweeps) renumber(&sweep.launch);
       for (step::Tile::Stage& stage : tile->stages) renumber(std::get_if<step::Launch>(&stage));
     }
     plan_.steps = std::move(steps);

@@ -157,8 +157,9 @@ std::string describe_plan(const Plan& plan) {
                            plan.labels[s.group].name);
       },
       [&](const step::Tile& s) {
+        if (!s.unswept.empty()) return fmt::format("no sweep for {}: {}", s.name, s.unswept);
         return fmt::format("if it pays, run the next {} launches and matmuls in blocks, as {}",
-                           s.stages.size(), s.name);
+                           s.replaces, s.name);
       },
   };
   for (const Step& any : plan.steps) text += std::visit(line, any) + "\n";
@@ -191,7 +192,13 @@ std::string describe_tiles(const Groups& groups, const Plan& plan) {
                         formed->rows.str(), formed->columns.str(),
                         tile->has_whole_rows ? ", in whole rows" : "");
     for (const step::Tile::Stage& each : tile->stages) text += std::visit(stage, each);
-    text += fmt::format("  held only in blocks: {}\n", names_of(plan, formed++->inner));
+    for (const step::Tile::Sweep& each : tile->sweeps) {
+      text += fmt::format("  sweep {}({})\n", plan.kernels[each.launch.kernel].kernel->name,
+                          names_of(plan, each.launch.buffers));
+    }
+    const std::string inner = names_of(plan, formed++->inner);
+    text += tile->unswept.empty() ? fmt::format("  held only in blocks: {}\n", inner)
+                                  : fmt::format("  its stages run apart: {}\n", tile->unswept);
     if (tile->mask) {
       text += fmt::format("  {} finds the columns to skip\n",
                           plan.kernels[tile->mask->probe.kernel].kernel->name);

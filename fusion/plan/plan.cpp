@@ -96,11 +96,11 @@ struct Planner {
       groups.list[id].lowered ? add_kernels(id, stem) : add_other(id);
       if (tile == groups.tiles.end() || tile->stages.back().group != id) continue;
       const auto first = plan.steps.end() - std::ssize(tile->stages);
-      step::Tile blocks = plan_tile(*tile, {first, plan.steps.end()}, plan);
       shares.clear();
-      for (const Tile::Stage& stage : tile++->stages)
+      for (const Tile::Stage& stage : tile->stages)
         std::ranges::copy(plan.labels[stage.group].shares, std::back_inserter(shares));
-      blocks.name = options.names->next(stem_for(shares) + "_tile");
+      step::Tile blocks = plan_tile(*tile++, {first, plan.steps.end()}, options.compile->device,
+                                    options.names->next(stem_for(shares) + "_tile"), plan);
       blocks.place = place_for(shares);
       plan.steps.insert(first, std::move(blocks));
     }
@@ -275,6 +275,11 @@ void finish_signature(Kernel& kernel, std::vector<int>& buffers) {
     }
     in.buffer = renumbered[in.buffer];
   }
+  for (size_t at = 0; at < buffers.size(); ++at) {
+    if (!kernel.buffers[at].range_offset) continue;
+    used.push_back(kernel.buffers[at]);
+    used_buffers.push_back(buffers[at]);
+  }
   kernel.buffers = std::move(used);
   buffers = std::move(used_buffers);
 
@@ -286,7 +291,10 @@ void finish_signature(Kernel& kernel, std::vector<int>& buffers) {
     });
     return size;
   };
-  for (const Parameter& parameter : kernel.buffers) std::ranges::for_each(parameter.shape, note);
+  for (const Parameter& parameter : kernel.buffers) {
+    std::ranges::for_each(parameter.shape, note);
+    note(parameter.range_offset.value_or(0));
+  }
   for (const Axis& axis : kernel.axes) note(axis.extent);
   for (Instruction& in : kernel.code) map_sizes(in, note);
   note(kernel.parts);
@@ -297,6 +305,12 @@ std::vector<Register> Plan::registers_for(const Shape& shape) {
   result.reserve(shape.size());
   for (const Dim size : shape) result.push_back(sizes.add(size));
   return result;
+}
+
+int Plan::add_temporary(const Parameter& like) {
+  slots.push_back(
+      {{like.name, {like.dtype, like.shape}, Buffer::Role::temporary}, registers_for(like.shape)});
+  return static_cast<int>(slots.size()) - 1;
 }
 
 std::vector<int> buffers_used_by(const Step& any) {

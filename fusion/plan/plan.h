@@ -113,7 +113,32 @@ struct Tile {
     int within = none;
   };
 
+  /// An operand or result of a product that is not wide. Its lines run along the depth.
+  struct Matrix {
+    Multiply::Operand operand;
+    bool is_turned;  ///< Whether they are its columns.
+
+    /// A list that ends with the operand's two axes, with the depth last.
+    template <class List>
+    List by_lines(List list) const {
+      if (is_turned) std::swap(list.end()[-2], list.back());
+      return list;
+    }
+  };
+  /// Its kernel takes the strides of each matrix, by lines, before the sizes that are listed.
+  struct Sweep {
+    Launch launch;
+    std::vector<std::optional<Matrix>> matrices{};  ///< By parameter.
+  };
+
   Register batch, rows, columns;
+  /// How many launches and products it stands for.
+  size_t replaces;
+  /// A GPU has these in place of stages, or else the reason for none.
+  std::vector<Sweep> sweeps;
+  std::string unswept;
+  /// The buffers in which one sweep leaves values for the next.
+  std::vector<int> shared;
   std::vector<Stage> stages;
   /// By buffer: its *room* in a thread's scratch memory, which has one block.
   std::map<int, int> inner;
@@ -180,6 +205,8 @@ struct Plan {
 
   /// Adds them to the size program.
   std::vector<Register> registers_for(const Shape& shape);
+  /// A slot that the step which uses it allocates and frees.
+  int add_temporary(const Parameter& like);
 };
 
 /// A graph's plan, with what a dump shows of it.

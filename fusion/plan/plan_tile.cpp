@@ -5,7 +5,9 @@
 
 #include "fusion/kernel/in_place.h"
 #include "fusion/kernel/masks.h"
+#include "fusion/kernel/sweep.h"
 #include "fusion/kernel/verify.h"
+#include "fusion/plan/plan_sweeps.h"
 
 namespace frit {
 namespace {
@@ -14,14 +16,28 @@ struct TilePlanner {
   const Tile& tile;
   std::span<const Step> whole;
   Plan& plan;
+  bool is_on_gpu;
+  std::string name;
   step::Tile result{.batch = plan.sizes.add(tile.batch),
                     .rows = plan.sizes.add(tile.rows),
                     .columns = plan.sizes.add(tile.columns),
-                    .has_whole_rows = tile.has_whole_rows};
+                    .replaces = whole.size(),
+                    .has_whole_rows = tile.has_whole_rows,
+                    .name = name};
   // By stage: what skipping columns rests on.
   std::vector<Limits> limits = std::vector<Limits>(whole.size());
+  // Where the mask has the range of a row of the Domain.
+  Dim range_offset = 0;
 
-  step::Tile run() {
+  step::Tile sweeps() {
+    if (tile.has_whole_rows) add_mask();
+    for (const int buffer : tile.inner) add_room(buffer);
+    plan_sweeps(tile, whole, range_offset, plan, result);
+    if (result.sweeps.empty()) result.mask.reset();
+    return std::move(result);
+  }
+
+  step::Tile blocks() {
     tile.has_whole_rows ? add_mask() : find_hosts();
     for (size_t at = 0; at < whole.size(); ++at) {
       if (const auto* product = std::get_if<step::Multiply>(&whole[at])) {
@@ -90,7 +106,7 @@ struct TilePlanner {
     if (!limits[at].empty()) {
       kernel = with_limits_checked(kernel, axes, limits[at]);
       int& within = result.mask.value().within;
-      if (within == none) within = add_slot(kernel.buffers.back());
+      if (within == none) within = plan.add_temporary(kernel.buffers.back());
       buffers.push_back(within);
     }
     std::vector<bool> inner;
@@ -137,6 +153,7 @@ struct TilePlanner {
       if (!ignores(kernel_at(at), tile.stages[at].axes,
                    at == stage ? std::optional(mask) : std::nullopt, known, needed[at]))
         return "what is masked still counts in a reduction, or has an index to check";
+      if (is_on_gpu && !needed[at].empty()) return "the mask is finite";
       // A block whose check fails starts again.
       if (has_summed_rows && !needed[at].empty()) return "the mask is finite, and is checked late";
       for (const Instruction& in : kernel_at(at).code) {
@@ -172,19 +189,18 @@ struct TilePlanner {
     }
   }
 
-  int add_slot(const Parameter& x) {
-    plan.slots.push_back(
-        {{x.name, {x.dtype, x.shape}, Buffer::Role::temporary}, plan.registers_for(x.shape)});
-    return static_cast<int>(plan.slots.size()) - 1;
-  }
-
   void add_probe(size_t at, const std::vector<Dropped>& masks) {
     const BlockAxes& axes = tile.stages[at].axes;
     auto [kernel, steps, row_step] = probe_of(kernel_at(at), axes, masks);
     std::vector<int> buffers = launch_at(at)->buffers;
-    const int buffer = buffers.emplace_back(add_slot(kernel.buffers.back()));
+    const int buffer = buffers.emplace_back(plan.add_temporary(kernel.buffers.back()));
     Shape extents;
     for (const int axis : axes.batch) extents.push_back(kernel_at(at).axes[axis].extent);
+    const Domain domain;
+    for (size_t axis = 0; axis < steps.size(); ++axis)
+      range_offset = range_offset + steps[axis] * kernel_at(at).axes[axes.batch[axis]].index;
+    range_offset =
+        on_domain(kernel_at(at), axes, range_offset, domain.item, 0, 0) + row_step * domain.row;
     result.mask = {add_kernel(std::move(kernel), std::move(buffers), at, "_probe"), buffer,
                    plan.registers_for(extents), plan.registers_for(steps),
                    plan.sizes.add(row_step)};
@@ -193,8 +209,10 @@ struct TilePlanner {
 
 }  // namespace
 
-step::Tile plan_tile(const Tile& tile, std::span<const Step> whole, Plan& plan) {
-  return TilePlanner{tile, whole, plan}.run();
+step::Tile plan_tile(const Tile& tile, std::span<const Step> whole, Device device, std::string name,
+                     Plan& plan) {
+  TilePlanner planner{tile, whole, plan, device != Device::cpu(), std::move(name)};
+  return planner.is_on_gpu ? planner.sweeps() : planner.blocks();
 }
 
 }  // namespace frit

@@ -32,6 +32,7 @@ struct Driver {
   FRIT_IMPORT(cuModuleLoadData);
   FRIT_IMPORT(cuModuleGetFunction);
   FRIT_IMPORT(cuModuleUnload);
+  FRIT_IMPORT(cuFuncSetAttribute);
   FRIT_IMPORT(cuLaunchKernel);
   FRIT_IMPORT(cuMemPoolCreate);
   FRIT_IMPORT(cuMemPoolSetAttribute);

@@ -51,7 +51,11 @@ Function::Function(Gpu& gpu, Source source, Target target, std::atomic<int64_t>&
   const Driver& api = driver();
   const Gpu::Current current(gpu);
   check(api.cuModuleLoadData(&module_, image.c_str()), "load a kernel");
-  const CUresult found = api.cuModuleGetFunction(&function_, module_, source_.function.c_str());
+  CUresult found = api.cuModuleGetFunction(&function_, module_, source_.function.c_str());
+  if (found == CUDA_SUCCESS && source_.shared_bytes > 0) {
+    found = api.cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                   source_.shared_bytes);
+  }
   if (found != CUDA_SUCCESS) api.cuModuleUnload(module_);
   check(found, "load a kernel");
 }
@@ -128,8 +132,9 @@ bool Function::launch(const Launch& launch, const Kernel* reporter) const {
     }
     // Only the general variant can have more blocks than a grid, and it loops over them.
     const auto [x, y, z] = grid.block;
-    check(driver().cuLaunchKernel(function_, std::min(blocks, largest_grid), 1, 1, x, y, z, 0,
-                                  static_cast<CUstream>(launch.stream), pointers.data(), nullptr),
+    check(driver().cuLaunchKernel(function_, std::min(blocks, largest_grid), 1, 1, x, y, z,
+                                  source_.shared_bytes, static_cast<CUstream>(launch.stream),
+                                  pointers.data(), nullptr),
           "launch a kernel");
   }
   return split;

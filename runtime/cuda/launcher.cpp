@@ -13,11 +13,15 @@
 namespace frit::cuda {
 namespace {
 
+int capability_for(int device, const std::string& arch) {
+  return (arch.empty() ? target_for(Gpu::at(device).capability()) : target_named(arch)).capability;
+}
+
 class CudaLauncher final : public Launcher<Source, Function> {
  public:
   CudaLauncher(int device, const std::shared_ptr<const Kernel>& kernel, std::string arch,
                std::atomic<int64_t>& compiles)
-      : Launcher(variants_of(kernel)),
+      : Launcher(variants_of(kernel, capability_for(device, arch))),
         device_(device),
         arch_(std::move(arch)),
         compiles_(compiles),
@@ -41,20 +45,17 @@ class CudaLauncher final : public Launcher<Source, Function> {
     if (split && launch.variant != nullptr) *launch.variant = split_name(*launch.variant);
   }
 
-  std::string target_name() override { return fmt::format("sm_{}", listed_capability()); }
+  std::string target_name() override {
+    return fmt::format("sm_{}", capability_for(device_, arch_));
+  }
 
   Files list(const Source& source, std::string& summary) override {
-    const Compiled compiled = compile_source(source.text, {listed_capability(), true});
+    const Compiled compiled = compile_source(source.text, {capability_for(device_, arch_), true});
     const auto [registers, spilled, local, shared] = compiled.resources;
     summary += fmt::format(
         "  up to {} threads: {} registers, {} bytes spilled, {} bytes local, {} bytes shared\n",
-        source.most_threads, registers, spilled, local, shared);
+        source.most_threads, registers, spilled, local, shared + source.shared_bytes);
     return {{".cu", source.text}, {".ptx", compiled.ptx}};
-  }
-
-  int listed_capability() const {
-    return (arch_.empty() ? target_for(Gpu::at(device_).capability()) : target_named(arch_))
-        .capability;
   }
 
   Target target_on(const Gpu& gpu) const {

@@ -280,7 +280,7 @@ void Call::perform(const step::Launch& step) {
 
 void Call::perform(const step::Tile& step) {
   const std::optional<cpu::Grid> grid = grid_of(step);
-  if (!grid) return;
+  if (!grid && !can_sweep(step)) return;
   const auto replaced = std::span(plan_.steps).first(end_of(step, next_step_)).subspan(next_step_);
   std::vector<int> buffers;
   for (const Step& any : replaced) {
@@ -296,6 +296,7 @@ void Call::perform(const step::Tile& step) {
   std::ranges::sort(buffers);
   buffers.erase(std::unique(buffers.begin(), buffers.end()), buffers.end());
   timed(step, buffers, [&](std::string* variant) {
+    if (!grid) return run_sweeps(step, variant);
     if (variant != nullptr) *variant = fmt::format("tile {}x{}", grid->rows, grid->columns);
     run_blocks(step, *grid);
   });

@@ -1,8 +1,8 @@
 #pragma once
 
 // The state of one plan while it runs. Its products are in matmul.cpp, its tile kernels in
-// tiles.cpp, its loops, branches and arrays in host_steps.cpp, and its other steps in call.cpp.
-// profile.cpp times them.
+// tiles.cpp and sweeps.cpp, its loops, branches and arrays in host_steps.cpp, and its other steps
+// in call.cpp. profile.cpp times them.
 
 #include <llvm/ADT/SmallVector.h>
 
@@ -98,6 +98,8 @@ class Call {
   StepTime blank_time(const step::Tile& step) const;
   /// Shows the observer, if there is one, a buffer that `writer` has just written.
   void observe(std::string_view writer, int buffer) const;
+  /// A product's operand, in its buffer or in a row-major copy of that.
+  MatrixView located(const step::Multiply::Operand& operand) const;
   /// A product's operand, in place if its strides allow that, and otherwise as a copy.
   MatrixView readable(const step::Multiply::Operand& operand) const;
   void multiply(const step::Multiply& step);
@@ -108,6 +110,14 @@ class Call {
   /// The step after the last of a tile kernel's stages, given the one after its own.
   size_t end_of(const step::Tile& step, size_t first) const;
   void run_blocks(const step::Tile& step, const cpu::Grid& grid);
+  /// The variant that a sweep takes at these sizes, unless its strides are huge, or `none`.
+  int variant_of(const step::Tile::Sweep& sweep) const;
+  bool can_sweep(const step::Tile& step) const;
+  /// With its depth last. One that `is_read` is a padded copy, unless its lines are aligned.
+  Tensor lines_of(const step::Tile::Matrix& matrix, bool is_read);
+  /// Gives the name of the variant.
+  std::string run(const step::Tile::Sweep& sweep);
+  void run_sweeps(const step::Tile& step, std::string* variant);
 
   void perform(const step::Evaluate& step);
   void perform(const step::Check& step);

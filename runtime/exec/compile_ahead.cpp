@@ -62,10 +62,15 @@ void Call::compile_ahead() {
     if (const auto* launch = std::get_if<step::Launch>(&any)) add(*launch);
     const auto* tile = std::get_if<step::Tile>(&any);
     const std::optional<cpu::Grid> grid = tile != nullptr ? cut(*tile) : std::nullopt;
-    if (!grid) continue;
+    if (!grid && (tile == nullptr || !can_sweep(*tile))) continue;
     if (tile->mask) add(tile->mask->probe);
+    for (const step::Tile::Sweep& sweep : tile->sweeps) {
+      const Job job{runnable_.kernels[sweep.launch.kernel], variant_of(sweep)};
+      if (!job.first->is_ready(job.second) && seen.insert(job).second) jobs.push_back(job);
+    }
     for (const step::Tile::Stage& stage : tile->stages) {
-      if (const auto* body = std::get_if<step::Launch>(&stage)) add(*body, &*grid);
+      if (const auto* body = std::get_if<step::Launch>(&stage); body != nullptr && grid)
+        add(*body, &*grid);
     }
     looked_ahead_to_ = end_of(*tile, looked_ahead_to_ + 1) - 1;
   }

@@ -42,7 +42,7 @@ void multiply_batches(MatrixProduct product, const std::array<MatrixView, 3>& vi
 
 }  // namespace
 
-MatrixView Call::readable(const step::Multiply::Operand& operand) const {
+MatrixView Call::located(const step::Multiply::Operand& operand) const {
   const Slot& slot = slots_[operand.buffer];
   const DType dtype = plan_.slots[operand.buffer].buffer.type.dtype;
   const int64_t* const registers = registers_.data();
@@ -52,7 +52,13 @@ MatrixView Call::readable(const step::Multiply::Operand& operand) const {
     view.copy = tensor_of(operand.buffer).contiguous(options_.stream);
     view.locate(operand, registers, view.copy->data());
   }
+  return view;
+}
+
+MatrixView Call::readable(const step::Multiply::Operand& operand) const {
+  MatrixView view = located(operand);
   if (view.matrix(true)) return view;
+  const DType dtype = plan_.slots[operand.buffer].buffer.type.dtype;
   const Tensor::Sizes strides(view.strides.begin(), view.strides.end());
   view.copy = Tensor::borrow(view.data, dtype, values_of(operand.shape), strides, runnable_.device)
                   .contiguous(options_.stream);

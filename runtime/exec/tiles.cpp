@@ -21,7 +21,7 @@ std::array<int64_t, 3> sizes_of(const step::Multiply& step, const int64_t* regis
 }  // namespace
 
 size_t Call::end_of(const step::Tile& step, size_t first) const {
-  for (size_t left = step.stages.size(); left > 0; ++first) {
+  for (size_t left = step.replaces; left > 0; ++first) {
     const Step& any = plan_.steps[first];
     if (std::holds_alternative<step::Launch>(any) || std::holds_alternative<step::Multiply>(any))
       --left;
@@ -30,6 +30,7 @@ size_t Call::end_of(const step::Tile& step, size_t first) const {
 }
 
 std::optional<cpu::Grid> Call::cut(const step::Tile& step) const {
+  if (step.stages.empty()) return {};
   cpu::TileShape shape{.batch = registers_[step.batch],
                        .rows = registers_[step.rows],
                        .columns = registers_[step.columns],

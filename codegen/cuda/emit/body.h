@@ -28,6 +28,12 @@ class Body {
   /// Gives `at` a value. If it varies along the vector, `expression` is that of element `e`.
   void define(int at, const std::string& expression);
 
+  /// Gives `at` a value that is already in a variable.
+  void name(int at, const std::string& variable) {
+    names_[at] = variable;
+    unrounded_[at].clear();
+  }
+
   /// Of element `e`, if it varies along the vector.
   const std::string& value(int at) const { return names_[at]; }
   /// Whether the effect of `at` applies to element `e`; empty if always.

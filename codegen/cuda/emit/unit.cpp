@@ -217,10 +217,12 @@ Source Unit::finish() {
       {{"Index"}, wide ? "typedef i64 Index;" : "typedef int Index;"},
       {{"ACROSS"}, fmt::format("#define ACROSS {}", nest.has_columns() ? "int(blockDim.x)" : "1")},
       {{"THREAD"},
-       nest.has_columns() || strategy.kind == Strategy::Kind::transpose
+       strategy.kind == Strategy::Kind::sweep ? "#define THREAD int(threadIdx.x)"
+       : nest.has_columns() || strategy.kind == Strategy::Kind::transpose
            ? "#define THREAD int((threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + "
              "threadIdx.x)"
            : "#define THREAD int(threadIdx.z * blockDim.y + threadIdx.y)"},
+      {{"THREADS"}, fmt::format("#define THREADS {}", strategy.most_threads)},
       {{"LANE"}, "#define LANE (THREAD & 31)"},
       {{"WARP"}, "#define WARP (THREAD >> 5)"},
       {{"scratch"},

@@ -15,6 +15,7 @@ void collect_words(std::string_view code, std::unordered_set<std::string_view>& 
     size_t length = std::ranges::find_if_not(code, is_letter) - code.begin();
     if (length > 0) words.insert(code.substr(0, length));
     if (code.starts_with("//")) length = std::min(code.find('\n'), code.size());
+    if (code.starts_with('"')) length = std::min(code.find('"', 1), code.size() - 1) + 1;
     code.remove_prefix(std::max<size_t>(length, 1));
   }
 }
@@ -43,8 +44,8 @@ std::string with_prelude(const std::string& code, std::span<const Definition> se
   const auto is_used = [&](const std::string& name) { return words.contains(name); };
   std::string needed;
   // From the last to the first, so that each is met after all that may mention it.
-  for (const auto list : {own, team_definitions(), memory_definitions(), arithmetic_definitions(),
-                          settings, basic_definitions()}) {
+  for (const auto list : {own, tile_definitions(), team_definitions(), memory_definitions(),
+                          arithmetic_definitions(), settings, basic_definitions()}) {
     for (const Definition& definition : std::views::reverse(list)) {
       if (std::ranges::none_of(definition.names, is_used)) continue;
       collect_words(definition.text, words);

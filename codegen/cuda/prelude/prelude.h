@@ -20,6 +20,8 @@ std::span<const Definition> arithmetic_definitions();
 std::span<const Definition> memory_definitions();
 /// These need `ACROSS`, `THREAD` and `WARP` too, and the shared array `scratch`.
 std::span<const Definition> team_definitions();
+/// These need `THREADS` too.
+std::span<const Definition> tile_definitions();
 
 /// `code`, after the definitions that it needs. `settings` define the names that the lists above
 /// leave open, and `own` come last.

@@ -40,6 +40,7 @@ TEST(Traits, EveryPrimitiveDescribesEachOfItsOperands) {
   const Value taken = take_at(scan(x, 1), {row, at});
   const Value y = put_at(concat({x, window(x, 1, 0, "n")}, 0), {row, at}, {}, taken);
   matrix_product(where(y > 0, y, broadcast_to(taken, y.shape())), permute(x, {1, 0}));
+  sorted_positions(sliding_windows(x, 1, "n", 1, 1, 1), 1, false);
 
   std::set<const OpDef*> seen;
   for (int id = 0; id < module.size(); ++id) {

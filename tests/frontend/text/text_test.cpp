@@ -298,7 +298,7 @@ TEST(Text, ANearMissIsToldTheMend) {
            {"y = LayerNorm(x)", "did you mean layer_norm?"},
            {"y = cat([x, x])", "did you mean concat?"},
            {"y = gradient(x, x)", "did you mean gradients?"},
-           {"y = convolve(x)", "`frit ops` lists them"},
+           {"y = fourier(x)", "`frit ops` lists them"},
            {"y = X", "did you mean x?"},
            {"y = sum(x, keepdims=True)", "did you mean true?"},
            {"y = sum(x, None)", "did you mean none?"},

@@ -343,14 +343,15 @@ TEST(Scans, CarryAcrossStepsAndBlocks) {
 }
 
 TEST(Scans, CarryAMaximumToo) {
-  OnGpu running("input x: f32[m, n]\noutput y, at = cummax(-abs(x), 1)");
+  OnGpu running("input x: f32[m, n]\ny, at = cummax(-abs(x), 1)\noutput y, at");
   running.at({{70, 3}});
   running.at({{2, 9001}});
 }
 
 TEST(Sorts, TakeRowsWithinATileAndAcrossSeveral) {
   for (const std::string dtype : {"f32", "i64"}) {
-    OnGpu sorted("input x: " + dtype + "[m, n]\noutput y = argsort(x)\noutput v, at = topk(x, 1)");
+    OnGpu sorted("input x: " + dtype +
+                 "[m, n]\ny = argsort(x)\nv, at = topk(x, 1)\noutput y, v, at");
     for (const auto& [rows, length] : {std::pair(700, 5), {3, 1}, {2, 2048}, {2, 2049}, {1, 9000}})
       sorted.at({{rows, length}});
   }
