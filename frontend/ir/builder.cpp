@@ -145,7 +145,9 @@ Argument Builder::add(const OpDef& def, std::vector<Argument> arguments, const T
 
   size_t hash = std::hash<std::string>()(def.name);
   for (const Argument& argument : arguments) hash = mix_hash(hash, hash_of(argument));
-  for (auto [at, end] = ids_by_hash_.equal_range(hash); at != end; ++at) {
+  // Each call of a custom_vjp has a cotangent of its own.
+  const bool is_shared = def.name != "custom_gradient";
+  for (auto [at, end] = ids_by_hash_.equal_range(hash); is_shared && at != end; ++at) {
     const Node& twin = module_.node(at->second);
     if (twin.def == &def && twin.arguments == arguments) return {module_.value(at->second)};
   }

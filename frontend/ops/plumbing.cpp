@@ -58,8 +58,7 @@ struct RefuseGradient {
   }
 };
 
-// Only the text form and Python build these, by name.
-[[maybe_unused]] const OpDef* const refuse_gradient = &reflect::definition<RefuseGradient>;
+// Only the text form and Python build it, by name.
 [[maybe_unused]] const OpDef* const straight_through = &reflect::definition<StraightThrough>;
 
 struct SumToShape {
@@ -110,6 +109,9 @@ struct NewSize {
 }  // namespace
 
 Value watch(Value x, int64_t tag) { return build(Watch{x, tag}); }
+Value refuse_gradient(Value x, const std::string& why, const std::vector<Value>& sources) {
+  return build(RefuseGradient{x, why, sources});
+}
 Value stop_gradient(Value x) { return build(StopGradient{x}); }
 Value sum_to_shape(Value x, const Shape& shape) { return build(SumToShape{x, shape}); }
 Dim to_size(Value x) { return build<Dim>(NewSize{x}); }

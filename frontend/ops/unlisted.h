@@ -8,6 +8,7 @@ namespace frit {
 
 /// `x` as a value of its own for each tag, to take gradients by. The library's tags are negative.
 Value watch(Value x, int64_t tag);
+Value refuse_gradient(Value x, const std::string& why, const std::vector<Value>& sources);
 Value safe_softmax(Value x, int axis);
 
 }  // namespace frit

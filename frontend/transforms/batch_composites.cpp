@@ -118,6 +118,15 @@ struct Mapped {
 
 }  // namespace
 
+std::shared_ptr<Module> one_example_of(const Node& node, Module& module) {
+  const auto* op = as<Mapped>(node);
+  if (op == nullptr) return nullptr;
+  const OnBehalfOf scope(module, node.origin);
+  Mapped::Scratch scratch(*op, module);
+  scratch.graph->add_output("y", scratch.result());
+  return scratch.graph;
+}
+
 Value batch_composite(const Node& node, std::span<const Batched> operands, Dim count, Module& to) {
   Mapped op =
       as<Mapped>(node) != nullptr ? *as<Mapped>(node) : Mapped{node.def->name, node.arguments};

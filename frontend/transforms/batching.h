@@ -47,4 +47,8 @@ struct Batched {
 Value batch_primitive(const Node& node, std::span<const Batched> operands, Dim count, Module& to);
 Value batch_composite(const Node& node, std::span<const Batched> operands, Dim count, Module& to);
 
+/// For a node that `batch_composite` made: a graph of its op on one example, with an input for each
+/// operand. Null for any other node.
+std::shared_ptr<Module> one_example_of(const Node& node, Module& module);
+
 }  // namespace frit

@@ -3,9 +3,14 @@
 #include "frit/transforms.h"
 #include "frontend/autodiff/region_gradient.h"
 #include "frontend/ir/op.h"
+#include "frontend/ops/unlisted.h"
+#include "frontend/transforms/linear_rules.h"
 
 namespace frit {
 namespace {
+
+// The gradient of a region is taken in a module of its own, so no module can hold this.
+thread_local int transposers = 0;
 
 // It has the operands so that it is batched if any of them is.
 struct Hole {
@@ -19,12 +24,16 @@ struct Hole {
   Gradients gradient(Value /*dy*/, Value /*y*/) const { return {}; }
 };
 
-// The nodes after `hole`, up to `end`, that are computed from it.
+// The nodes after `hole`, up to `end`, that are computed from it. Other calls may have the same
+// hole, but their results do not depend on it.
 std::vector<int> dependents_of(const Value& hole, int end) {
   std::vector<int> found = {id_of(hole)};
   const auto is_found = [&](const Value& x) { return std::ranges::binary_search(found, id_of(x)); };
   for (int id = id_of(hole) + 1; id < end; ++id) {
-    if (std::ranges::any_of(module_of(hole).node(id).operands, is_found)) found.push_back(id);
+    const Node& node = module_of(hole).node(id);
+    const auto* call = as<CustomGradient>(node);
+    if (call != nullptr && identical(call->hole, hole)) continue;
+    if (std::ranges::any_of(node.operands, is_found)) found.push_back(id);
   }
   found.erase(found.begin());
   return found;
@@ -48,6 +57,9 @@ Values unpacked_like(const Value& whole, const Values& parts) {
 }
 
 }  // namespace
+
+ForTransposing::ForTransposing() { ++transposers; }
+ForTransposing::~ForTransposing() { --transposers; }
 
 Type CustomGradient::type(Module& /*module*/) const {
   if (operands.size() != terms.size())
@@ -74,7 +86,20 @@ Gradients CustomGradient::gradient(Value dy, Value y) const {
     copies[id] = module.builder().copy(module.node(id), given);
   }
   Gradients all = {{value, dy}};
-  for (size_t i = 0; i < terms.size(); ++i) all.push_back({operands[i], copied(terms[i])});
+  std::vector<std::optional<std::string>> reasons(terms.size());
+  if (transposers > 0) reasons = why_not_linear(terms, hole);
+  for (size_t i = 0; i < terms.size(); ++i) {
+    Value term = copied(terms[i]);
+    if (const std::optional<std::string>& why = reasons[i]) {
+      term = refuse_gradient(
+          term,
+          fmt::format("forward mode needs a rule that is linear in its cotangent ({}). Use reverse "
+                      "mode: vjp for jvp, jacrev for jacfwd, or jacrev(jacrev(f)) for hessian(f)",
+                      *why),
+          {dy});
+    }
+    all.push_back({operands[i], term});
+  }
   return all;
 }
 

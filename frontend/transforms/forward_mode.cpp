@@ -6,6 +6,7 @@
 #include "frontend/autodiff/backpropagation.h"
 #include "frontend/ops/unlisted.h"
 #include "frontend/primitives/operands.h"
+#include "frontend/transforms/custom_gradient.h"
 
 namespace frit {
 namespace {
@@ -48,7 +49,12 @@ Values jvp(const Values& results, const Values& sources, const Values& tangents)
   } catch (const Error& error) {
     throw Error(origin->prefix() + error.what());
   }
-  Values found = pull_back(module, pull_back(module, ys, sources, probes), probes, given);
+  Values found;
+  {
+    const ForTransposing purpose;
+    found = pull_back(module, ys, sources, probes);
+  }
+  found = pull_back(module, found, probes, given);
   for (size_t i = 0; i < found.size(); ++i) {
     if (!found[i].defined()) found[i] = filled(module, 0.0, ys[i].type());
   }
