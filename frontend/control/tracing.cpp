@@ -143,6 +143,52 @@ Values trace_loop(const Construct& construct, Loop loop,
   }
 }
 
+// The type of `y`, were the loops of `region` that it comes from to leave their sizes as they
+// start.
+Type before_loops(const Module& region, const Value& y) {
+  Type type = y.type();
+  for (int id = region.size(); id-- > 0;) {
+    const auto* result = as<Result>(region.node(id));
+    const auto* loop = result != nullptr ? as<Loop>(result->of) : nullptr;
+    if (loop == nullptr) continue;
+    const Value& start = loop->operands[find_port(Module::of(loop->body).inputs(), result->name)];
+    for (int axis = 0; axis < start.rank(); ++axis) {
+      if (std::ranges::count(result->binds, result->shape[axis]) > 0)
+        std::ranges::replace(type.shape, result->shape[axis], start.size(axis));
+    }
+  }
+  return type;
+}
+
+// What is known of one result of a scan's first step, as seen from outside the loop.
+struct FirstResult {
+  Shape shape;
+  Shape usual;  // For when there is no step, and a loop in the step would have decided a size.
+};
+
+// Only elements of one shape can be stacked, so the first one's serves for all, and for none.
+Value stacked(Module& module, const Value& array, Dim length, const FirstResult& first) {
+  const auto filled_in = [&](const Shape& sizes) {
+    Type type{array.dtype(), {length}};
+    for (int axis = 0; axis < array.rank(); ++axis)
+      type.shape.push_back(array.size(axis) == varying ? sizes[axis] : array.size(axis));
+    return type;
+  };
+  const auto join = [&](const Values& /*operands*/) -> Values {
+    Module& here = module.builder().innermost();
+    Type type = filled_in(first.shape);
+    const Shape binds = bind_varying(here, type);
+    return {add_host_op(here, JoinArray{{array}, 0, true, type.shape, binds})};
+  };
+  const Type usual = filled_in(first.usual);
+  if (usual == filled_in(first.shape) || std::ranges::count(usual.shape, Dim(varying)) > 0)
+    return join({})[0];
+  const auto nothing = [&](const Values& /*operands*/) -> Values {
+    return {zeros_of(module.builder().innermost(), usual)};
+  };
+  return cond(from_size(module, length) > 0, join, nothing, {})[0];
+}
+
 }  // namespace
 
 Values while_loop(const std::function<Value(const Values&)>& condition, const Body& body,
@@ -186,6 +232,7 @@ Values scan_as(const std::string& name, Module& outer, const ScanStep& step, con
   if (!step) construct.refuse("the step must be a function");
   Module& module = construct.module;
   const Dim length = common_length(module, construct.origin(), xs, options.length);
+  std::vector<FirstResult> firsts;
   const auto body = [&](Dim at, const Values& carry) {
     Values slices;
     for (const Value& x : xs) {
@@ -193,16 +240,24 @@ Values scan_as(const std::string& name, Module& outer, const ScanStep& step, con
       slices.push_back(reshape(window(x, 0, options.reverse ? length - 1 - at : at, 1),
                                {x.shape().begin() + 1, x.shape().end()}));
     }
-    return step(carry, slices);
+    Values next = step(carry, slices);
+    // The first trace is the one that has the sizes of the initial carry.
+    Module& region = module.builder().innermost();
+    for (size_t i = carry.size() + firsts.size(); i < next.size(); ++i) {
+      const Value y = region.builder().import(next[i]);
+      firsts.push_back(
+          {outside(region, y.type()).shape, outside(region, before_loops(region, y)).shape});
+    }
+    return next;
   };
   Values results = trace_loop(construct, {.count = length}, body, {}, initial, true);
   const OnBehalfOf scope(module, construct.origin());
+  auto first = firsts.begin();
   for (Value& y : std::span(results).subspan(initial.size())) {
     if (y.type().nesting != 1) construct.refuse("only a tensor can be stacked, not an array");
-    Type type{y.dtype(), y.shape()};
-    type.shape.insert(type.shape.begin(), length);
-    const Shape binds = bind_varying(module, type);
-    y = add_host_op(module, JoinArray{{y}, 0, true, type.shape, binds});
+    if (first->shape.size() != y.rank())
+      construct.refuse("the rank of a result changes with the sizes of the carry");
+    y = stacked(module, y, length, *first++);
     if (options.reverse) y = flip(y, 0);
   }
   return results;

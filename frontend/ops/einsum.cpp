@@ -137,13 +137,14 @@ struct Einsum {
 
   // Gives a letter one size in all terms, and takes the diagonal where one has it twice.
   void align(Module& module, std::vector<Term>& terms) const {
+    const auto may_be_one = [](Dim size) { return size.constant().value_or(1) == 1; };
     std::map<int, Dim> sizes;
     for (const auto& [x, labels] : terms) {
       for (int axis = 0; axis < x.rank(); ++axis) {
         const Dim own = x.size(axis);
         Dim& size = sizes.try_emplace(labels[axis], own).first->second;
         const Dim twin = x.size(place_of(labels, labels[axis]));
-        const bool broadcasts = labels[axis] < 0 || size == 1 || own == 1;
+        const bool broadcasts = labels[axis] < 0 || may_be_one(size) || may_be_one(own);
         const Dim wanted = broadcasts ? twin : size;
         module.require(equal(wanted, own), "in \"{}\", {} is both {} and {}", equation,
                        std::string(1, static_cast<char>(labels[axis])), wanted, own);
