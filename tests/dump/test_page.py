@@ -204,6 +204,20 @@ def test_explain_shows_modules_and_what_is_left(visit, tmp_path):
     expect(page.locator("tr.chosen", has_text="matrix_exp(x)")).to_be_visible()
 
 
+def test_a_sort_has_a_colour_of_its_own_in_the_legend(visit, tmp_path):
+    f = frit.jit(lambda x: frit.sort(x).values)
+    f(torch.randn(3, 4))
+    f.dump(tmp_path)
+    page = visit(tmp_path)
+    expect(page.locator("aside .chip.sort")).to_be_visible()
+    expect(page.locator("#view .chip.sort")).to_have_css("color", "rgb(176, 36, 111)")
+
+
+def test_a_model_with_no_lines_of_its_own_says_so(visit, tmp_path):
+    frit.explain(torch.nn.Sequential(torch.nn.Tanh()), torch.randn(3)).dump(tmp_path)
+    expect(tab(visit(tmp_path), "Source")).to_contain_text("only of a framework's layers")
+
+
 def test_the_backends_page_grows_with_each_graph(visit, tmp_path):
     def f(x):
         first = x.sin()

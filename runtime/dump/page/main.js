@@ -47,7 +47,8 @@ document.addEventListener("DOMContentLoaded", () => {
   showDetail(
     make("h2", {}, "Click a line or a step"),
     list([["kernel", "a fused kernel"], ["backward", "one that mostly computes a gradient"],
-      ["matmul", "a matrix product"], ["host", "a loop, a branch or a size"], ["left", "an op left to the framework"]]
+      ["matmul", "a matrix product"], ["sort", "a sort or a top-k"], ["host", "a loop, a branch or a size"],
+      ["left", "an op left to the framework"]]
       .map(([kind, meaning]) => [make("span", {class: `chip ${kind}`}, kind), meaning])),
     remarks.length > 0 && section("Notes", list(remarks)));
   showTab();

@@ -29,7 +29,8 @@ function lineRows(line, earlier) {
 
 function sourceView() {
   if (dump.sources.size === 0) {
-    return make("p", {}, "No op has a place. Build a C++ program with -g, or call set_location.");
+    return make("p", {}, "No op comes from a line of your own code, as with a model made only of a framework's layers. " +
+      "The other tabs show every op. In C++, lines need -g or set_location.");
   }
   const used = (lines) => [...lines.values()].filter((line) => line.groups.size > 0).length;
   const files = [...dump.sources].sort((a, b) => used(b[1]) - used(a[1]));
@@ -43,7 +44,7 @@ function sourceView() {
 }
 
 function goToLine(line) {
-  if (!state.group) state.line = line;
+  if (!line.groups.has(state.group)) state.line = line;
   showTab("Source");
   line.row.scrollIntoView({block: "center"});
 }
