@@ -76,7 +76,7 @@ class Interpreter {
     mode_.precision.round(value);
     if (mode_.precision.bounds_errors) result.error = bound_error(node, estimates, value, sizes);
     if (const auto* op = as<ToSize>(node)) {
-      if (value.integer(0) < 0) fail("a size cannot be negative, got {}", value.integer(0));
+      if (value.integer(0) < 0) fail("the size or index {} is negative", value.integer(0));
       sizes.set(op->symbol.str(), value.integer(0));
     }
     return result;

@@ -79,6 +79,9 @@ bool suits(const Module& module, reference::SizeValues& sizes, int nodes, size_t
       for (const std::string& symbol : sizes.unknowns(size)) fresh.insert(symbol);
     }
   }
+  // A long size is printed as a name. In an input that reads as a new symbol, which nothing binds.
+  if (std::ranges::any_of(fresh, [](const std::string& x) { return x.starts_with("_n"); }))
+    return false;
   for (const int64_t value : {4, 3, 2, 6, 8, 1}) {
     for (const std::string& symbol : fresh) sizes.set(symbol, value);
     if (is_fine()) return true;

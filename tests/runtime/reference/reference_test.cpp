@@ -145,8 +145,7 @@ TEST(Reference, RefusesWhatDependsOnTheData) {
             "t.frit:3:12: take_at: index 17 is out of range for size 16");
   EXPECT_EQ(with("take_at(iota(16), [i], i > 0)", -1), "no error");
   EXPECT_EQ(with("fmod(1, i)", 0), "t.frit:3:12: fmod: integer division by zero");
-  EXPECT_EQ(with("iota(to_size(i))", -2),
-            "t.frit:3:17: to_size: a size cannot be negative, got -2");
+  EXPECT_EQ(with("iota(to_size(i))", -2), "t.frit:3:17: to_size: the size or index -2 is negative");
   EXPECT_THAT(with("reshape(iota(to_size(i)), [-1, 4])", 6),
               HasSubstr("6 elements do not divide by 4"));
 }

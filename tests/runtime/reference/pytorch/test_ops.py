@@ -130,6 +130,10 @@ def test_reference_agrees_with_pytorch(case, runs):
             continue  # frit may accept more dtypes and sizes than PyTorch does.
         if "error" in run and run["expression"].startswith(NARROWER):
             continue
+        if run["dtype"] == "u8" and '"bilinear"' in run["expression"]:
+            # PyTorch has a fixed-point resize for bytes, and frit has none.
+            assert "expected a floating tensor" in run["error"]
+            continue
         assert "error" not in run, f"PyTorch accepts {about(run)}, but: {run['error']}"
         compare(run, want)
         compared += 1
