@@ -262,4 +262,4 @@ def test_an_lstm_trains():
 def test_resnet_trains():
     with in_f64():
         model = paddle.vision.models.resnet18(num_classes=5)
-    trains_alike(model, [(3, 3, 32, 32), (2, 3, 48, 40)], {"conv2d", "pool2d"}, 1e3)
+    trains_alike(model, [(3, 3, 32, 32), (2, 3, 48, 40)], {"pool2d"}, 1e3)

@@ -89,13 +89,26 @@ def test_the_entry_point_and_its_options(tmp_path):
 
 def test_explain_names_what_is_fused_and_what_is_not():
     report = frit.explain(
-        lambda x, w: (x @ w).tanh().sort().values.to(torch.int16), leaf(3, 4), leaf(4, 5)
+        lambda x, w: (x @ w).tanh().logcumsumexp(0).to(torch.int16), leaf(3, 4), leaf(4, 5)
     )
     assert report.fused == {"mm": 1, "tanh": 1} and report.kernels == 1
-    for line in ("sort: frit has no lowering", "_to_copy: frit has no torch.int16"):
+    for line in ("logcumsumexp: frit has no lowering", "_to_copy: frit has no torch.int16"):
         assert line in str(report)
     report = frit.explain(lambda x: x.tanh(), leaf(3))
     assert (report.fused, report.graphs, report.kernels) == ({"tanh": 1}, 2, 2)
+
+
+def test_the_order_of_ties_is_eagers():
+    x = torch.randint(3, (4, 300)).float()
+    for function, is_fused in (
+        (lambda x: (x + 1).sort(descending=True), False),
+        (lambda x: (x + 1).argsort(), False),
+        (lambda x: (x + 1).sort(stable=False).indices, False),
+        (lambda x: (x + 1).sort().values, True),
+        (lambda x: (x + 1).sort(stable=True, descending=True), True),
+    ):
+        assert_close(torch.compile(function, backend="frit")(x), function(x), rtol=0, atol=0)
+        assert any("sort" in op for op in frit.explain(function, x).fused) == is_fused
 
 
 def test_explain_takes_a_compiled_model_and_any_number_of_calls():
@@ -106,8 +119,9 @@ def test_explain_takes_a_compiled_model_and_any_number_of_calls():
 
 
 def test_new_sizes_add_no_graphs_and_layers_share_programs():
+    # ATen runs convolutions with such small groups, which leaves a program for each activation.
     layers = torch.nn.Sequential(
-        *(m for _ in range(4) for m in (torch.nn.Conv1d(6, 6, 3, padding=1), torch.nn.GELU()))
+        *(m for _ in range(4) for m in (torch.nn.Conv1d(6, 6, 3, 1, 1, groups=2), torch.nn.GELU()))
     )
     with torch.no_grad():
         report = agree(lambda x: layers(x), *[(torch.randn(rows, 6, 5),) for rows in (3, 9, 2)])

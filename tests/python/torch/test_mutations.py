@@ -45,8 +45,9 @@ def through_views(cache, at, row):
 
 
 def then_pool(cache, at, row):
+    """ATen runs this pool, and reads the cache where it lies."""
     cache[:, at] = row
-    return F.max_pool2d(cache, 4)
+    return F.max_pool3d(cache[None], (1, 4, 4))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

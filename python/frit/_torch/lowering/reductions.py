@@ -67,7 +67,9 @@ def root(squares: Value) -> Value:
 
 @lowers(aten.var.correction, role=Role.REDUCTION)
 def var(out: Any, x: Value, axes: Any, correction: float | None, keepdim: bool) -> Value:
-    return ops.var(widen(x), axes, keepdim, 1 if correction is None else correction)
+    return ops.var(
+        widen(x), axes, keepdims=keepdim, correction=1 if correction is None else correction
+    )
 
 
 def squarable(x: Value) -> Value:
@@ -102,31 +104,33 @@ def vector_norm(out: Type, x: Value, order: float, axes: Any, keep: bool, dtype:
     return (ops.max if order == math.inf else ops.sum)(abs(x), axes, keep)
 
 
-def check_on_cpu(node: fx.Node) -> None:
-    """CUB's radix sort is faster than frit's own on CUDA."""
+def check_sort(node: fx.Node) -> None:
+    """CUB's radix sort is faster on CUDA, and an unstable sort's order of ties is ATen's own."""
     need(node.all_input_nodes[0].meta["val"].is_cpu, "a sort")
+    gives_indices = any(user.args[1:] != (0,) and user.users for user in node.users)
+    need(bool(node.kwargs.get("stable")) or not gives_indices, "the indices of an unstable sort")
 
 
-@lowers(aten.sort.default, role=Role.REDUCTION, check=check_on_cpu)
+@lowers(aten.sort.default, role=Role.REDUCTION, check=check_sort)
 def sort(out: list[Type], x: Value, axis: int, descending: bool) -> list[Value]:
-    return ops.sort(x, axis, descending)
+    return list(ops.sort(x, axis, descending))
 
 
-@lowers(aten.sort.stable, role=Role.REDUCTION, check=check_on_cpu)
+@lowers(aten.sort.stable, role=Role.REDUCTION, check=check_sort)
 def stable_sort(
     out: list[Type], x: Value, *, stable: Any, dim: int, descending: bool
 ) -> list[Value]:
-    return ops.sort(x, dim, descending)
+    return list(ops.sort(x, dim, descending))
 
 
 @lowers(aten.cummax.default, role=Role.REDUCTION)
 def cummax(out: list[Type], x: Value, axis: int) -> list[Value]:
-    return ops.cummax(x, axis)
+    return list(ops.cummax(x, axis))
 
 
 @lowers(aten.cummin.default, role=Role.REDUCTION)
 def cummin(out: list[Type], x: Value, axis: int) -> list[Value]:
-    return ops.cummin(x, axis)
+    return list(ops.cummin(x, axis))
 
 
 @lowers(aten.cumsum.default, role=Role.REDUCTION)
