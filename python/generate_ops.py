@@ -12,8 +12,15 @@ from typing import Any
 
 RESULTS = {"Value": "Value", "Dim": "Dim", "std::vector<Value>": "list[Value]"}
 
-# The package has its own function of this name, which takes more than the op does.
-WRAPPED = ("stop_gradient",)
+# The package has its own functions of these names, which take more than the ops do.
+WRAPPED = ("debug_print", "stop_gradient")
+
+# After the axis, PyTorch has `unbiased` where other reductions have `keepdims`, so neither may go
+# by position.
+VARIANCES = ("std", "var")
+
+# Their two results have PyTorch's names.
+ORDERINGS = ("cummax", "cummin", "sort", "topk")
 
 # These take their last argument, a list, item by item too.
 VARIADIC = ("einsum",)
@@ -24,7 +31,7 @@ from typing import Any
 
 from frit._core import DType
 from frit._values import Dim, Value, apply, spread
-from frit._values.spelling import public
+from frit._values.spelling import Ordered, correction_for, public
 '''
 
 
@@ -57,10 +64,16 @@ def main(extension: str, header: str, output: str) -> None:
         parameters, arguments = [parameter(n, defaults) for n in names], list(names)
         if name in VARIADIC:
             parameters[-1], arguments[-1] = f"*{parameters[-1]}", f"spread({names[-1]})"
+        if name in VARIANCES:
+            parameters = [*parameters[:2], "*", *parameters[2:], "unbiased: bool | None = None"]
+            arguments[names.index("correction")] = "correction_for(correction, unbiased)"
+        result, call = results[name], f"apply({name!r}, {', '.join(arguments)})"
+        if name in ORDERINGS:
+            result, call = "Ordered", f"Ordered(*{call})"
         parts.append(
-            f"\n@public\ndef {name}({', '.join(parameters)}) -> {results[name]}:\n"
+            f"\n@public\ndef {name}({', '.join(parameters)}) -> {result}:\n"
             f"    {summary!r}\n"
-            f"    result: {results[name]} = apply({name!r}, {', '.join(arguments)})\n"
+            f"    result: {result} = {call}\n"
             f"    return result\n"
         )
     Path(output).write_text("\n".join(parts))

@@ -36,7 +36,7 @@ from frit._transforms.derivatives import jacrev as jacrev
 from frit._transforms.derivatives import jvp as jvp
 from frit._values import Dim as Dim
 from frit._values import Value as Value
-from frit._values import methods as _methods  # noqa: F401
+from frit._values.methods import debug_print as debug_print
 
 __version__ = _core.version
 

@@ -10,7 +10,7 @@ from frit import _core
 from frit import _ops as ops
 from frit._core import DType, Error, flatten, unflatten
 from frit._jit import Jitted, derived, traces_if_needed
-from frit._support.trees import arranged
+from frit._support.trees import arranged, items_of, with_items
 from frit._traced.parameters import chosen_parameters
 from frit._values import Size, Value, apply, as_value, strong, unwrap
 from frit._values.trace import Traced, active, caller
@@ -95,23 +95,28 @@ class TensorArray(Traced):
 
 
 class Retrace(Exception):
-    """A Python number has turned out to stand for another dtype."""
+    """A Python number has turned out to stand for another dtype, or a bool to vary."""
 
 
 class Ports:
     """The values that cross into or out of a construct, which must keep one structure.
 
-    A Python number takes the dtype of any tensor that appears in its place.
+    A Python number takes the dtype of any tensor that appears in its place. A Python bool is static
+    until something else appears in its place. In a loop's state only a dataclass's field is, since
+    the body must be able to write `~done`.
     """
 
-    def __init__(self, mismatch: str) -> None:
-        self.mismatch = mismatch
+    def __init__(self, mismatch: str, *, is_state: bool = False) -> None:
+        self.mismatch, self.is_state = mismatch, is_state
+        self.flags: set[tuple[Any, ...]] = set()
+        """The paths of the bools that are traced."""
         self.first: Any = None
         self.structure: tuple[Any, ...] | None = None
         self.settled: dict[int, DType] = {}
         self.numbers: dict[int, DType] = {}
 
     def handles(self, tree: Any) -> list[_core.Value]:
+        tree = self.with_flags(tree, self.first, (), self.is_state)
         leaves, structure = flatten(arranged(tree, self.first), settings_from=1)
         if self.structure is None:
             self.first, self.structure = tree, structure
@@ -123,6 +128,25 @@ class Ports:
                 leaf = self.typed(at, as_value(leaf))
             handles.append(leaf._handle)
         return handles
+
+    def with_flags(self, tree: Any, first: Any, path: tuple[Any, ...], at_once: bool) -> Any:
+        if (items := items_of(tree)) is not None:
+            at_once &= not dataclasses.is_dataclass(tree)
+            firsts = items_of(first) or {}
+            found = {
+                key: self.with_flags(x, firsts.get(key), (*path, key), at_once)
+                for key, x in items.items()
+            }
+            is_same = all(found[key] is x for key, x in items.items())
+            return tree if is_same else with_items(tree, found)
+        if path not in self.flags and (type(tree) is bool or type(first) is bool):
+            if self.structure is not None and tree is not first:
+                self.flags.add(path)
+                self.first, self.structure, self.settled, self.numbers = None, None, {}, {}
+                raise Retrace
+            if at_once:
+                self.flags.add(path)
+        return as_value(tree) if type(tree) is bool and path in self.flags else tree
 
     def typed(self, at: int, value: Value) -> Value:
         if at in self.settled:
@@ -187,7 +211,7 @@ def while_loop(
     """
     trace = active("frit.while_loop")
     trace.stacks = True
-    state = Ports("while_loop: the loop starts with {!r}, but its body gives {!r}")
+    state = Ports("while_loop: the loop starts with {!r}, but its body gives {!r}", is_state=True)
     return state.build(
         "frit.while_loop",
         lambda: _core.while_loop(
@@ -219,7 +243,7 @@ def scan(
     """
     trace = active("frit.scan")
     trace.stacks = True
-    state = Ports("scan: the carry starts as {!r}, but the step gives {!r}")
+    state = Ports("scan: the carry starts as {!r}, but the step gives {!r}", is_state=True)
     leaves, of_xs = flatten(xs)
     of_ys: tuple[Any, ...] = ()
     ys: list[_core.Value] = []

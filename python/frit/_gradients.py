@@ -159,6 +159,12 @@ def compiled_vjp(fun: Callable[..., Any], primals: Any, has_aux: bool) -> tuple[
     outputs, pull = traced.compiled.vjp(len(every), leaves, inputs)
 
     def backward(cotangents: list[Any]) -> Any:
+        if tracing.current is not None:
+            raise Error(
+                "this pullback comes from a vjp outside any traced function, so it is already a "
+                "whole program, which vmap, grad and jit cannot trace. Call vjp inside the "
+                "transformed function, as in vmap(lambda dy: vjp(f, x)[1](dy))"
+            )
         # What is auxiliary comes last, and counts for nothing.
         given = [
             scalar_like(y, dy) if type(dy) in (int, float) else dy

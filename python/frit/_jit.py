@@ -7,6 +7,7 @@ import functools
 import os
 import sys
 import types
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast, overload
 
@@ -26,8 +27,15 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Outside.run = run_op
 
 
+def dynamo_is_tracing() -> bool:
+    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
 class Jitted:
     """A function that `jit` compiles."""
+
+    _instance: weakref.ref[Any] | None = None
+    """Set in the copy that is one object's method."""
 
     def __init__(self, function: Callable[..., Any], options: Options | None = None) -> None:
         if not callable(function):
@@ -39,8 +47,8 @@ class Jitted:
         self._is_method = parameter_names(function)[:1] == ["self"]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # Dynamo, which cannot follow a call into the extension, answers True while it traces.
-        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+        # Dynamo cannot follow a call into the extension.
+        if dynamo_is_tracing():
             return sys.modules["torch"].compiler.disable(self.__call__)(*args, **kwargs)
         if tracing.current is not None:
             return self._inline(tracing.current, args, kwargs)
@@ -81,7 +89,17 @@ class Jitted:
         return traced, leaves, inputs
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        if instance is None:
+            return self
+        if dynamo_is_tracing() or tracing.current or not type(instance).__weakrefoffset__:
+            return types.MethodType(self, instance)
+        # A method's attributes are its function's, so only that can tell `save` the instance.
+        methods = self._traces.methods
+        if (own := methods.get(id(instance))) is None:
+            own = methods[id(instance)] = object.__new__(type(self))
+            forget = functools.partial(methods.pop, id(instance))
+            vars(own).update(vars(self), _instance=weakref.ref(instance, forget))
+        return types.MethodType(own, instance)
 
     def __repr__(self) -> str:
         return f"frit.jit({self._function!r})"
@@ -94,7 +112,7 @@ class Jitted:
         name = getattr(self, "__qualname__", "")
         if getattr(sys.modules.get(self.__module__), name, None) is self:
             return name
-        return Jitted, (self._function, self._options)
+        return type(self), (self._function, self._options)
 
     @property
     def stats(self) -> Stats:
@@ -112,15 +130,15 @@ class Jitted:
         It is traced for these arguments, or else as in its latest call. `frit.load`, `frit run` and
         C++ read it back. If this is interrupted, an earlier save to that folder stays whole.
         """
-        if args or kwargs:
-            traced, leaves, _ = self._prepare(args, kwargs)
+        own = () if self._instance is None else (self._instance(),)
+        if args or kwargs or len(parameter_names(self._function)) == len(own) > 0:
+            traced, leaves, _ = self._prepare((*own, *args), kwargs)
             return saved.save(traced, leaves[len(leaves) - len(traced.sources) :], folder)
-        latest = self._traces.latest()
+        latest = self._traces.latest(*own)
         if latest is None and not parameter_names(self._function):
             latest = self._prepare((), {})[0]
-        values = (
-            None if latest is None or latest.statics is None else latest.guards.run(latest.statics)
-        )
+        statics = None if latest is None else latest.statics()
+        values = None if latest is None or statics is None else latest.guards.run(statics)
         if latest is None or not isinstance(values, list):
             raise Error(
                 "save cannot tell how the function would be traced now: give it the arguments of a "
@@ -138,11 +156,16 @@ class Jitted:
         _core.dump(os.fspath(folder) or ".", by_folder, False, [], self._traces.notes)
 
 
-def derived(transform: Callable[..., Any], fun: Callable[..., Any], *settings: Any) -> Jitted:
+def derived(
+    transform: Callable[..., Any],
+    fun: Callable[..., Any],
+    *settings: Any,
+    kind: type[Jitted] = Jitted,
+) -> Jitted:
     """A compiled function that calls `transform(fun, *settings, *args, **kwargs)`."""
     # Unlike a closure, a partial function can be pickled.
     bound = functools.update_wrapper(functools.partial(transform, fun, *settings), fun, updated=())
-    jitted = Jitted(bound, fun._options if isinstance(fun, Jitted) else None)
+    jitted = kind(bound, fun._options if isinstance(fun, Jitted) else None)
     # As in `grad(Model.loss)`, where the gradient is by `self`.
     jitted._is_method = False
     return jitted

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 import types
 from collections.abc import Callable, Sequence
@@ -46,6 +47,7 @@ class Watcher:
         self.uses = Uses(self.objects, self.arrays)
         self.guards = self.objects.guards
         self.paces: dict[types.CodeType, Pace] = {}
+        self.lists: set[int] = set()
         self.ops = 0
         self.paused = 0
         self.debugger: Any = None
@@ -83,6 +85,12 @@ class Watcher:
         # Otherwise the state could come back to what the trace saw, and the change would be missed.
         if self.guards.why_once is None and (name := self.objects.changed_by_trace(arguments)):
             self.guards.give_up(f"it changes {name}, which it also reads")
+
+    def require_empty(self, changes: list[Any], name: str) -> None:
+        """For state of frit's own, whose code is not watched."""
+        if id(changes) not in self.lists:
+            self.lists.add(id(changes))
+            self.guards.require(self.guards.fixed(changes, name), operator.eq, [])
 
     def source(self, array: Any) -> Source:
         self.paused += 1

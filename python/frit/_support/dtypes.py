@@ -29,6 +29,8 @@ def is_dtype(value: Any) -> bool:
 
 def dtype_named(spelling: Any) -> DType | None:
     """For a dtype of NumPy, PyTorch, Paddle or JAX, or a class of scalars."""
+    if spelling is int or spelling is float:
+        spelling = np.dtype(spelling)
     name = getattr(spelling, "__name__", None) or str(spelling)
     return DTYPE_NAMED.get(name.removeprefix("torch.").removeprefix("paddle."))
 

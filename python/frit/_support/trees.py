@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import types
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -93,6 +93,16 @@ def objects_in(key: Any) -> Iterator[weakref.ref[Any]]:
             yield from objects_in(part)
 
 
+def weakly(static: Any) -> Callable[[], Any] | None:
+    """What gives a static argument back while it lives, and None after. None if nothing can."""
+    if type(static) is Static:
+        held = weakly(static.value)
+        return held and (lambda: None if (value := held()) is None else Static(value))
+    if type(static) is types.MethodType:
+        return weakly(static.__self__) and weakref.WeakMethod(static)
+    return weakref.ref(static) if type(static).__weakrefoffset__ else None
+
+
 def fields_of(instance: Any) -> dict[str, Any]:
     """The state of a dataclass. As in JAX, a field's metadata can say that it is static."""
     found = {}
@@ -147,12 +157,25 @@ def tree_map(
 ) -> Any:
     """`tree`, with `f(leaf, *others)` for each leaf, where the others lie at its place in `rest`.
 
-    Tuples, lists, dicts and dataclasses are taken apart. None and static fields stay as they are.
+    Tuples, lists, dicts and dataclasses are taken apart. None stays as it is, and so does what
+    `jit` takes for static in a dataclass, such as a bool or a string.
     """
-    if is_leaf is not None and is_leaf(tree):
+    return map_leaves(f, tree, rest, is_leaf, False)
+
+
+def map_leaves(
+    f: Callable[..., Any],
+    tree: Any,
+    rest: Sequence[Any],
+    is_leaf: Callable[[Any], bool] | None,
+    in_dataclass: bool,
+) -> Any:
+    if is_leaf is not None and type(tree) is not Static and is_leaf(tree):
         return f(tree, *rest)
     if (items := items_of(tree)) is None:
-        return tree if tree is None or type(tree) is Static else f(tree, *rest)
+        # Beside an array it is no setting, but a mask or a label for that array.
+        is_static = type(tree) is Static or (in_dataclass and not flatten([tree, *rest])[0])
+        return tree if tree is None or is_static else f(tree, *rest)
     others = [items_of(other) or {} for other in rest]
     for other, theirs in zip(rest, others, strict=True):
         if items_of(other) is None or theirs.keys() != items.keys():
@@ -162,7 +185,9 @@ def tree_map(
                 else f"is a {type(other).__name__}"
             )
             raise Error(f"tree_map: a {type(tree).__name__} has {list(items)}, but the other {has}")
+    in_dataclass |= dataclasses.is_dataclass(tree)
     mapped = {
-        key: tree_map(f, x, *(o[key] for o in others), is_leaf=is_leaf) for key, x in items.items()
+        key: map_leaves(f, x, [o[key] for o in others], is_leaf, in_dataclass)
+        for key, x in items.items()
     }
     return with_items(tree, mapped)

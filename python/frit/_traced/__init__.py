@@ -11,13 +11,14 @@ from frit._outside.guards import Guards
 from frit._outside.kinds import is_plain
 from frit._outside.objects import holds_traced
 from frit._outside.watcher import Watcher
-from frit._support.trees import fields_of, items_of, unwrapped
+from frit._support.trees import Static, fields_of, items_of, unwrapped, weakly
 from frit._traced.compiled import Compiled
 from frit._traced.parameters import (
     by_name,
     describe_leaves,
     describe_statics,
     input_shape,
+    leaf_paths,
     leaves_among,
     parameter_names,
 )
@@ -45,9 +46,23 @@ class TracedCall:
     """Whether `structure` holds a static argument that is no plain value."""
     parameters: list[str]
     """Those that hold its inputs."""
-    statics: list[Any] | None
-    """Its static arguments, unless that would keep an object alive."""
+    paths: list[str]
+    """What the caller calls each of those inputs."""
+    held: list[Callable[[], Any] | Static | None]
+    """Its static arguments: a plain one in a `Static`, and an object weakly, if at all."""
     used: int = 0
+
+    def statics(self) -> list[Any] | None:
+        """Its static arguments, if all of them are still there."""
+        found = []
+        for held in self.held:
+            if isinstance(held, Static):
+                found.append(held.value)
+            elif held is None or (value := held()) is None:
+                return None
+            else:
+                found.append(value)
+        return found
 
     def captured(self, values: list[Any]) -> list[Any]:
         """For a call in which the guards found these values."""
@@ -85,10 +100,12 @@ def trace_call(
     parameters = parameter_names(function)
     described = describe_leaves(parameters, options.shapes, args, kwargs)
     holders = [name for name, x in by_name(parameters, args, kwargs) if flatten_arguments(x)[0]]
+    paths = leaf_paths(parameters, args, kwargs)
     donated = leaves_among(options.donated, args, kwargs)
     watcher = Watcher(function, statics, describe_statics(parameters, args, kwargs))
     with Trace() as trace:
         trace.source_of, trace.max_iterations = watcher.source, options.max_iterations
+        trace.require_empty = watcher.require_empty
         values = [
             new_input(name, dtype, input_shape(name, declared, shape), weak=type(x) in (int, float))
             for x, (name, declared), (dtype, shape) in zip(
@@ -123,7 +140,7 @@ def trace_call(
     sources = [x if x.at is None else Source(None, x.at) for x in trace.captured]
     objects = {id(unwrapped(x)) for x in statics if not is_plain(unwrapped(x))}
     returns_argument = not objects.isdisjoint(map(id, structure))
-    kept = None if objects else statics
+    held = [Static(x) if is_plain(unwrapped(x)) else weakly(x) for x in statics]
     return TracedCall(
-        compiled, structure, watcher.guards, sources, returns_argument, holders, kept
+        compiled, structure, watcher.guards, sources, returns_argument, holders, paths, held
     ), captured

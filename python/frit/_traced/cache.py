@@ -12,7 +12,7 @@ from frit._outside.guards import Step
 from frit._support.libraries import same_elements
 from frit._support.once import ProcessLock
 from frit._support.stats import Stats, combined
-from frit._support.trees import objects_in
+from frit._support.trees import objects_in, unwrapped
 from frit._traced import TracedCall
 from frit._traced.compiled import Compiled
 
@@ -40,6 +40,8 @@ class Traces:
         self.count = 0
         self.of_dropped: tuple[int, ...] = (0,) * 5
         self.notes: list[str] = []
+        self.methods: dict[int, Any] = {}
+        """By the id of each living instance: the function as its method."""
 
     def find(
         self, key: Any, statics: list[Any], failed: list[tuple[TracedCall, Step]] | None = None
@@ -104,8 +106,11 @@ class Traces:
         self.of_dropped = combined([self.of_dropped, *stats])
         self.compiled = [x for x in self.compiled if x not in dropped]
 
-    def latest(self) -> TracedCall | None:
+    def latest(self, instance: object = None) -> TracedCall | None:
+        """With an `instance`, among the calls of its own method."""
         every = [traced for each in list(self.by_key.values()) for traced in each]
+        if instance is not None:
+            every = [x for x in every if unwrapped((x.statics() or [None])[0]) is instance]
         return max(every, key=lambda traced: traced.used, default=None)
 
     def note(self, text: str) -> None:

@@ -5,12 +5,13 @@ where a result's rank, or the count of results, depends on them.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from frit._core import Inputs, flatten, unflatten
+from frit._core import Error, Inputs, flatten, unflatten
 from frit._support.trees import Static
 from frit._traced.compiled import Compiled
 from frit._values import as_value, new_input
@@ -29,9 +30,10 @@ class Request:
     """A call. One program serves all that have its key."""
 
     def __init__(
-        self, op: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, op: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], room: float
     ) -> None:
-        self.op, self.arrays = op, list[Any]()
+        """A NumPy scalar is an array only among the first `room` of those, and else a number."""
+        self.op, self.arrays, self.room = op, list[Any](), room
         self.args, self.keywords = self.frozen(args), tuple(kwargs)
         self.values = self.frozen(tuple(kwargs.values()))
         self.inputs = Inputs(self.arrays)
@@ -48,6 +50,8 @@ class Request:
             return argument
         # A reduction in NumPy gives such a scalar. After an array, it is more likely to be an axis.
         if isinstance(argument, np.integer) and self.arrays:
+            return argument.item()
+        if isinstance(argument, np.generic) and len(self.arrays) >= self.room:
             return argument.item()
         self.arrays.append(argument)
         return Array(len(self.arrays) - 1)
@@ -78,9 +82,19 @@ def slot_for(key: Any) -> list[tuple[Compiled, tuple[Any, ...]]]:
     return []
 
 
-def run_op(op: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    request = Request(op, args, kwargs)
+def run_op(
+    op: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], room: float = math.inf
+) -> Any:
+    request = Request(op, args, kwargs, room)
     if not (slot := slot_for(request.key)):
-        slot.append(request.compile())
+        try:
+            slot.append(request.compile())
+        except Error as error:
+            # Only the op knows which arguments are sizes and options, and those come last.
+            scalars = [at for at, x in enumerate(request.arrays) if isinstance(x, np.generic)]
+            if not scalars or "got the tensor" not in str(error):
+                raise
+        if not slot:
+            return run_op(op, args, kwargs, scalars[-1])
     compiled, structure = slot[0]
     return unflatten(structure, compiled.run(request.arrays, request.inputs))

@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from frit import _core
 from frit._core import Error
 from frit._support.trees import items_of
@@ -140,6 +142,21 @@ def describe_leaves(
     for name, argument in by_name(names, args, kwargs):
         visit(name, argument, declared.get(name))
     return list(found.items())
+
+
+def leaf_paths(names: Sequence[str], args: Sequence[Any], kwargs: dict[str, Any]) -> list[str]:
+    """How Python spells each leaf of `(args, kwargs)`, with a field written as a key."""
+
+    def within(path: str, tree: Any) -> list[str]:
+        if not _core.flatten_arguments(tree)[0]:
+            return []
+        if (items := items_of(tree)) is None:
+            return [path]
+        keys = (key.item() if isinstance(key, np.generic) else key for key in items)
+        parts = zip(keys, items.values(), strict=True)
+        return [found for key, item in parts for found in within(f"{path}[{key!r}]", item)]
+
+    return [path for named in by_name(names, args, kwargs) for path in within(*named)]
 
 
 def input_shape(name: str, declared: str | None, actual: Sequence[int]) -> list[Size]:

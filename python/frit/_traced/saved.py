@@ -5,6 +5,7 @@ The function's note says, in JSON, what Python's side of a call looks like.
 
 import json
 import os
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from frit._support.once import Once
 from frit._support.trees import items_of, unwrapped
 from frit._traced import TracedCall
 from frit._traced.compiled import Compiled
-from frit._traced.parameters import describe_leaves
+from frit._traced.parameters import leaf_paths
 from frit._values.trace import tracing
 
 
@@ -54,7 +55,9 @@ def save(traced: TracedCall, constants: list[Any], folder: str | os.PathLike[str
     compiled = traced.compiled
     outputs = [Output(at) for at in range(len(compiled.floating))]
     result = encoded(unflatten(traced.structure, outputs))
-    note = json.dumps({"parameters": traced.parameters, "result": result})
+    if twice := [path for path, count in Counter(traced.paths).items() if count > 1]:
+        raise Error(f"cannot save a function that has two arguments named {twice[0]}")
+    note = json.dumps({"parameters": traced.parameters, "inputs": traced.paths, "result": result})
     names = compiled.names[len(compiled.names) - len(constants) :]
     _core.save(compiled.graph, names, Inputs(constants), note, os.fspath(folder) or ".")
 
@@ -75,6 +78,8 @@ class Loaded:
         self._bound: Once[Any, Bound] = Once()
         outputs = [name for name, _ in function.outputs()]
         self._parameters = list(self._inputs)
+        # The input for each of Python's names. Its own name has only the letters of the text form.
+        self._names = {name: name for name in self._inputs}
         self._result = encoded(
             {x: Output(at) for at, x in enumerate(outputs)} if outputs[1:] else Output(0)
         )
@@ -82,6 +87,9 @@ class Loaded:
             try:
                 note = json.loads(function.note)
                 self._parameters, self._result = list(map(str, note["parameters"])), note["result"]
+                self._names = dict(zip(map(str, note["inputs"]), self._inputs, strict=True))
+                if len(self._names) < len(self._inputs):
+                    raise ValueError("it names an input twice")
                 decoded(self._result, outputs)
             except (ValueError, LookupError, TypeError, RecursionError) as error:
                 raise Error(f"cannot read {self._path}: its note is damaged: {error}") from None
@@ -89,13 +97,14 @@ class Loaded:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if tracing.current is not None:
             raise Error(f"{self!r} is already a whole program, so a traced function cannot call it")
-        names = [name for name, _ in describe_leaves(self._parameters, (), args, kwargs)]
+        paths = leaf_paths(self._parameters, args, kwargs)
         leaves, _, statics = flatten_arguments((args, kwargs))
-        if sorted(names) != sorted(self._inputs) or len(args) > len(self._parameters):
+        if sorted(paths) != sorted(self._names) or len(args) > len(self._parameters):
             raise Error(
-                f"{self!r} takes the arrays {list(self._inputs)}, but got {names + statics}. Its "
+                f"{self!r} takes the arrays {list(self._names)}, but got {paths + statics}. Its "
                 "static arguments were fixed when it was saved, and are left out of a call"
             )
+        names = [self._names[path] for path in paths]
         given = {
             name: float(x) if type(x) is int and self._inputs[name] is DType.f64 else x
             for name, x in zip(names, leaves, strict=True)

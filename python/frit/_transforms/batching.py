@@ -1,14 +1,16 @@
 """`vmap`."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from frit import _core
 from frit._control import as_length
-from frit._core import Error, flatten, unflatten
+from frit._core import Error, Inputs, flatten, unflatten
 from frit._jit import Jitted, derived
-from frit._support.trees import items_of
+from frit._support.trees import Static, items_of, unwrapped, with_items
+from frit._traced import TracedCall
 from frit._values import Value, as_value
 from frit._values.trace import active, caller
 
@@ -20,9 +22,43 @@ def axes_of_leaves(option: str, axes: Any, tree: Any) -> list[int | None]:
     entries, items = items_of(axes), items_of(tree)
     if entries is None or items is None or entries.keys() != items.keys():
         raise Error(f"vmap: {option} has {axes!r}, which does not go with {tree!r}")
+    arrays = {key: item for key, item in items.items() if flatten(item, settings_from=0)[0]}
     return [
-        axis for key, item in items.items() for axis in axes_of_leaves(option, entries[key], item)
+        axis for key, item in arrays.items() for axis in axes_of_leaves(option, entries[key], item)
     ]
+
+
+def with_static_ints(axes: Any, tree: Any) -> Any:
+    """`tree`, with a `Static` for each int that is not mapped, unless a dataclass holds it."""
+    if type(tree) is int:
+        return Static(tree) if axes is None else tree
+    if type(axes) is int or not isinstance(tree, tuple | list | dict):
+        return tree
+    items = items_of(tree) or {}
+    entries = dict.fromkeys(items) if axes is None else items_of(axes) or {}
+    marked = {key: with_static_ints(entries.get(key, 0), x) for key, x in items.items()}
+    return tree if all(marked[key] is x for key, x in items.items()) else with_items(tree, marked)
+
+
+def without_statics(tree: Any) -> Any:
+    if not isinstance(tree, tuple | list | dict):
+        return unwrapped(tree)
+    items = items_of(tree) or {}
+    plain = {key: without_statics(x) for key, x in items.items()}
+    return tree if all(plain[key] is x for key, x in items.items()) else with_items(tree, plain)
+
+
+class Mapped(Jitted):
+    """An int that the examples share stays Python's own, as it does in a traced function."""
+
+    def _prepare(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[TracedCall, list[Any], Inputs]:
+        _, in_axes, *_ = cast(functools.partial[Any], self._function).args
+        marked = with_static_ints(in_axes, args)
+        static = self._options.static
+        args = tuple(args[at] if at in static else x for at, x in enumerate(marked))
+        return super()._prepare(args, kwargs)
 
 
 def moved(option: str, x: Value, source: int, target: int) -> Value:
@@ -44,6 +80,7 @@ def traced_vmap(
     **kwargs: Any,
 ) -> Any:
     trace = active("frit.vmap")
+    args = without_statics(args)
     leaves, structure = flatten((args, kwargs), settings_from=0)
     axes = axes_of_leaves("in_axes", (in_axes, 0), (args, kwargs))
     mapped = {
@@ -83,7 +120,7 @@ def vmap(
     for all, or one for each argument, or for each part of one. `out_axes` likewise says where each
     result has that axis. Its length may differ from call to call.
     """
-    jitted = derived(traced_vmap, fun, in_axes, out_axes, axis_size)
+    jitted = derived(traced_vmap, fun, in_axes, out_axes, axis_size, kind=Mapped)
     # Declared shapes are those of one example.
     jitted._options = dataclasses.replace(jitted._options, shapes=())
     return jitted

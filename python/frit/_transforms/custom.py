@@ -13,7 +13,7 @@ from frit._support.dtypes import FLOATING
 from frit._support.trees import items_of
 from frit._traced import Options
 from frit._values import Value, apply, as_value
-from frit._values.trace import active, caller
+from frit._values.trace import active, caller, tracing
 
 MOST_ORDERS = 3
 """A rule that calls its own function is traced this deep, which serves so many derivatives."""
@@ -42,10 +42,14 @@ class custom_vjp:
         functools.update_wrapper(self, fun, updated=())
         self.fun, self.nondiff_argnums = fun, sorted(nondiff_argnums)
         self._compiled: Jitted | None = None
+        # Each rule has a list, which the next rule marks. A trace holds that, and not the rule.
+        self._replaced: list[bool] = []
 
     def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
         """`fwd(*args)` gives `(result, residuals)`, and `bwd(*nondiff, residuals, cotangent)` a
         tuple with the gradient of each other argument."""
+        self._replaced.append(True)
+        self._replaced = []
         bound = functools.partial(traced_custom, self.fun, fwd, bwd, self.nondiff_argnums)
         self._compiled = Jitted(bound, Options(static=frozenset(self.nondiff_argnums)))
 
@@ -56,6 +60,9 @@ class custom_vjp:
         bound.apply_defaults()
         if bound.kwargs:
             raise Error(f"custom_vjp: {list(bound.kwargs)} must be parameters that have a position")
+        if tracing.current is not None:
+            name = getattr(self, "__name__", "a custom_vjp")
+            tracing.current.require_empty(self._replaced, f"the rule of {name}")
         return self._compiled(*bound.args)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:

@@ -80,7 +80,12 @@ def traced_jacobian(
         raise Error(f"a Jacobian needs floating results, got {wrong[0]!r}; return it with has_aux")
 
     def flat(*leaves: Value) -> list[Value]:
-        return leaves_of(split_aux(partly(unflatten(of_xs, list(leaves))), has_aux)[0])[0]
+        trace = active("a Jacobian")
+        before, trace.is_repeating = trace.is_repeating, True
+        try:
+            return leaves_of(split_aux(partly(unflatten(of_xs, list(leaves))), has_aux)[0])[0]
+        finally:
+            trace.is_repeating = before
 
     if forward:
         by_x = along_basis(lambda units: jvp(flat, xs, units)[1], xs)

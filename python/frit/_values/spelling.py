@@ -3,8 +3,9 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
+from frit._values import Value
 from frit._values.trace import tracing
 
 Parameters = ParamSpec("Parameters")
@@ -21,6 +22,21 @@ SYNONYMS = {
     "end_axis": ("end_dim",),
     "x": ("input",),
 }
+
+
+class Ordered(NamedTuple):
+    """Elements that an op has picked by their order, and their positions."""
+
+    values: Value
+    indices: Value
+
+
+def correction_for(correction: Any, unbiased: bool | None) -> Any:
+    if unbiased is None:
+        return correction
+    if type(correction) is not int or correction != 1:
+        raise TypeError("give either correction or unbiased")
+    return 1 if unbiased else 0
 
 
 class Outside:

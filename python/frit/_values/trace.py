@@ -44,12 +44,16 @@ class Trace:
         self.graph = _core.Graph()
         self.locate = locate
         self.source_of: Callable[[Any], Source] = Source
+        self.require_empty: Callable[[list[Any], str], None] = lambda changes, name: None
+        """Makes the trace hold only until something is put in that list."""
         # They are inputs after the function's own.
         self.captured: dict[Source, _core.Value] = {}
         self.max_iterations: int | None = None
         self.stacks = False
         """Whether a backward pass may hold inputs or outputs as the elements of an array."""
         self.watches = 0
+        self.is_repeating = False
+        """Whether what is being traced is in the graph already, with its prints."""
         self.open_rules: list[object] = []
         """The functions of the `custom_vjp` calls that are being traced."""
         self.is_for_cpu = True

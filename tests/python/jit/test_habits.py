@@ -134,3 +134,61 @@ def test_convolutions_of_many_blocks_store_no_patches(dtype, tolerance):
     x = torch.randn(4, 16, 60, 60).to(dtype)
     forward(x, torch.randn(16, 16, 5, 5).to(dtype))
     assert forward.stats.peak_bytes < 3 * x.nbytes
+
+
+def test_numpy_scalars_are_sizes_and_options_outside_jit():
+    two, x = np.int64(2), np.arange(6.0).reshape(2, 3)
+    assert frit.zeros((two, np.int32(3))).shape == (2, 3)
+    assert frit.eye(two).tolist() == [[1, 0], [0, 1]]
+    assert frit.linspace(np.float32(0), np.float64(1), np.int64(3)).tolist() == [0, 0.5, 1]
+    assert frit.sum(x, two - 1, np.True_).tolist() == [[3], [12]]
+    assert frit.leaky_relu(np.float64(-4), np.float32(0.5)) == -2
+    want = F.layer_norm(torch.tensor(x), [3], eps=0.5)
+    np.testing.assert_allclose(frit.layer_norm(x, [3], eps=np.float32(0.5)), want)
+
+
+@pytest.mark.parametrize("name", ["std", "var"])
+def test_a_variance_cannot_mistake_unbiased_for_keepdims(name):
+    x, ours, theirs = torch.randn(3, 4), getattr(frit, name), getattr(torch, name)
+    for options in {"unbiased": False}, {"unbiased": True, "keepdim": True}, {"correction": 2}:
+        torch.testing.assert_close(ours(x, 1, **options), theirs(x, 1, **options))
+    for mistake in (1, False), (False,):
+        with pytest.raises((TypeError, frit.Error)):
+            ours(x, *mistake)
+    with pytest.raises(TypeError, match="either correction or unbiased"):
+        ours(x, correction=2, unbiased=True)
+
+
+@pytest.mark.parametrize(("name", "argument"), [("topk", 2), ("sort", 0), ("cummax", 1)])
+def test_values_and_indices_have_their_names(name, argument):
+    x = torch.randn(3, 4)
+    want = getattr(torch, name)(x, argument)
+    assert getattr(frit, name)(x, argument).values.equal(want.values)
+    assert frit.jit(lambda x: getattr(x, name)(argument).indices)(x).equal(want.indices)
+
+
+def test_pythons_types_are_dtypes():
+    x = np.array([-1.5, 0, 2.5], np.float32)
+    for kind in int, float, bool:
+        got = frit.jit(lambda x, kind: x.astype(kind))(x, kind)
+        np.testing.assert_array_equal(got, x.astype(kind), strict=True)
+
+
+def test_einsum_broadcasts_a_size_of_one():
+    product = frit.jit(lambda a, b: frit.einsum("bij,bjk->bik", a, b))
+    for first in (2, 3, 4), (1, 3, 4), (2, 3, 1):
+        a, b = torch.randn(first), torch.randn(2, 4, 5)
+        torch.testing.assert_close(product(a, b), torch.einsum("bij,bjk->bik", a, b))
+    with pytest.raises(frit.Error, match="einsum"):
+        product(torch.randn(2, 3, 2), b)
+
+
+def test_the_nearest_neighbour_is_pytorchs_where_rounding_decides():
+    def resized(t, x):
+        exact = t.interpolate(x, [x.shape[0] + 1, 5], mode="nearest-exact")
+        return t.interpolate(x, scale_factor=[2, 1.5]), exact
+
+    ours = frit.jit(lambda x: resized(frit, x))
+    for shape in (2, 1, 6, 10), (4, 2, 2, 14), (6, 1, 4, 3):
+        x = torch.randn(shape)
+        torch.testing.assert_close(ours(x), resized(F, x), rtol=0, atol=0)

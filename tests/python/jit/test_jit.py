@@ -412,8 +412,9 @@ def test_errors(function, message):
 
 
 def test_ops_outside_a_trace_and_unknown_dtypes():
+    np.testing.assert_allclose(frit.exp(x := normal(3)), np.exp(x), rtol=1e-6)
     with pytest.raises(frit.Error, match=r"wrap it in frit\.jit"):
-        frit.exp(normal(3))
+        frit.TensorArray(frit.f32, [3])
     with pytest.raises(frit.Error, match="complex64"):
         frit.jit(frit.neg)(np.zeros(2, np.complex64))
 
@@ -426,9 +427,11 @@ def test_ops_have_the_registry_signatures():
 
 def test_the_public_names():
     names = {name for name in dir(frit) if not name.startswith("_")} - set(frit._ops.NAMES)
-    assert names == {
+    # The subpackage is there once something has imported it.
+    assert names - {"paddle"} == {
         *("jit", "grad", "value_and_grad", "vjp", "cond", "while_loop", "explain"),
-        *("clear_cache", "empty_pool"),
+        *("vmap", "scan", "jvp", "jacfwd", "jacrev", "hessian", "custom_vjp", "checkpoint"),
+        *("tree_map", "load", "clear_cache", "empty_pool"),
         *("Value", "Dim", "TensorArray", "Error", "InternalError", "DType"),
         *(dtype.name for dtype in frit.DType),
     }

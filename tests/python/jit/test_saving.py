@@ -101,6 +101,44 @@ def test_halves_methods_and_gradients(tmp_path):
     torch.testing.assert_close(x.grad, Model.weight.float().sum(1).expand(5, 4))
 
 
+@pytest.mark.parametrize(("a", "b"), [("μ", "λ"), ("l.w", "l_w"), (1, "1"), ("w", "w_")])
+def test_arguments_go_by_their_true_names(tmp_path, a, b):
+    one, ten = np.ones(1), np.full(1, 10.0)
+    frit.jit(lambda p: p[a] - p[b]).save(tmp_path, {a: one, b: ten})
+    assert frit.load(tmp_path)({b: ten, a: one}) == -9
+    with pytest.raises(frit.Error, match="takes the arrays"):
+        frit.load(tmp_path)({"δ": one, b: ten})
+
+
+def test_keywords_and_nested_keys_go_by_their_true_names(tmp_path):
+    f = frit.jit(lambda μ, λ, p: (μ - λ, p["a_b"] - p["a"]["b"]))
+    f.save(tmp_path, 0.0, 0.0, {"a_b": 0.0, "a": {"b": 0.0}})
+    assert frit.load(tmp_path)(p={"a": {"b": 3.0}, "a_b": 5.0}, λ=10.0, μ=1.0) == (-9, 2)
+
+
+@pytest.mark.parametrize("decorate", [lambda cls: cls, dataclasses.dataclass])
+def test_a_method_saves_its_own_object(tmp_path, decorate):
+    @decorate
+    class Model:
+        weight: np.ndarray
+
+        def __init__(self, weight):
+            self.weight = np.full(1, weight)
+
+        @frit.jit
+        def forward(self, x):
+            return x * self.weight
+
+    x, first, second = np.ones(1), Model(2.0), Model(3.0)
+    assert (first.forward(x), second.forward(x)) == (2, 3)
+    for model, arguments, want in (first, (), 2), (second, (), 3), (Model(5.0), (x,), 5):
+        model.forward.save(tmp_path, *arguments)
+        assert frit.load(tmp_path)(x) == want
+    with pytest.raises(frit.Error, match="give it the arguments"):
+        (unused := Model(7.0)).forward.save(tmp_path)
+    assert unused.forward == unused.forward
+
+
 @pytest.mark.parametrize("limit", [100, 400])
 def test_a_save_that_is_cut_short_leaves_the_old_one(tmp_path, weights, limit):
     saved_to(tmp_path, weights)
@@ -127,7 +165,7 @@ def test_files_as_an_editor_and_numpy_save_them_again(tmp_path, weights):
 
 def test_what_is_wrong_is_named(tmp_path, weights):
     saved_to(tmp_path / "a", weights)
-    with pytest.raises(frit.Error, match=r"takes the arrays \['batch_x', 'batch_bias', 'scale'\]"):
+    with pytest.raises(frit.Error, match=r"takes the arrays .*batch\['x'\].*\['bias'\].*scale"):
         frit.load(tmp_path / "a")({"x": draw(3, 4), "bias": draw(5)}, 2, 1.0)
     program = tmp_path / "a/function.frit"
     shutil.copytree(tmp_path / "a", tmp_path / "b")
@@ -154,7 +192,7 @@ def test_the_example_learns_a_text_and_cpp_continues_it(tmp_path, build_folder):
     line = "the quick brown fox jumps over the lazy dog. "
     (tmp_path / "text").write_text(line * 20)
     example = Path(__file__).parents[3] / "examples/tiny_gpt.py"
-    words = [sys.executable, example, "--text=text", "--steps=70", "--out=gpt"]
+    words = [sys.executable, example, "--text=text", "--steps=200", "--out=gpt"]
     assert "with 1 compile" in subprocess.check_output(words, cwd=tmp_path, text=True)
     assert "Loss" in (tmp_path / "gpt/loss.svg").read_text()
     words = [build_folder / "examples/sample", "gpt", line[:10], str(3 * len(line) - 10)]

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import torch
 
 import frit
 
@@ -246,6 +247,178 @@ def test_a_rule_that_calls_its_function_serves_higher_derivatives():
     assert third(0.0) == 8
     with pytest.raises(frit.Error, match="has only 3 derivatives"):
         frit.grad(third)(0.0)
+
+
+def identity_with(t, backward):
+    f = t.custom_vjp(lambda x: x)
+    f.defvjp(lambda x: (x, x), lambda x, dy: (backward(x, dy),))
+    return f
+
+
+def solve(b):
+    """z = z / 2 + b, to a tolerance."""
+    return frit.while_loop(lambda z: abs(z / 2 + b - z).max() > 1e-9, lambda z: z / 2 + b, 0 * b)
+
+
+def inside(wrap, f):
+    return {
+        "nothing": f,
+        "vmap": lambda x: frit.vmap(f)(x[None])[0],
+        "scan": lambda x: frit.scan(lambda c, _: (f(c), None), x, length=1)[0],
+        "checkpoint": frit.checkpoint(f),
+    }[wrap]
+
+
+@pytest.mark.parametrize("wrap", ["nothing", "vmap", "scan", "checkpoint"])
+@pytest.mark.parametrize(
+    ("backward", "cause"),
+    [
+        (lambda x, dy: solve(dy), "while_loop: it decides when this loop ends"),
+        (lambda x, dy: frit.cond(dy.sum() > 0, lambda: dy, lambda: -dy), "which branch runs"),
+        (lambda x, dy: frit.clamp(dy, -1, 1), r"test_transforms.py:\d+: clamp: this is not linear"),
+        (lambda x, dy: frit.sign(dy), "sign: this"),
+        (lambda x, dy: dy / frit.norm(dy), "norm: this is not linear"),
+        (lambda x, dy: dy * dy, "mul: this is not linear"),
+        (lambda x, dy: frit.where(dy > 0, dy, 0), "gt: this is not linear"),
+        (lambda x, dy: dy + x, "add: this joins it"),
+        (lambda x, dy: frit.stop_gradient(dy), "hides it"),
+        (lambda x, dy: x, "not computed from it"),
+    ],
+)
+def test_forward_mode_refuses_a_rule_that_is_not_linear(backward, cause, wrap):
+    f = inside(wrap, identity_with(frit, backward))
+    with pytest.raises(frit.Error, match=f"forward mode needs a rule.*{cause}.*jacrev"):
+        frit.jacfwd(f)(draw(2))
+
+
+def test_reverse_mode_is_the_way_out_and_an_idle_rule_is_no_obstacle():
+    f, x = identity_with(frit, lambda x, dy: solve(dy)), draw(2)
+    with pytest.raises(frit.Error, match="forward mode needs"):
+        frit.hessian(lambda x: (f(x) ** 2).sum())(x)
+    np.testing.assert_allclose(frit.jacrev(f)(x), 2 * np.eye(2), atol=1e-8)
+    idle = frit.jacfwd(lambda y, x: y * f(x) + frit.stop_gradient(f(y)))
+    np.testing.assert_allclose(idle(x, x), np.diag(x))
+
+
+@pytest.mark.parametrize("wrap", ["nothing", "vmap", "scan"])
+@pytest.mark.parametrize(
+    "backward",
+    [
+        lambda t, x, dy: 0 * x + (dy @ x) * x / 3 - dy[::-1] + dy.mean(),
+        lambda t, x, dy: t.concat([t.cumsum(dy, 0)[1:], 0 * x[:1]]) * (x > 0),
+        lambda t, x, dy: t.vjp(lambda v: t.softmax(t.relu(v) * v), x)[1](dy)[0],
+        lambda t, x, dy: t.vjp(lambda v: t.layer_norm(v, v.shape, x), x)[1](dy)[0],
+        lambda t, x, dy: t.scan(lambda c, v: (c * v[0] + v[1],) * 2, 0 * x[0], (x, dy))[1],
+        lambda t, x, dy: t.cond(x.sum() > 0, lambda: dy * x, lambda: 0 * x),
+    ],
+)
+def test_forward_mode_takes_a_linear_rule(backward, wrap):
+    f, x = inside(wrap, identity_with(frit, functools.partial(backward, frit))), abs(draw(3))
+    with jax.enable_x64():
+        want = jax.jacrev(identity_with(JAX, functools.partial(backward, JAX)))(x)
+    np.testing.assert_allclose(frit.jacfwd(f)(x), want, atol=1e-9)
+
+
+@pytest.mark.parametrize("wrap", ["nothing", "vmap", "scan"])
+def test_each_call_on_one_value_runs_its_own_rule(wrap, tmp_path):
+    clip = inside(wrap, identity_with(frit, lambda x, dy: frit.clamp(dy, -1, 1)))
+    x = draw(2)
+    assert frit.grad(lambda x: (5 * clip(x) - 3 * clip(x)).sum())(x).tolist() == [0, 0]
+    assert frit.grad(lambda x: sum(5 * clip(x) for _ in range(3)).sum())(x).tolist() == [3, 3]
+    frit.jit(lambda x: 5 * clip(x) + 5 * clip(x)).save(tmp_path, x)
+    leaf = torch.tensor(x, requires_grad=True)
+    frit.load(tmp_path)(leaf).sum().backward()
+    assert leaf.grad.tolist() == [2, 2]
+
+
+def test_a_new_rule_reaches_a_function_that_was_traced():
+    f = identity_with(frit, lambda x, dy: -dy)
+    direct, through = frit.grad(f), frit.grad(lambda x: 2 * f(x))
+    assert (direct(1.0), through(1.0), through(1.0), through.stats.traces) == (-1, -2, -2, 1)
+    f.defvjp(lambda x: (x, None), lambda _, dy: (7 * dy,))
+    assert (direct(1.0), through(1.0), through(1.0), through.stats.traces) == (7, 14, 14, 2)
+
+
+def test_nothing_to_go_along():
+    def sums(start, xs):
+        return frit.scan(lambda c, x: (c + x, (c, c + x)), start, xs)[1]
+
+    start, none = draw(3), draw(0, 3)
+    assert [y.shape for y in sums(start, none)] == [(0, 3)] * 2
+    assert frit.vmap(sums)(draw(2, 3), draw(2, 0, 3))[0].shape == (2, 0, 3)
+    slope = frit.grad(lambda *both: sums(*both)[0].sum(), (0, 1))
+    assert [x.tolist() for x in slope(start, none)] == [[0, 0, 0], []]
+    assert [x.tolist() for x in slope(start, draw(2, 3))] == [[2] * 3, [[1] * 3, [0] * 3]]
+
+    def grow(x, w):
+        return frit.while_loop(lambda x: x.sum() < 5, lambda x: x @ w + 1, x)
+
+    each = frit.vmap(grow, (0, None))
+    assert each(none, np.eye(3)).shape == (0, 3)
+    assert each(np.array([[0.0] * 3, [1.0] * 3]), np.eye(3)).tolist() == [[2] * 3] * 2
+
+
+def test_a_bool_starts_a_carry():
+    @dataclasses.dataclass
+    class State:
+        count: int
+        done: bool = False
+        doubles: bool = True
+
+    def step(s):
+        return State(s.count * 2 if s.doubles else s.count + 1, s.count > 5)
+
+    last = frit.while_loop(lambda s: frit.logical_not(frit.full((), s.done)), step, State(1))
+    assert (last.count, last.done) == (16, True) and last.doubles is True
+    assert frit.while_loop(lambda s: ~s[0], lambda s: (s[1] > 2, s[1] + 1), (False, 0))[1] == 4
+    seen = frit.scan(lambda seen, x: (seen | (x > 0), seen), False, np.array([0, 1, 0]))
+    assert seen[0] and seen[1].tolist() == [False, False, True]
+    assert frit.jit(lambda x: frit.cond(x > 0, lambda: True, lambda: False))(-1).item() is False
+
+
+def test_what_the_examples_share_stays_static():
+    @dataclasses.dataclass
+    class Layer:
+        weight: object
+        heads: int = dataclasses.field(default=2, metadata={"static": True})
+        name: str = "relu"
+
+    x = draw(2, 3, 4)
+    total = frit.vmap(lambda x, axis, more: x.sum(axis) * len(range(more["n"])), (0, None, None))
+    for axis in 0, 1:
+        np.testing.assert_allclose(total(x, axis, {"n": 3}), 3 * x.sum(axis + 1))
+    scaled = frit.vmap(lambda layer: layer.weight * layer.heads, (Layer(1),))
+    np.testing.assert_allclose(scaled(Layer(x)), 2 * x.swapaxes(0, 1))
+
+
+def test_a_compiled_pullback_says_how_to_map_it():
+    with pytest.raises(frit.Error, match="Call vjp inside the transformed function"):
+        frit.vmap(frit.vjp(frit.sin, draw(3))[1])(np.eye(3))
+
+
+@pytest.mark.parametrize("transform", [frit.jacfwd, frit.jacrev, frit.hessian])
+def test_a_jacobian_prints_once(transform, capfd):
+    def f(x):
+        return x.debug_print("the x") ** 2 * frit.debug_print(x.shape[0], "the size")
+
+    transform(f)(draw(17))
+    first, second = capfd.readouterr().out.split("the size")
+    assert (first + second).count("the x") == 1 and "17" in second
+
+
+def test_a_step_of_descent_leaves_a_dataclass_its_settings():
+    @dataclasses.dataclass
+    class Layer:
+        weight: object
+        bias: bool = True
+        names: tuple = ("relu", None, np.tanh)
+
+    layer = Layer(np.ones(2))
+    slopes = frit.grad(lambda layer: (layer.weight**2).sum())(layer)
+    new = frit.tree_map(lambda p, g: p - 0.25 * g, layer, slopes)
+    assert new.weight.tolist() == [0.5, 0.5] and new.bias is True and new.names == layer.names
+    masked = frit.tree_map(lambda keep, p: p * keep, Layer(False), layer)
+    assert masked.weight.tolist() == [0, 0]
 
 
 def test_a_checkpoint_holds_one_layer_at_a_time():
