@@ -11,6 +11,7 @@ from frit._support.report import Failures
 from frit._torch.activity import has_own_gradient
 from frit._torch.exposure import is_explicit_copy
 from frit._torch.graphs import name_of, tensors_in
+from frit._torch.lowering.reductions import is_unstable_sort
 from frit._torch.lowering.table import Role, aten
 from frit._torch.refusals import check_accepted
 from frit._torch.region import Region, lowering_of, operands, role_of
@@ -105,6 +106,8 @@ class Coverage:
         )
         if node in self.active:
             need(not has_own_gradient(node), "its gradient is not its derivative")
+            # The gradient follows the indices, whether or not the program reads them.
+            need(not is_unstable_sort(node), "the indices of an unstable sort")
 
         region = Region(operands(node), self.known)
         check_accepted(node)

@@ -110,6 +110,13 @@ def test_the_order_of_ties_is_eagers():
         assert_close(torch.compile(function, backend="frit")(x), function(x), rtol=0, atol=0)
         assert any("sort" in op for op in frit.explain(function, x).fused) == is_fused
 
+    def weighted(x):
+        return (x.sort(descending=True).values * torch.arange(300)).sum()
+
+    x.requires_grad_()
+    compiled = torch.compile(weighted, backend="frit")
+    assert_close(torch.autograd.grad(compiled(x), x), torch.autograd.grad(weighted(x), x))
+
 
 def test_explain_takes_a_compiled_model_and_any_number_of_calls():
     model, x = torch.compile(torch.nn.Tanh(), backend="frit"), torch.randn(3)

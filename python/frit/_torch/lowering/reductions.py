@@ -104,11 +104,15 @@ def vector_norm(out: Type, x: Value, order: float, axes: Any, keep: bool, dtype:
     return (ops.max if order == math.inf else ops.sum)(abs(x), axes, keep)
 
 
+def is_unstable_sort(node: fx.Node) -> bool:
+    return node.target in (aten.sort.default, aten.sort.stable) and not node.kwargs.get("stable")
+
+
 def check_sort(node: fx.Node) -> None:
     """CUB's radix sort is faster on CUDA, and an unstable sort's order of ties is ATen's own."""
     need(node.all_input_nodes[0].meta["val"].is_cpu, "a sort")
     gives_indices = any(user.args[1:] != (0,) and user.users for user in node.users)
-    need(bool(node.kwargs.get("stable")) or not gives_indices, "the indices of an unstable sort")
+    need(not (gives_indices and is_unstable_sort(node)), "the indices of an unstable sort")
 
 
 @lowers(aten.sort.default, role=Role.REDUCTION, check=check_sort)
