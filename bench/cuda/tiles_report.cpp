@@ -16,7 +16,7 @@ namespace {
 
 constexpr double most_others = 4;
 constexpr double most_causal_share = 0.55;
-constexpr int64_t usual_length = 512;
+constexpr int64_t usual_length = 384;
 constexpr int64_t causal_length = 4096;
 
 struct Block {

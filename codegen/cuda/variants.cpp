@@ -161,17 +161,32 @@ void add_teams(Table& table, const Precondition& memory,
   }
 }
 
+// The bounds on indices hold only then.
+std::function<bool(const Arguments&)> strides_go_forward(const Kernel& kernel) {
+  std::vector<size_t> ranks(kernel.buffers.size());
+  std::ranges::transform(kernel.buffers, ranks.begin(),
+                         [](const Parameter& x) { return x.external ? x.shape.size() : 0; });
+  return [ranks](const Arguments& x) {
+    for (size_t at = 0; at < ranks.size(); ++at) {
+      if (std::ranges::any_of(std::span(x.buffers[at].strides, ranks[at]),
+                              [](int64_t stride) { return stride < 0; }))
+        return false;
+    }
+    return true;
+  };
+}
+
 // Rows with gaps between them get the one aligned strategy that takes any length.
 void add_sliced(Table& table, const Kernel& kernel, const Tuning& tuning) {
   const auto nest = std::make_shared<const Nest>(lay_out(kernel, Layout::sliced), Memory::aligned);
   const Alignment alignment(*nest);
-  const auto applies = [alignment, width = nest->width, contiguous = rows_are_contiguous(kernel),
-                        narrow = narrow_indices(*nest),
+  const auto applies = [alignment, width = nest->width, forward = strides_go_forward(kernel),
+                        contiguous = rows_are_contiguous(kernel), narrow = narrow_indices(*nest),
                         multiples =
                             SizeList(nest->kernel, alignment.multiples)](const Arguments& x) {
     const auto is_whole = [&](int64_t size) { return size % width == 0; };
-    return !x.dense && contiguous(x) != 0 && narrow(x) && alignment.holds_for_addresses(x) &&
-           std::ranges::all_of(multiples.evaluate(x), is_whole);
+    return !x.dense && contiguous(x) != 0 && forward(x) && narrow(x) &&
+           alignment.holds_for_addresses(x) && std::ranges::all_of(multiples.evaluate(x), is_whole);
   };
   table.add({"sliced_aligned",
              table.test("rows are contiguous and aligned, with 32-bit indices", applies), [=] {

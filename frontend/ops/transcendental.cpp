@@ -40,7 +40,7 @@ struct Log2 {
   Type type() const { return {floating_or_f32(x.dtype()), x.shape()}; }
 
   Value decompose() const {
-    const Value nearly = log(cast(x, f64)) * log2e;
+    Value nearly = log(cast(x, f64)) * log2e;
     if (x.dtype() != f64) return nearly;
     const Value n = whole_exponent(nearly);
     return n + log(scaled(x, -n)) * log2e;

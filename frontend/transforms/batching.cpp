@@ -46,6 +46,7 @@ class Batcher {
   Value batch(const Node& node, int id) {
     const OnBehalfOf scope(to_, node.origin);
     std::vector<Batched> operands;
+    operands.reserve(node.operands.size());
     for (const Value& x : node.operands) operands.push_back(of(x));
     if (mapping_.regions.contains(id)) return batch_control(node, mapping_.regions.at(id));
     const bool projects = as<Result>(node) != nullptr || as<Collected>(node) != nullptr;

@@ -39,7 +39,7 @@ Form of_primitive(const Node& node, const Forms& operands) {
     return {to_double(op->value) == 0 ? Form::zero : Form::independent};
   const Traits traits = traits_of(node);
   const bool depends = std::ranges::any_of(operands, &Form::depends);
-  const Form otherwise = depends ? not_linear(node) : Form();
+  Form otherwise = depends ? not_linear(node) : Form();
   if (traits.combiner.value_or(Combiner::sum) != Combiner::sum) return otherwise;
   if (depends && !is_floating(node.type.dtype)) return otherwise;
   std::optional<Form> sum;

@@ -51,6 +51,7 @@ class Finder {
 
   std::vector<bool> flags_of(const RegionUse& use) const {
     std::vector<bool> flags;
+    flags.reserve(use.operands.size());
     for (const Value& operand : use.operands) flags.push_back(found.has(operand));
     return flags;
   }

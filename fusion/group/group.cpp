@@ -209,7 +209,9 @@ class Grouper {
 
   // Whether `other` makes the terms for `summer` from a product, in whose tile kernel it could be.
   bool would_leave_tile(int summer, int other) const {
-    const std::vector<int>& theirs = groups_[other].lowered->buffers;
+    std::vector<int> theirs;
+    for (const int member : groups_[other].members)
+      std::ranges::copy(roots_.list[member].reads, std::back_inserter(theirs));
     return std::ranges::any_of(groups_[summer].members, [&](int member) {
       const Root& root = roots_.list[member];
       const auto is_product = [&](int buffer) {

@@ -1,6 +1,8 @@
 #include "fusion/kernel/sweep.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 
 #include "fusion/kernel/builder.h"
 
@@ -11,6 +13,8 @@ namespace {
 struct Peeled {
   int early;
   std::vector<std::function<int(int sum)>> finishes;
+  // A bound for `early`, which lacks the factors that may have kept the term small.
+  double largest = std::exp(most_lag);
 };
 
 class Peeler {
@@ -49,16 +53,35 @@ class Peeler {
     return builder_[at].opcode == Opcode::constant && to_double(builder_[at].number) == 0;
   }
 
+  // Whether `shift` is at least the largest x, unless that is a special value. Otherwise a term
+  // that the program keeps could underflow beside one that it drops.
+  bool follows_max(int shift, int x) const {
+    const Instruction& in = builder_[shift];
+    const auto follows = [&](int at) { return follows_max(at, x); };
+    if (in.is(ScalarOp::maximum)) return std::ranges::any_of(in.operands, follows);
+    if (!in.is(ScalarOp::select)) return in.reduces(Combiner::max) && in.operands[0] == x;
+    return (follows(in.operands[1]) || follows(in.operands[2])) && is_of_max_alone(shift, x);
+  }
+
+  bool is_of_max_alone(int at, int x) const {
+    const Instruction& in = builder_[at];
+    if (in.opcode != Opcode::map) return in.opcode == Opcode::constant || follows_max(at, x);
+    return std::ranges::all_of(in.operands, [&](int read) { return is_of_max_alone(read, x); });
+  }
+
+  // Of a factor, or of the reciprocal of a divisor.
+  double largest_of(const Instruction& in, bool divides) const {
+    if (in.opcode == Opcode::constant)
+      return std::pow(std::abs(to_double(in.number)), divides ? -1 : 1);
+    if (in.is(ScalarOp::cast)) return largest_of(builder_[in.operands[0]], divides);
+    return in.dtype == boolean && !divides ? 1 : std::numeric_limits<double>::infinity();
+  }
+
   std::optional<Peeled> peel_exp(const Instruction& power) {
     if (!power.is(ScalarOp::sub) || power.dtype != f32) return {};
     const int x = power.operands[0];
     const int shift = power.operands[1];
-    const auto is_its_max = [&](const Instruction& in) {
-      return in.reduces(Combiner::max) && in.operands[0] == x;
-    };
-    if (builder_[x].stage != 0 || !is_of_row(shift) ||
-        std::ranges::none_of(builder_.kernel().code, is_its_max))
-      return {};
+    if (builder_[x].stage != 0 || !is_of_row(shift) || !follows_max(shift, x)) return {};
     const int running = builder_.add(
         {.opcode = Opcode::scan, .dtype = f32, .operands = {x}, .combiner = Combiner::max});
     const auto exp_of_difference = [this](int a, int b) {
@@ -70,9 +93,12 @@ class Peeler {
                   {[=, this](int sum) { return builder_.map(ScalarOp::mul, {sum, factor}); }}};
   }
 
-  std::optional<Peeled> through(Instruction in, int port) {
+  std::optional<Peeled> through(Instruction in, int port, double factor = 1) {
+    constexpr double largest_f16 = 65504;
     std::optional<Peeled> peeled = peel(in.operands[port]);
     if (!peeled) return {};
+    peeled->largest *= factor;
+    if (in.dtype == f16 && peeled->largest > largest_f16) return {};
     in.operands[port] = peeled->early;
     peeled->early = builder_.add(std::move(in));
     return peeled;
@@ -80,7 +106,8 @@ class Peeler {
 
   std::optional<Peeled> scaled(const Instruction& in, int port) {
     const int factor = in.operands[1 - port];
-    if (builder_[factor].stage == 0) return through(in, port);
+    if (builder_[factor].stage == 0)
+      return through(in, port, largest_of(builder_[factor], in.is(ScalarOp::div)));
     std::optional<Peeled> peeled = is_of_row(factor) ? peel(in.operands[port]) : std::nullopt;
     if (!peeled) return {};
     peeled->finishes.emplace_back([this, op = in.op, factor](int sum) {

@@ -8,12 +8,15 @@
 //
 // - A parameter with a `line_step` is a matrix, and an access to it moves a whole *line*, as long
 //   as its last axis. `mul` of two lines is their dot product. Other ops act on each element.
-// - `scan max(x)` is a number that never falls, and is never far below the largest x so far. A sum
+// - `scan max(x)` is a number that never falls, and is at most `most_lag` below the largest x so
+// far. A sum
 //   whose term reads it is proportional to `exp(-scan)`, and is rescaled when that rises.
 
 #include "fusion/kernel/kernel.h"
 
 namespace frit {
+
+constexpr int most_lag = 5;
 
 /// The index symbols of a tile kernel's domain.
 struct Domain {

@@ -112,7 +112,13 @@ class Sweeper {
   }
 
   void finish(Dim range_offset, step::Tile& result) {
-    if (2 * tile_.inner.size() < wide_values_)
+    // Each sweep would load them again, an element at a time.
+    const auto loaded = std::ranges::count_if(all_.kernel().buffers, [&](const Parameter& x) {
+      return !x.written && !x.line_step &&
+             product(x.shape) == tile_.batch * tile_.rows * tile_.columns;
+    });
+    const int sweeps = std::ranges::count(sums_, Along::rows, &Sum::along) > 0 ? 2 : 1;
+    if (2 * tile_.inner.size() < wide_values_ + sweeps * loaded)
       throw Declined{"most of its wide values are stored anyway"};
     if (result.mask) {
       const Buffer& ranges = plan_.slots[result.mask->buffer].buffer;

@@ -36,7 +36,8 @@ void add_factors(const Value& v, const Shape& frame, std::vector<Factor>& factor
   };
   const std::vector<Value>& operands = node_of(v).operands;
   if (factors.size() > most_factors) return add(v, Factor::Kind::number);
-  if (as_map(v, ScalarOp::mul) || (as_map(v, ScalarOp::cast) && is_floating(operands[0].dtype()))) {
+  if (as_map(v, ScalarOp::mul) ||
+      (as_map(v, ScalarOp::cast) && is_floating(operands[0].dtype()) && is_floating(v.dtype()))) {
     for (const Value& x : operands) add_factors(x, frame, factors);
   } else if (as_map(v, ScalarOp::select) && (is_zero(operands[1]) || is_zero(operands[2]))) {
     const bool keeps_if = is_zero(operands[2]);
@@ -63,11 +64,15 @@ std::pair<int, std::vector<int>> permutation_of(const Value& v) {
   return {id_of(v), axes};
 }
 
-// If `sum` is `sum(dP * P)`, the nodes of dO and O.
-std::optional<std::pair<int, int>> short_form(const Value& sum,
-                                              const std::multimap<int, Value>& products) {
+struct Products {
+  int dp, o;
+};
+
+// If `sum` is a gradient's `sum(dP * P)`.
+std::optional<Products> short_form(const Value& sum, const std::multimap<int, Value>& products) {
   const auto* op = as<Reduce>(sum);
-  if (op == nullptr || op->combiner != Combiner::sum || op->axes != std::vector{sum.rank() - 1})
+  if (op == nullptr || op->combiner != Combiner::sum || op->axes != std::vector{sum.rank() - 1} ||
+      node_of(sum).origin->forward == nullptr)
     return {};
   const std::vector<Factor> terms = factors_of(op->x);
   for (size_t at = 0; at < terms.size(); ++at) {
@@ -85,10 +90,17 @@ std::optional<std::pair<int, int>> short_form(const Value& sum,
       const Matmul& forward = *as<Matmul>(o);
       if (id_of(o) < id_of(sum) && permutation_of(forward.b) == turned &&
           o.shape() == dp->a.shape() && std::ranges::is_permutation(factors_of(forward.a), rest))
-        return std::pair(id_of(dp->a), id_of(o));
+        return Products{id_of(wide), id_of(o)};
     }
   }
   return {};
+}
+
+// The node of a gradient that `v` casts to f32, or -1.
+int widened_in_gradient(const Value& v) {
+  if (!as_map(v, ScalarOp::cast) || v.dtype() != f32) return -1;
+  const Value x = under_reshapes(node_of(v).operands[0]);
+  return node_of(x).origin->forward != nullptr ? id_of(x) : -1;
 }
 
 }  // namespace
@@ -99,12 +111,18 @@ std::optional<Graph> shorten_row_sums(const Graph& graph, const CompileOptions& 
   Module& module = Module::of(graph);
   const NodeSet live = module.live();
   std::multimap<int, Value> products;  // By the tensor under the right operand.
-  std::map<int, std::pair<int, int>> shortened;
+  std::map<int, Products> shortened;
+  // The two sides of `dP - sum` nearly cancel, so neither may carry a rounding that the other
+  // lacks.
+  std::map<int, Value> unrounded;
   for (int id = 0; id < module.size(); ++id) {
     if (!live[id]) continue;
     const Value v = module.value(id);
     if (const auto* op = as<Matmul>(v)) products.emplace(permutation_of(op->b).first, v);
-    if (const auto found = short_form(v, products)) shortened[id] = *found;
+    if (const std::optional<Products> found = short_form(v, products)) {
+      shortened[id] = *found;
+      unrounded[found->dp] = unrounded[found->o] = {};
+    }
   }
   if (shortened.empty()) return {};
 
@@ -113,16 +131,22 @@ std::optional<Graph> shorten_row_sums(const Graph& graph, const CompileOptions& 
   for (int id = 0; id < module.size(); ++id) {
     if (!live[id]) continue;
     const Node& node = module.node(id);
-    if (const auto found = shortened.find(id); found != shortened.end()) {
-      const OnBehalfOf scope(*to, node.origin);
-      const Value terms = widen(copies[found->second.first]) * widen(copies[found->second.second]);
-      const Value sum = reduce(terms, {terms.rank() - 1}, Combiner::sum);
-      copies[id] = viewed(cast(sum, node.type.dtype), node.type.shape);
-      continue;
-    }
+    const OnBehalfOf scope(*to, node.origin);
     std::vector<Value> operands = node.operands;
     for (Value& x : operands) x = copies[id_of(x)];
-    copies[id] = to->builder().copy(node, operands);
+    if (const auto found = shortened.find(id); found != shortened.end()) {
+      const auto [dp, o] = found->second;
+      const Value terms = widen(copies[id_of(module.node(dp).operands[0])]) * unrounded.at(o);
+      const Value sum = reduce(terms, {terms.rank() - 1}, Combiner::sum);
+      copies[id] = viewed(cast(sum, node.type.dtype), node.type.shape);
+    } else if (unrounded.contains(id)) {
+      unrounded[id] = matrix_product(operands[0], operands[1], true);
+      copies[id] = cast(unrounded[id], node.type.dtype);
+    } else if (const int dp = widened_in_gradient(module.value(id)); unrounded.contains(dp)) {
+      copies[id] = viewed(unrounded.at(dp), node.type.shape);
+    } else {
+      copies[id] = to->builder().copy(node, operands);
+    }
   }
   for (const auto& [name, value] : module.outputs()) to->add_output(name, copies[id_of(value)]);
   return to->graph();

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <limits>
 #include <numeric>
 
@@ -19,7 +20,7 @@ auto key_of(T x, bool descending) {
   using Key = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
   constexpr Key top = Key{1} << (8 * sizeof(T) - 1);
   Key key = std::bit_cast<Key>(x + 0) ^ top;  // Adding 0 makes -0 the same as 0.
-  if constexpr (std::floating_point<T>) key = x != x ? ~Key{0} : x < 0 ? ~key ^ top : key;
+  if constexpr (std::floating_point<T>) key = std::isnan(x) ? ~Key{0} : x < 0 ? ~key ^ top : key;
   return descending ? ~key : key;
 }
 

@@ -110,7 +110,8 @@ class Call {
   /// The step after the last of a tile kernel's stages, given the one after its own.
   size_t end_of(const step::Tile& step, size_t first) const;
   void run_blocks(const step::Tile& step, const cpu::Grid& grid);
-  /// The variant that a sweep takes at these sizes, unless its strides are huge, or `none`.
+  Tensor::Sizes largest_strides(const step::Tile::Matrix& matrix) const;
+  /// A variant that can take a sweep however its matrices come to lie, or `none`.
   int variant_of(const step::Tile::Sweep& sweep) const;
   bool can_sweep(const step::Tile& step) const;
   /// With its depth last. One that `is_read` is a padded copy, unless its lines are aligned.

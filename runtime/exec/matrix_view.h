@@ -21,20 +21,29 @@ struct MatrixView {
   /// strides. They may allow no view.
   bool locate(const step::Multiply::Operand& operand, const int64_t* registers, void* buffer,
               const int64_t* steps = nullptr) {
-    if (steps != nullptr && !operand.by_axis) return false;
-    const auto coefficient = [&](size_t i) {
-      if (steps == nullptr) return registers[operand.dense[i]];
-      int64_t sum = 0;
-      for (size_t axis = 0; axis < operand.by_axis->size(); ++axis)
-        sum += registers[(*operand.by_axis)[axis][i]] * steps[axis];
-      return sum;
-    };
-    data = static_cast<char*>(buffer) + coefficient(0) * element_bytes;
-    strides.clear();
-    for (size_t i = 1; i < operand.dense.size(); ++i) strides.push_back(coefficient(i));
+    if (!find_strides(operand, registers, steps)) return false;
+    data = static_cast<char*>(buffer) + coefficient(operand, registers, steps, 0) * element_bytes;
     for (size_t side = 0; side < 2 && operand.levels; ++side)
       list_offsets(operand.levels->at(side), registers, offsets.at(side));
     return true;
+  }
+
+  bool find_strides(const step::Multiply::Operand& operand, const int64_t* registers,
+                    const int64_t* steps) {
+    if (steps != nullptr && !operand.by_axis) return false;
+    strides.clear();
+    for (size_t i = 1; i < operand.dense.size(); ++i)
+      strides.push_back(coefficient(operand, registers, steps, i));
+    return true;
+  }
+
+  static int64_t coefficient(const step::Multiply::Operand& operand, const int64_t* registers,
+                             const int64_t* steps, size_t i) {
+    if (steps == nullptr || !operand.by_axis) return registers[operand.dense[i]];
+    int64_t sum = 0;
+    for (size_t axis = 0; axis < operand.by_axis->size(); ++axis)
+      sum += registers[(*operand.by_axis)[axis][i]] * steps[axis];
+    return sum;
   }
 
   static void list_offsets(std::span<const std::array<Register, 2>> levels,

@@ -4,6 +4,7 @@
 
 #include "runtime/copy.h"
 #include "runtime/exec/call.h"
+#include "support/fail.h"
 #include "support/rounding.h"
 
 namespace frit {
@@ -14,10 +15,32 @@ constexpr int64_t piece_bytes = 16;
 
 }  // namespace
 
+// The matrix may be read where it lies, in a dense copy of its buffer, or in a padded copy.
+Tensor::Sizes Call::largest_strides(const step::Tile::Matrix& matrix) const {
+  const step::Multiply::Operand& operand = matrix.operand;
+  const Slot& slot = slots_[operand.buffer];
+  MatrixView view(plan_.slots[operand.buffer].buffer.type.dtype, operand, registers_.data());
+  Tensor::Sizes shape = matrix.by_lines(values_of(operand.shape));
+  shape.back() = round_up(shape.back(), piece_bytes);
+  Tensor::Sizes largest(shape.size(), 1);
+  for (size_t axis = shape.size(); --axis > 0;)
+    largest[axis - 1] = checked_mul(largest[axis], shape[axis]);
+  for (const int64_t* steps : {static_cast<const int64_t*>(nullptr), slot.argument.strides}) {
+    if ((steps != nullptr && slot.dense) || !view.find_strides(operand, registers_.data(), steps))
+      continue;
+    const auto strides = matrix.by_lines(view.strides);
+    for (size_t axis = 0; axis < shape.size(); ++axis)
+      largest[axis] = std::max(largest[axis], std::abs(strides[axis]));
+  }
+  return largest;
+}
+
 int Call::variant_of(const step::Tile::Sweep& sweep) const {
   const step::Launch& launch = sweep.launch;
-  llvm::SmallVector<int64_t, 64> sizes(plan_.kernels[launch.kernel].kernel->sizes.size() -
-                                       launch.sizes.size());
+  llvm::SmallVector<int64_t, 64> sizes;
+  for (const std::optional<step::Tile::Matrix>& matrix : sweep.matrices) {
+    if (matrix) std::ranges::copy(largest_strides(*matrix), std::back_inserter(sizes));
+  }
   for (const Register size : launch.sizes) sizes.push_back(registers_[size]);
   const llvm::SmallVector<BufferArgument, 16> buffers(launch.buffers.size());
   return runnable_.kernels[launch.kernel]->find({sizes, buffers, true});
@@ -53,7 +76,7 @@ Tensor Call::lines_of(const step::Tile::Matrix& matrix, bool is_read) {
   bool is_aligned = reinterpret_cast<uintptr_t>(view.data) % piece_bytes == 0 &&
                     strides.back() == 1 && shape.back() % piece == 0;
   for (size_t axis = 0; axis + 1 < shape.size(); ++axis)
-    is_aligned &= shape[axis] == 1 || strides[axis] % piece == 0;
+    is_aligned &= shape[axis] == 1 || (strides[axis] >= 0 && strides[axis] % piece == 0);
   if (is_aligned || !is_read) return lines;
 
   shape.back() = round_up(shape.back(), piece);
@@ -88,6 +111,7 @@ std::string Call::run(const step::Tile::Sweep& sweep) {
   runnable_.kernels[launch.kernel]->launch({kernel, sizes, buffers, true, options_.stream, &variant,
                                             options_.deterministic, options_.fatal_faults,
                                             [this] { compile_ahead(); }});
+  ensure(variant != "empty", "a sweep that was promised a variant has one");
   return variant;
 }
 

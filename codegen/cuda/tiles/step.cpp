@@ -106,10 +106,8 @@ class Step {
     if (masks_.empty()) return;
     out_.open("if (const Index {} = corner, {} = first; is_plain)", kernel_.axes[1].index.str(),
               kernel_.axes[2].index.str());
-    std::vector<int> conditions;
-    for (const auto& [at, keeps] : masks_) conditions.push_back(at);
     std::set<int> code;
-    for (const int at : conditions) note_needs(at, code);
+    for (const auto& [at, keeps] : masks_) note_needs(at, code);
     std::map<int, std::string> outside;
     for (const int at : code) outside[at] = body_.value(at);
     body_.emit({code.begin(), code.end()}, {}, false);
@@ -254,30 +252,18 @@ class Step {
               term);
   }
 
-  // How far the running maximum may lag behind. Weights then reach e^5, which an f16 can hold
-  // unless the program multiplies them by something that is large too.
-  int lag_of(int scan) const {
-    const auto is_scaled = [&](int at) {
-      const Instruction& in = code_[at];
-      return (in.is(ScalarOp::mul) || in.is(ScalarOp::div)) && !tiling_.is_line(at) &&
-             running_maximum_of(kernel_, at) == scan;
-    };
-    return tiling_.dtype == f16 && std::ranges::any_of(pass_.code, is_scaled) ? 0 : 5;
-  }
-
-  // Most steps then need no exchange between threads, and no rescaling.
+  // As the running maximum may lag, most steps need no exchange between threads, and no rescaling.
   void emit_rise(int largest) {
     const int scan = *std::ranges::find_if(pass_.code, [&](int at) {
       return is_scan(at) && code_[at].operands == code_[largest].operands;
     });
-    const int lag = lag_of(scan);
     out_.line("bool rises{} = false;", scan);
     out_.line("EACH(i, {0}) rises{1} |= a{2}[i] - a{1}[i] > {3};", tiling_.own_rows(), scan,
-              largest, lag);
+              largest, most_lag);
     out_.open("if (__any_sync(~0u, rises{})) EACH(i, {})", scan, tiling_.own_rows());
     out_.line("const float top = across_row<{}>(a{}[i]), old = a{}[i];",
               unit_.combiner(Combiner::max, f32), largest, scan);
-    out_.line("if (top - old > {}) a{}[i] = top;", lag, scan);
+    out_.line("if (top - old > {}) a{}[i] = top;", most_lag, scan);
     out_.line("const float factor = quick_exp(old - a{}[i]);", scan);
     for (const int at : pass_.goals) {
       if (code_[at].reduces(Combiner::sum) && running_maximum_of(kernel_, at) == scan)

@@ -95,8 +95,8 @@ bool Tiling::fits_registers() const {
       const Instruction& in = kernel.code[at];
       return in.opcode == Opcode::load && !is_line(at) && (in.axes & held_axis) != 0;
     });
-    return bands * sum_registers(pass.goals) + (dots + loads) * points <= most_tile_registers &&
-           work * points <= most_unrolled;
+    const int sums = bands * sum_registers(pass.goals);
+    return sums + (dots + loads) * points <= most_tile_registers && work * points <= most_unrolled;
   });
 }
 

@@ -13,6 +13,7 @@ namespace {
 using namespace comparisons;
 
 constexpr std::array depths = {32, 64, 96, 128, 256};
+constexpr int wanted_blocks = 2 * multiprocessors;
 // A block that shares the swept axis takes at least this much, which repays the merging.
 constexpr int64_t least_span = 512;
 // A sweep that cannot be shared gains nothing with fewer blocks than this, unless it is short.
@@ -31,8 +32,7 @@ Grids grids_for(const Tiling& tiling) {
         const SizeList::Values values = sizes.evaluate(arguments);
         const int64_t groups = values[0];
         const int64_t length = values[1];
-        const int64_t most =
-            can_split ? std::min(2 * multiprocessors / groups, length / least_span) : 1;
+        const int64_t most = can_split ? std::min(wanted_blocks / groups, length / least_span) : 1;
         const int64_t span = round_up(divide_up(length, std::max<int64_t>(most, 1)), step);
         const int64_t chunks = divide_up(length, span);
         return Grid{{threads, 1, 1}, groups, chunks, span, chunks > 1 ? groups : 0};

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <regex>
 
+#include "runtime/copy.h"
 #include "tests/runtime/cuda/harness.h"
 
 namespace frit::test {
@@ -32,8 +33,18 @@ std::string training(const std::string& y) {
 constexpr auto plain = "y = matmul(softmax(s / 8), v)";
 constexpr auto causal = "y = matmul(softmax(where(distance < 0, -inf, s / 8)), v)";
 
+constexpr auto biased = R"(
+bias = embedding(clamp(distance, -4, 3) + 4, reshape(dy, [-1, 1]))
+y = matmul(softmax(s / 4 + squeeze(bias, 2)), v))";
+
 std::vector<Tensor::Sizes> sizes(int64_t b, int64_t m, int64_t n, int64_t d, int64_t e) {
   return {{b, m, d}, {b, n, d}, {b, n, e}, {b, m, e}};
+}
+
+Tensor shifted(const Tensor& x, double by) {
+  std::vector<double> values = x.values();
+  for (double& value : values) value += by;
+  return Tensor::from(values, x.dtype(), x.shape());
 }
 
 class Tiled {
@@ -47,12 +58,13 @@ class Tiled {
   std::string at(const std::vector<Tensor::Sizes>& shapes) { return run(own.inputs(shapes)); }
 
   // Gives the variants of the products and tile kernels that ran.
-  std::string run(const std::vector<Tensor>& inputs, RunOptions options = {}) {
+  std::string run(std::vector<Tensor> inputs, RunOptions options = {}) {
     std::vector<Tensor> placed;
     std::vector<Tensor> wide;
     std::vector<StepTime> profile;
-    for (const Tensor& x : inputs) {
-      placed.push_back(placed_on(gpu(), x));
+    for (Tensor& x : inputs) {
+      placed.push_back(x.device() == gpu() ? x : placed_on(gpu(), x));
+      x = x.to(Device::cpu());
       wide.push_back(x.dtype() == dtype_ ? Tensor::from(x.values(), f64, x.shape()) : x);
     }
     options.profile = &profile;
@@ -156,11 +168,47 @@ TEST(Sweeps, GiveWhatTheProgramDoesForRowsThatAreAllMasked) {
 TEST(Sweeps, TakeAnyWorkBetweenTheProducts) {
   for (const std::string y :
        {"y = matmul(softmax(where((distance < 0) | (distance >= 40), -inf, 20 * tanh(s / 20))), v)",
-        "y = matmul(softmax(s / 4 + squeeze(embedding(clamp(distance, -4, 3) + 4, reshape(dy, [-1, "
-        "1])), 2)), v)",
-        "y = matmul(softmax(where(unsqueeze(sum(v, 2), 1) < 0, -inf, s / 4)), v)",
+        biased, "y = matmul(softmax(where(unsqueeze(sum(v, 2), 1) < 0, -inf, s / 4)), v)",
         "y = matmul(relu(s) * relu(s) / 16, v)", "y = matmul(abs(s) / sum(abs(s), 2, true), v)"})
     EXPECT_THAT(Tiled(training(y), bf16).at(sizes(2, 140, 100, 16, 16)), HasSubstr("tile")) << y;
+}
+
+// What all the values share cancels in the softmax's gradient, and no rounding may be left of it.
+TEST(Sweeps, KeepGradientsAccurateWhereValuesHaveAMean) {
+  Tiled attention(training(plain), bf16);
+  std::vector<Tensor> inputs = attention.own.inputs(sizes(1, 37, 512, 16, 16));
+  inputs[1] = shifted(inputs[1], 4);
+  inputs[2] = shifted(inputs[2], 30);
+  EXPECT_THAT(attention.run(inputs), HasSubstr("tile"));
+}
+
+TEST(Sweeps, RescaleOnlyWhereThatIsSafe) {
+  // The masked scores are the largest by far.
+  Tiled masked(heads + std::string(R"(
+wide = cast(s, f32) + where(distance < 0, 200.0, 0.0)
+z = max(wide, 2)
+y = matmul(cast(where(distance < 0, 0, exp(wide - max(where(distance < 0, -inf, wide), 2, true))), T), v)
+output y, z)"),
+               bf16);
+  EXPECT_THAT(masked.at(sizes(1, 20, 40, 8, 8)), HasSubstr("tile"));
+  // Only the division by the sum keeps these weights within f16.
+  Tiled weighted(forward("y = matmul(softmax(s / 100) * 300 * 300, v) / 1000"), f16);
+  EXPECT_THAT(weighted.at(sizes(1, 20, 300, 8, 8)), HasSubstr("tile"));
+}
+
+// A step's worth of such rows spans more than 2^31 elements.
+TEST(Sweeps, TakeKeysThatLieFarApart) {
+  constexpr int64_t gap = (1 << 23) + 8;
+  for (const auto& [dtype, step] : {std::pair(bf16, gap), {bf16, -gap}, {f32, gap}}) {
+    Tiled attention(training(plain), dtype);
+    std::vector<Tensor> inputs = attention.own.inputs(sizes(1, 20, 2, 8, 8));
+    const Tensor keys = view_of(Tensor::empty(dtype, {gap + 8}, gpu()), {1, 2, 8}, {0, step, 1},
+                                step < 0 ? gap : 0);
+    copy_strided(keys, inputs[1].to(gpu()), nullptr);
+    inputs[1] = keys;
+    const std::string variants = attention.run(inputs, {.allow_tf32 = dtype == f32});
+    EXPECT_THAT(variants, HasSubstr(dtype == f32 ? "matmul" : step > 0 ? "general" : "mma32"));
+  }
 }
 
 TEST(Sweeps, ReadHeadsWhereTheyLie) {
@@ -177,11 +225,12 @@ output y, dx)",
 }
 
 TEST(Sweeps, ReportAnIndexThatIsOutOfRange) {
-  OnGpu biased(std::regex_replace(forward("y = matmul(softmax(s + squeeze(embedding(distance + n - "
-                                          "1, reshape(dy, [-1, 1])), 2)), v)"),
-                                  std::regex("\\bT\\b"), "bf16"));
-  EXPECT_THAT(biased.at(sizes(1, 5, 36, 8, 8)), HasSubstr("tile"));
-  EXPECT_THAT(error_of([&] { biased.at(sizes(1, 5, 37, 8, 8)); }),
+  OnGpu indexed(
+      std::regex_replace(forward("y = matmul(softmax(s + squeeze(embedding(distance + n - "
+                                 "1, reshape(dy, [-1, 1])), 2)), v)"),
+                         std::regex("\\bT\\b"), "bf16"));
+  EXPECT_THAT(indexed.at(sizes(1, 5, 36, 8, 8)), HasSubstr("tile"));
+  EXPECT_THAT(error_of([&] { indexed.at(sizes(1, 5, 37, 8, 8)); }),
               HasSubstr("index 40 is out of range for size 40"));
 }
 
