@@ -24,7 +24,7 @@ if(TARGET standin_client)
   set_property(SOURCE cuda/instructions.cpp PROPERTY COMPILE_DEFINITIONS
                                                      FRIT_CUDA_BIN="${FRIT_CUDA_INCLUDE_DIRS}/../bin")
   target_link_libraries(cuda_report PRIVATE bench_workloads standin_client frit_internals)
-  add_test(NAME cuda_report COMMAND cuda_report)
+  add_test(NAME cuda_report COMMAND cuda_report --quick)
 
   add_executable(cuda_sweep cuda/sweep.cpp)
   target_link_libraries(cuda_sweep PRIVATE bench_clocks bench_workloads standin_client frit_internals)

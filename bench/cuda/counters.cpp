@@ -31,7 +31,7 @@ std::shared_ptr<const Kernel> kernel_named(const Plan& plan, const std::string& 
 cuda::Source source_of(const Plan& plan, const StepTime& step) {
   const std::shared_ptr<const Kernel> kernel = kernel_named(plan, step.name);
   ensure(kernel != nullptr, "a profiled kernel is in the plan");
-  const VariantTable<cuda::Source> table = cuda::variants_of(kernel, 90);
+  const VariantTable<cuda::Source> table = cuda::variants_of(kernel);
   // Of the variants with one suffix, the last is the one that splits.
   for (const Variant<cuda::Source>& row : std::views::reverse(table.rows())) {
     if (row.name == step.variant || cuda::split_name(row.name) == step.variant) return row.emit();

@@ -1,7 +1,7 @@
 // Checks the shape of the CUDA kernels with no GPU: runs each workload on the stand-in driver, and
 // fails if a counter misses its target. docs/cuda.md explains the columns.
 //
-//     cuda_report [NAME...]
+//     cuda_report [--quick] [NAME...]
 
 #include <fmt/ranges.h>
 
@@ -196,7 +196,8 @@ bool report_passes(const Case& measured, decltype(&report_traffic) report) {
          met;
 }
 
-int run(const std::vector<std::string>& names) {
+int run(std::vector<std::string> names) {
+  const bool is_quick = std::erase(names, "--quick") > 0;
   setenv("FRIT_TEST_EMULATE", "1", 1);
   if (standin::probe() == nullptr) fail("the stand-in driver is not built");
   unsetenv("FRIT_CUDA_LAUNCH");
@@ -229,7 +230,7 @@ int run(const std::vector<std::string>& names) {
       "\n| Case | Type | Pass | Variant | Instructions | Budget | Share | Missed |\n"
       "|---|---|---|---|--:|--:|--:|---|\n");
   report_all(instructions, report_instructions);
-  met &= report_tiles(names);
+  met &= report_tiles(names, is_quick);
   return met ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

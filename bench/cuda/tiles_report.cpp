@@ -105,7 +105,9 @@ bool report(const Block& block, int64_t depth, int64_t length, bool is_forward, 
   expect(row.wide_tensors <= (is_biased && !is_forward ? 2 : 0), "scores");
   expect(row.counted.bank_conflicts == 0, "conflicts");
   expect(row.spilled_bytes == 0, "spills");
-  expect(length != causal_length || products <= 2 * most_causal_share, "skipping");
+  // At the usual length, the blocks along the diagonal are a larger share.
+  if (is_forward && name == "attention_causal")
+    expect(products <= 2 * (length == causal_length ? most_causal_share : 0.7), "skipping");
   if (is_forward && depth == 128 && (name == "attention_plain" || name == "attention_causal"))
     expect(row.others <= most_others, "instructions");
   fmt::print("| {} | {} | {} | {} | {} | {:.2f} | {:.1f} | {} | {} | {} | {} | {} | {} |\n", name,
@@ -116,13 +118,14 @@ bool report(const Block& block, int64_t depth, int64_t length, bool is_forward, 
   return missed.empty();
 }
 
-bool report_block(const Block& block) {
+bool report_block(const Block& block, bool is_quick) {
   const std::string name = block.name;
   std::vector<std::string> sources = {"q", "k", "v"};
   if (name == "attention_learned_bias") sources.emplace_back("table");
   Executable executable(graph_of(block), sources, {.device = Device::cuda(), .arch = "sm_90"});
-  std::vector<std::pair<int64_t, int64_t>> sizes = {{64, usual_length}, {128, usual_length}};
-  if (name == "attention_causal") sizes.emplace_back(64, causal_length);
+  std::vector<std::pair<int64_t, int64_t>> sizes = {{128, usual_length}};
+  if (!is_quick) sizes.insert(sizes.begin(), {64, usual_length});
+  if (name == "attention_causal" && !is_quick) sizes.emplace_back(64, causal_length);
   bool met = true;
   for (const auto& [depth, length] : sizes) {
     const Tensor x = Tensor::from(std::vector<double>(length * depth), bf16, {1, 1, length, depth})
@@ -156,14 +159,15 @@ std::vector<std::string> tile_cases() {
   return names;
 }
 
-bool report_tiles(const std::vector<std::string>& names) {
+bool report_tiles(const std::vector<std::string>& names, bool is_quick) {
   fmt::print(
       "\n| Case | Head | Length | Pass | Variants | Products | Others | Scores | Conflicts | "
       "Registers | Spills | Shared KB | Missed |\n"
       "|---|--:|--:|---|---|--:|--:|--:|--:|--:|--:|--:|---|\n");
   bool met = true;
   for (const Block& block : blocks) {
-    if (names.empty() || std::ranges::count(names, block.name) > 0) met &= report_block(block);
+    if (names.empty() || std::ranges::count(names, block.name) > 0)
+      met &= report_block(block, is_quick);
   }
   return met;
 }

@@ -7,13 +7,11 @@
 #include "codegen/cuda/emit/sweeps.h"
 #include "codegen/cuda/emit/transpose.h"
 #include "codegen/cuda/index_bounds.h"
-#include "codegen/cuda/tiles/variants.h"
 #include "fusion/kernel/layout.h"
 #include "fusion/kernel/monomials.h"
 #include "fusion/kernel/pair_halves.h"
 #include "fusion/kernel/picks.h"
 #include "fusion/kernel/reductions.h"
-#include "fusion/kernel/sweep.h"
 #include "support/rounding.h"
 
 namespace frit::cuda {
@@ -197,8 +195,7 @@ void add_sliced(Table& table, const Kernel& kernel, const Tuning& tuning) {
 
 }  // namespace
 
-VariantTable<Source> variants_of(const std::shared_ptr<const Kernel>& kernel, int capability) {
-  if (is_sweep(*kernel)) return variants_of_sweep(kernel, capability);
+VariantTable<Source> variants_of(const std::shared_ptr<const Kernel>& kernel) {
   const Tuning tuning = Tuning::from_environment();
   const auto dense = std::make_shared<const Kernel>(pair_halves(lay_out(*kernel, Layout::dense)));
   const Kernel picking = pick_from_rows(*dense);

@@ -11,7 +11,7 @@
 namespace frit::cuda {
 
 /// It follows FRIT_CUDA_LAUNCH as that is now.
-VariantTable<Source> variants_of(const std::shared_ptr<const Kernel>& kernel, int capability);
+VariantTable<Source> variants_of(const std::shared_ptr<const Kernel>& kernel);
 
 /// What a variant is called in a launch that splits its rows: "split_aligned", "split_general".
 inline std::string split_name(const std::string& variant) {

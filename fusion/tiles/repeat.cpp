@@ -9,13 +9,9 @@
 namespace frit {
 namespace {
 
-// Rows that are known to be this short cost less to keep than to compute again.
-constexpr int64_t longest_kept_row = 128;
-constexpr int64_t longest_kept_row_on_gpu = 16;
-
 struct Repeater {
   Module& module;
-  bool is_on_gpu;
+  Device device;
   NodeSet live, outputs, cotangents;
   // The wide values that are computed twice, and each use of one that reads the second.
   NodeSet repeated = NodeSet(module.size());
@@ -24,10 +20,9 @@ struct Repeater {
   void consider(const Value& seed, const Matmul& op) {
     const Dim depth = op.a.size(-1);
     const Dim columns = seed.size(-1);
-    const int64_t longest_kept = is_on_gpu ? longest_kept_row_on_gpu : longest_kept_row;
-    if (!may_be_shallow(depth) || columns.constant().value_or(INT64_MAX) <= longest_kept) return;
+    if (!may_be_shallow(depth) || is_short(columns, device)) return;
     // Only a call can allow tensor cores to take f32.
-    if (is_on_gpu && !is_half(op.a.dtype())) return;
+    if (device != Device::cpu() && !is_half(op.a.dtype())) return;
     // A layer's weights are no cheaper to multiply by than its result is to keep.
     bool is_scores = (depth.constant() && !columns.constant()) ||
                      (seed.size(-2) == columns && (seed.rank() > 2 || !columns.constant()));
@@ -115,8 +110,7 @@ std::optional<Graph> repeat_scores(const Graph& graph, size_t first_late,
                                    const CompileOptions& options) {
   if (!options.fuse || !options.unfused_ops.empty()) return {};
   Module& module = Module::of(graph);
-  Repeater repeater{module, options.device != Device::cpu(), module.live(),
-                    nodes_of(module, module.outputs()),
+  Repeater repeater{module, options.device, module.live(), nodes_of(module, module.outputs()),
                     nodes_of(module, std::span(module.inputs()).subspan(first_late))};
   for (int id = 0; id < module.size(); ++id) {
     for (const Value& x : module.node(id).operands)

@@ -119,7 +119,8 @@ std::optional<Graph> shorten_row_sums(const Graph& graph, const CompileOptions& 
     if (!live[id]) continue;
     const Value v = module.value(id);
     if (const auto* op = as<Matmul>(v)) products.emplace(permutation_of(op->b).first, v);
-    if (const std::optional<Products> found = short_form(v, products)) {
+    const std::optional<Products> found = short_form(v, products);
+    if (found && !is_short(module.value(found->dp).size(-1), options.device)) {
       shortened[id] = *found;
       unrounded[found->dp] = unrounded[found->o] = {};
     }

@@ -4,7 +4,9 @@
 #include <map>
 
 #include "codegen/cuda/scatter_log.h"
+#include "codegen/cuda/tiles/variants.h"
 #include "codegen/cuda/variants.h"
+#include "fusion/kernel/sweep.h"
 #include "runtime/cuda/function.h"
 #include "runtime/cuda/ordered_scatter.h"
 #include "runtime/launcher.h"
@@ -21,7 +23,8 @@ class CudaLauncher final : public Launcher<Source, Function> {
  public:
   CudaLauncher(int device, const std::shared_ptr<const Kernel>& kernel, std::string arch,
                std::atomic<int64_t>& compiles)
-      : Launcher(variants_of(kernel, capability_for(device, arch))),
+      : Launcher(is_sweep(*kernel) ? variants_of_sweep(kernel, capability_for(device, arch))
+                                   : variants_of(kernel)),
         device_(device),
         arch_(std::move(arch)),
         compiles_(compiles),

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
 
 #include "runtime/reference/scalars.h"
@@ -100,6 +101,47 @@ double spread(const Map& op, Scalars operands, const std::array<double, 3>& erro
   return widest;
 }
 
+// Whether `v` is a multiple of something that passes the test.
+bool has_factor(const Value& v, const std::function<bool(const Value&)>& test, int depth = 0) {
+  const Value base = under_views(v);
+  if (test(base)) return true;
+  using enum ScalarOp;
+  const auto* op = as<Map>(base);
+  return op != nullptr && depth < 8 &&
+         (op->op == mul || op->op == div || op->op == select || op->op == cast) &&
+         std::ranges::any_of(
+             node_of(base).operands,
+             [&](const Value& x) { return has_factor(x, test, depth + 1); });
+}
+
+bool is_weighted(const Value& v) {
+  return has_factor(v, [](const Value& x) { return as_map(x, ScalarOp::exp) != nullptr; });
+}
+
+Estimate with_a_rounding(Estimate x, DType half) {
+  const double underflow = half == f16 ? 0x1p-25 : 0;
+  x.error = tabulate(x.value.shape(), [&](int64_t at) {
+    return std::max(x.error.real(at),
+                    unit_roundoff(half) * magnitude(x.value.real(at)) + underflow);
+  });
+  return x;
+}
+
+// Online softmax rounds a product's weights before it divides them by their sum, and not after.
+Estimate as_operand(const Value& operand, const Estimate& x) {
+  return is_half(operand.dtype()) && is_weighted(operand) ? with_a_rounding(x, operand.dtype()) : x;
+}
+
+// A gradient's `sum(dP * P)` may come from the product that those rounded weights gave.
+Estimate as_summand(const Node& sum, const Estimate& x) {
+  if (sum.origin->forward == nullptr || !is_weighted(sum.operands[0])) return x;
+  for (const DType half : {f16, bf16}) {
+    const auto is_product = [&](const Value& v) { return as<Matmul>(v) && v.dtype() == half; };
+    if (has_factor(sum.operands[0], is_product)) return with_a_rounding(x, half);
+  }
+  return x;
+}
+
 struct Bounds {
   const Node& node;
   const std::vector<const Estimate*>& in;
@@ -191,9 +233,9 @@ struct Bounds {
 
   Array operator()(const Reduce& op) const {
     const int64_t terms = in[0]->value.count() / std::max<int64_t>(result.count(), 1);
-    Array errors = merged(
-        reduce(to_merge(*in[0], op.combiner, terms), result.shape(), merging_errors(op.combiner)),
-        op.combiner);
+    Array errors = merged(reduce(to_merge(as_summand(node, *in[0]), op.combiner, terms),
+                                 result.shape(), merging_errors(op.combiner)),
+                          op.combiner);
     if (op.combiner != Combiner::prod || !is_floating(result.dtype())) return errors;
 
     // Factors may be taken in any order, so the large ones alone, or the small, must stay in range.
@@ -286,8 +328,10 @@ struct Bounds {
 
   // Worst-case bounds grow by the root of the depth in each product, and say nothing after a few
   // layers. So errors add here in quadrature, beside a part that all terms share.
-  Array operator()(const Matmul& /*op*/) const {
-    const double own = 2 * unit() * std::sqrt(static_cast<double>(in[0]->value.shape().back()));
+  Array operator()(const Matmul& op) const {
+    const Estimate first = as_operand(op.a, *in[0]);
+    const Estimate second = as_operand(op.b, *in[1]);
+    const double own = 2 * unit() * std::sqrt(static_cast<double>(first.value.shape().back()));
     const auto squares = [](const Estimate& x, double of_value, bool with_error) {
       return tabulate(x.value.shape(), [&](int64_t at) {
         return std::pow(
@@ -297,8 +341,8 @@ struct Bounds {
     const auto product = [&](const Array& a, const Array& b) {
       return compute(node, {&a, &b}, sizes);
     };
-    const Array left = product(squares(*in[0], own, true), squares(*in[1], 1, true));
-    const Array right = product(squares(*in[0], 1, false), squares(*in[1], 0, true));
+    const Array left = product(squares(first, own, true), squares(second, 1, true));
+    const Array right = product(squares(first, 1, false), squares(second, 0, true));
     // An error whose square would underflow adds in full.
     const auto faint = [&](const Estimate& x) {
       return tabulate(x.value.shape(), [&](int64_t at) {
@@ -309,9 +353,9 @@ struct Bounds {
     const auto magnitudes = [](const Estimate& x) {
       return tabulate(x.value.shape(), [&](int64_t at) { return magnitude(x.value.real(at)); });
     };
-    const Array faint_left = product(faint(*in[0]), magnitudes(*in[1]));
-    const Array faint_right = product(magnitudes(*in[0]), faint(*in[1]));
-    const double shared = 2 * own + mean_relative_error(*in[0]) + mean_relative_error(*in[1]);
+    const Array faint_left = product(faint(first), magnitudes(second));
+    const Array faint_right = product(magnitudes(first), faint(second));
+    const double shared = 2 * own + mean_relative_error(first) + mean_relative_error(second);
     return rounded([&](int64_t at) {
       return 2 * std::sqrt(left.real(at) + right.real(at)) + faint_left.real(at) +
              faint_right.real(at) + shared * magnitude(result.real(at));

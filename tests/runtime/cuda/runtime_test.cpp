@@ -184,7 +184,7 @@ TEST(Indices, AreNarrowOnlyWhileTheyFit) {
                .operands = {builder.constant(1.0, f32)},
                .size = i,
                .buffer = 0});
-  const auto table = cuda::variants_of(std::make_shared<Kernel>(builder.kernel()), 90);
+  const auto table = cuda::variants_of(std::make_shared<Kernel>(builder.kernel()));
   const auto chosen = [&](int64_t size) {
     return table.rows()[table.find({std::array{size}, std::array{BufferArgument{}}, true})].name;
   };
