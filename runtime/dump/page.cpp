@@ -219,7 +219,8 @@ Array Page::groups_of(const Planned& planned, std::span<const std::string> homes
   for (const Step& any : plan.steps) {
     const auto* tile = std::get_if<step::Tile>(&any);
     if (tile == nullptr) continue;
-    for (const Tile::Stage& stage : formed++->stages) tiles[stage.group] = tile->name;
+    for (const Tile::Stage& stage : formed++->stages)
+      tiles[stage.group] = tile->unswept.empty() ? tile->name : "";
   }
 
   Array all;

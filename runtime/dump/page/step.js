@@ -13,7 +13,7 @@ function bufferText(buffer) {
 }
 
 function reasonFor(edge) {
-  if (edge.tiled) return `both are stages of ${edge.to.tile}, which keeps it in the cache`;
+  if (edge.tiled) return `both are stages of ${edge.to.tile}, which keeps it out of memory`;
   return edge.reason || "they are steps of their own";
 }
 

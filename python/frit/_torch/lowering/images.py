@@ -1,13 +1,18 @@
 """Convolutions and pools. On CUDA they stay with cuDNN and ATen."""
 
-from typing import Any
+import math
+from typing import Any, cast
 
 from torch import fx
 
 from frit import _ops as ops
 from frit._torch.lowering.table import Role, Type, aten, lowers
+from frit._torch.sizes import hint_of
 from frit._values import Value, apply
 from frit._values.lowering import check_convolution, need
+
+# Each call moves the weight's channels last, which an output of fewer places does not repay.
+LEAST_PLACES = 512
 
 
 def check_pool(node: fx.Node) -> None:
@@ -20,11 +25,19 @@ def check_values_alone(node: fx.Node) -> None:
     need(all(user.args[1] == 0 or not user.users for user in node.users), "pooling")
 
 
-def check_on_cpu(node: fx.Node) -> None:
-    need(node.meta["val"].is_cpu, "a convolution")
+def check_faster(node: fx.Node) -> None:
+    """The first call's sizes decide it."""
+    result, weight = node.meta["val"], cast(fx.Node, node.args[1]).meta["val"]
+    need(result.is_cpu, "a convolution")
+    is_depthwise = hint_of(weight.shape[1]) == 1 and node.args[-1] != 1
+    need(not is_depthwise, "a convolution")
+    window = math.prod(map(hint_of, weight.shape[2:]))
+    if window not in (1, math.prod(cast(list[Any], node.args[3]))):
+        places = math.prod(map(hint_of, (result.shape[0], *result.shape[2:])))
+        need(places >= min(LEAST_PLACES, hint_of(weight.shape[0])), "a convolution")
 
 
-@lowers(aten.convolution.default, role=Role.REDUCTION, check=check_on_cpu)
+@lowers(aten.convolution.default, role=Role.REDUCTION, check=check_faster)
 def convolution(out: Type, x: Value, weight: Value, bias: Value | None, *rest: Any) -> Value:
     *lists, is_transposed, _, groups = rest
     rank = x.ndim - 2
