@@ -9,13 +9,12 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
+from bench.bundle.timing import prepared
 from bench.bundle.turns import Contestant, Figures, compete, parse_options
-from bench.contestants.peers import time_step
 from bench.programs.accuracy import DTYPES
 from bench.programs.attention import ATTENTION, Function
-from bench.programs.steps import Problem, autograd_step, compiled, converted
+from bench.programs.steps import Problem, compiled, converted
 
-SECONDS = 0.1
 DEPTHS = (64, 128)
 LENGTH, HEADS = 4096, 8
 
@@ -56,18 +55,7 @@ def contestants_for(name: str, depth: int, device: str) -> dict[str, Contestant]
         return Problem(f"{name} {depth}", block, [converted(x, dtype) for x in inputs])
 
     def prepare(way: str, make: Callable[[], Function]) -> Callable[[], Figures]:
-        program, inputs = make(), [converted(x, x.dtype) for x in problem().inputs]
-        step = autograd_step(program, inputs, problem().cotangent)
-        step()
-
-        def measure() -> Figures:
-            figures: Figures = dict(time_step(program, inputs, device, SECONDS))
-            if way == "frit":
-                figures["problems"] = []
-                figures["error"] = problem().check({way: step}, figures["problems"], tolerance)[way]
-            return figures
-
-        return measure
+        return prepared(problem(), way, make(), device, tolerance)
 
     def whole(*inputs: Tensor) -> Tensor:
         return block(*inputs)

@@ -7,13 +7,12 @@ from typing import Any
 
 import torch
 
+from bench.bundle.timing import prepared
 from bench.bundle.turns import Contestant, Figures, compete, parse_options
-from bench.contestants.peers import Stopwatch, time_step
+from bench.contestants.peers import Stopwatch
 from bench.programs.accuracy import DTYPES
-from bench.programs.steps import Problem, autograd_step, compiled, converted
+from bench.programs.steps import Problem, compiled, converted
 from bench.programs.workloads import WORKLOADS, Workload
-
-SECONDS = 0.1
 
 
 def bytes_beyond_cache(device: str) -> int:
@@ -46,19 +45,7 @@ def contestants_for(name: str, title: str, device: str) -> dict[str, Contestant]
 
     def prepare(way: str, settings: dict[str, Any] | None) -> Callable[[], Figures]:
         program = compiled(workload.program, **settings) if settings else workload.program
-        # A dynamic compile marks its tensors, so each way has its own, over the same memory.
-        inputs = [converted(x, x.dtype) for x in problem().inputs]
-        step = autograd_step(program, inputs, problem().cotangent)
-        step()
-
-        def measure() -> Figures:
-            figures: Figures = dict(time_step(program, inputs, device, SECONDS))
-            if way == "frit":
-                figures["problems"] = []
-                figures["error"] = problem().check({way: step}, figures["problems"], tolerance)[way]
-            return figures
-
-        return measure
+        return prepared(problem(), way, program, device, tolerance)
 
     def copy() -> Figures:
         """Its time is for the least traffic that the workload can have."""

@@ -90,3 +90,18 @@ def test_the_goal_is_judged_against_inductors_best_way():
     assert goal(copy=(9, 9), frit=(10, 20), inductor_a=(11, 21)) == "met"
     assert goal(copy=(8, 9), frit=(10, 20), inductor_a=(11, 19), inductor_b=(12, 30)) == "copy bwd"
     assert goal(copy=(9, 9), frit=(10, 20)) == "unknown"
+
+
+def test_attention_names_the_directions_that_miss_their_goal():
+    def goal(block, rival, forward, backward):
+        figures = {
+            f"{block} 64 frit": {"fwd_ms": forward, "bwd_ms": backward, "error": 0.01},
+            f"{block} 64 {rival}": {"fwd_ms": 1, "bwd_ms": 1},
+        }
+        outcome = Outcome(block, PASSED, MARK + json.dumps(figures))
+        return tables.attention([outcome])[-1].split("|")[-2].strip()
+
+    assert goal("causal", "flash", 1.2, 1.2) == "met"
+    assert goal("causal", "flash", 1.2, 1.3) == "bwd"
+    assert goal("learned_bias", "flex", 1.2, 0.9) == "fwd"
+    assert goal("capped_window", "flex", 9, 9) == "-"
