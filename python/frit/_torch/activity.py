@@ -1,5 +1,6 @@
 """Which nodes of a forward graph a gradient flows through."""
 
+import collections
 import functools
 import operator
 from collections.abc import Container
@@ -9,6 +10,7 @@ from torch import fx
 from frit._torch.graphs import tensors_in
 from frit._torch.lowering.table import Role, aten
 from frit._torch.region import Region, role_of
+from frit._torch.sizes import fixed_expr_of
 
 SOURCE = "frit_source"
 """In the `meta` of each input that frit is to take a gradient by."""
@@ -75,3 +77,30 @@ def flow_through(region: Region, active: Container[fx.Node]) -> tuple[list[int],
     reached = functools.reduce(operator.or_, reach(given), 0)
     sources = [at for bit, at in enumerate(given) if reached >> bit & 1]
     return sources, reach(sources)
+
+
+def gradient_holders(region: Region, sources: list[int], active: Container[fx.Node]) -> list[int]:
+    """For each source, the first one to which eager gives the very same gradient tensor.
+
+    `a + b` hands both its own. Gradients that are merely equal need memory of their own, since a
+    caller may change each in place.
+    """
+    readers = collections.defaultdict(list)
+    for node in (x for x in region.lowered if x in active):
+        for operand in differentiable_operands(node):
+            readers[operand].append(node)
+    outputs = set(region.outputs)
+
+    def type_of(node: fx.Node) -> tuple[object, ...]:
+        x = node.meta["val"]
+        return x.dtype, x.device, *map(fixed_expr_of, x.shape)
+
+    givers: dict[fx.Node, fx.Node] = {}
+    for node in reversed(region.lowered):
+        if node.target is aten.add.Tensor and node.kwargs.get("alpha", 1) == 1:
+            for x in node.all_input_nodes:
+                if readers[x] == [node] and x not in outputs and x in active:
+                    givers[x] = givers.get(node, node) if type_of(x) == type_of(node) else x
+    first: dict[fx.Node, int] = {}
+    nodes = (region.arguments[at] for at in sources)
+    return [first.setdefault(givers.get(x, x), at) for at, x in zip(sources, nodes, strict=True)]

@@ -189,14 +189,17 @@ class Compiler:
         def step_for(region: Region) -> Callable[..., Any]:
             sources, reach = activity.flow_through(region, coverage.active)
             active = [bits != 0 for bits in reach]
-            program = self.program(region, cuda_index, sources, sum(active) > 1)
+            holders = activity.gradient_holders(region, sources, coverage.active)
+            places = {at: place for place, at in enumerate(dict.fromkeys(holders))}
+            program = self.program(region, cuda_index, list(places), sum(active) > 1)
             axes = region.input_axes, region.output_axes
-            step = _core.Step(program, torch.Tensor, *axes, region.updates, sources, active)
+            step = _core.Step(program, torch.Tensor, *axes, region.updates, list(places), active)
             replay = Replay(region, coverage.device, self.failures)
             if sources:
                 exposed = [at for at, node in enumerate(region.outputs) if EXPOSED in node.meta]
+                gradients = [places[at] for at in holders]
                 call = replay.behind(
-                    step.forward, Differentiated(step, sources, reach, exposed).record
+                    step.forward, Differentiated(step, sources, gradients, reach, exposed).record
                 )
             else:
                 call = replay.behind(step)

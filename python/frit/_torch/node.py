@@ -21,6 +21,8 @@ Pull = Callable[[list[Any]], list[Tensor]]
 class Differentiated:
     step: _core.Step
     sources: Sequence[int]
+    gradients: Sequence[int]
+    """For each source, which of the step's gradients it gets."""
     reach: Sequence[int]
     """For each output, a bit for each source that its gradient flows to."""
     exposed: Sequence[int]
@@ -82,6 +84,7 @@ class RegionFunction(torch.autograd.Function):
                 found = pull_any(pull, given)
         if torch.is_grad_enabled() and not torch._C._are_functorch_transforms_active():
             found = Once.apply(found, ctx.anchor, *given)
+        found = [found[at] for at in region.gradients]
         return None, None, *[dx if reached >> at & 1 else None for at, dx in enumerate(found)]
 
 

@@ -50,6 +50,39 @@ def test_gradients_near_the_largest_float(function):
     derived_by_frit(lambda x: function(x), (torch.tensor([3e38, -3e38] * 8, requires_grad=True),))
 
 
+SUMS = [
+    lambda a, b, c: (a + b).sin() * c,
+    lambda a, b, c: (a + b + c).sin(),
+    lambda a, b, c: (a + b).sin() + (a * c).cos(),
+    lambda a, b, c: (a + a + b).sin() * c,
+    lambda a, b, c: (a * 2 + b * 2).sin() * c,
+    lambda a, b, c: torch.add(a, b, alpha=2).sin() * c,
+    lambda a, b, c: (a + b + c.square().sum()).sin() * b.detach(),
+    lambda a, b, c: ((s := a + b), (s + c).sin()),
+]
+
+
+@pytest.mark.parametrize("function", SUMS)
+@pytest.mark.parametrize("like_b", [{}, {"dtype": torch.float64}, {"size": (1, 5)}])
+def test_gradients_share_memory_just_where_eagers_do(function, like_b):
+    args = leaf(3, 5), torch.randn(**{"size": (3, 5), **like_b}, requires_grad=True), leaf(3, 5)
+
+    def scaled_in_place(f):
+        def loss():
+            return sum(y.cos().sum() for y in torch.utils._pytree.tree_leaves(f(*args)))
+
+        taken = [dx.mul_(3) for dx in torch.autograd.grad(loss(), args)]
+        for x in args:
+            x.grad = None
+        for _ in range(2):
+            loss().backward()
+        return taken, [x.grad.mul_(3) for x in args]
+
+    ours, report = compiled(function)
+    assert_close(scaled_in_place(ours), scaled_in_place(function), rtol=1e-4, atol=1e-4)
+    assert not report.notes and not report.failures
+
+
 def test_gradients_that_are_no_derivatives():
     def f(w, ids, zeros):
         rows = F.embedding(ids, w, padding_idx=1) + F.embedding(ids, w, scale_grad_by_freq=True)
