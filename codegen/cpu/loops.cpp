@@ -189,4 +189,9 @@ bool Loops::is_stream(const Instruction& in) const {
   return in.opcode == Opcode::load && kernel.varies_in_row(in) && axes == kernel.all_axes();
 }
 
+bool Loops::is_row_stream(const Instruction& in) const {
+  return in.opcode == Opcode::load && !across && !kernel.varies_in_row(in) &&
+         !kernel.is_gathered(in) && slope(in, tile_axis) == Dim(1);
+}
+
 }  // namespace frit::cpu

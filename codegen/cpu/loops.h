@@ -82,6 +82,8 @@ struct Loops {
   }
   /// Whether a load reads fresh memory at each point.
   bool is_stream(const Instruction& in) const;
+  /// Whether it loads one value for each row, and neighbouring rows read neighbours.
+  bool is_row_stream(const Instruction& in) const;
   /// The most rows in a tile. Short rows need many, to spread what a tile does once.
   int most_rows(int lanes) const {
     if (across) return is_tiny() ? 512 : 4096;

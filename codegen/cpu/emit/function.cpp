@@ -161,6 +161,8 @@ class Emitter {
           continue;
         }
         points.run(at);
+        // The processor's own prefetcher does not keep up with a stream that is read so seldom.
+        if (loops_.is_row_stream(code_[at])) tile_.request(at, points, tile_.to_next, 0);
         if (is_read_outside(at, by_row))
           b_.store(b_.advance(tile_.row_array(at), row), b_.splat(points.get(at), frame_.lanes));
       }
