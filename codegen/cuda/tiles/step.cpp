@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "codegen/cuda/emit/scalar.h"
 #include "fusion/kernel/folding.h"
@@ -226,12 +227,32 @@ class Step {
         define("quick_tanh({})");
       } else if (in.is(ScalarOp::div) && in.dtype != f64 && has_reciprocal(operand(1))) {
         define("{} * " + literal(1 / to_double(operand(1).number), f32));
+      } else if (in.opcode == Opcode::map && fits_index(at)) {
+        const std::string a = fmt::format("Index({})", body_.value(in.operands[0]));
+        const std::string b = fmt::format("Index({})", body_.value(in.operands[1]));
+        body_.define(at, in.is(ScalarOp::add) ? fmt::format("{} + {}", a, b)
+                                              : apply(in.op, i64, i64, std::array{a, b}));
       } else if (in.opcode == Opcode::bind && is_plain && is_checked(at)) {
         body_.define(at, body_.value(in.operands[0]));
       } else {
         body_.emit({at}, guards, false);
       }
     }
+  }
+
+  // A clamped distance, say, takes a third of the instructions in 32 bits.
+  bool fits_index(int at) const {
+    const Instruction& in = code_[at];
+    if (in.dtype != i64) return false;
+    if (in.opcode == Opcode::index) return true;
+    const auto is_small = [&] {
+      const std::optional<Extremes> range = extremes_of(kernel_, at);
+      return range && std::in_range<int32_t>(range->least) && std::in_range<int32_t>(range->most);
+    };
+    if (in.opcode == Opcode::constant) return is_small();
+    return (in.is(ScalarOp::minimum) || in.is(ScalarOp::maximum) ||
+            (in.is(ScalarOp::add) && is_small())) &&
+           std::ranges::all_of(in.operands, [&](int x) { return fits_index(x); });
   }
 
   int term_of(int at) const {

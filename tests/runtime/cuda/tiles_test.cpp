@@ -173,6 +173,14 @@ TEST(Sweeps, TakeAnyWorkBetweenTheProducts) {
     EXPECT_THAT(Tiled(training(y), bf16).at(sizes(2, 140, 100, 16, 16)), HasSubstr("tile")) << y;
 }
 
+TEST(Sweeps, ClampDistancesIn64BitsWhere32WouldWrap) {
+  for (const std::string bias : {"clamp(distance, -4, 3) + 1", "clamp(distance, -4294967295, 3)",
+                                 "clamp(clamp(distance, -4, 3) + 2147483647, 0, 2147483649) % 5"}) {
+    const std::string y = "y = matmul(softmax(s / 4 + cast(" + bias + ", T)), v)";
+    EXPECT_THAT(Tiled(forward(y), bf16).at(sizes(1, 70, 100, 16, 16)), HasSubstr("tile")) << y;
+  }
+}
+
 // What all the values share cancels in the softmax's gradient, and no rounding may be left of it.
 TEST(Sweeps, KeepGradientsAccurateWhereValuesHaveAMean) {
   Tiled attention(training(plain), bf16);
