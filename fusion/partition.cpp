@@ -42,6 +42,20 @@ Graph differentiate(const Graph& graph, const std::vector<std::string>& sources,
   return joint;
 }
 
+std::vector<bool> varying_outputs(const Graph& joint, size_t count,
+                                  const std::vector<int>& sources) {
+  Module& module = Module::of(joint);
+  std::vector<Value> wanted;
+  wanted.reserve(sources.size());
+  for (const int port : sources) wanted.push_back(module.inputs()[port].value);
+  const Backpropagation flow(module, wanted);
+  std::vector<bool> varies;
+  for (const auto& [name, value] : std::span(module.outputs()).first(count)) {
+    if (is_floating(value.dtype())) varies.push_back(flow.varies(value));
+  }
+  return varies;
+}
+
 Partition partition(const Graph& joint, const Extent& original) {
   Module& module = Module::of(joint);
   const auto inputs = std::span(module.inputs()).first(original.inputs);

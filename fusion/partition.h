@@ -14,6 +14,11 @@ namespace frit {
 /// further outputs. If they are `optional`, a bool[] for each follows them, to say if it counts.
 Graph differentiate(const Graph& graph, const std::vector<std::string>& sources, bool optional);
 
+/// For each floating output among the first `count`, whether a gradient can flow from it to one of
+/// the inputs at `sources`. The gradients of `differentiate` are right only if one such counts.
+std::vector<bool> varying_outputs(const Graph& joint, size_t count,
+                                  const std::vector<int>& sources);
+
 struct Partition {
   /// A tensor that the backward program takes: one of the forward program's inputs or outputs.
   struct Saved {

@@ -52,8 +52,9 @@ class Backpropagation {
 /// Brings a term to the shape of the value that it is for.
 Value fit(Value gradient, const Value& to);
 
-/// As `gradients`, for cotangents that may be missing. `given` has a bool[] for each, of which at
-/// least one holds, or is empty if all do. A missing one may hold anything.
+/// As `gradients`, for cotangents that may be missing. `given` has a bool[] for each, or is empty
+/// if none is. A missing one may hold anything, and so may the gradients if every result that
+/// varies with the sources lacks its own.
 std::vector<Value> gradients_where(const std::vector<Value>& results,
                                    const std::vector<Value>& sources,
                                    const std::vector<Value>& cotangents,

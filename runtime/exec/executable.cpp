@@ -16,6 +16,19 @@
 namespace frit {
 namespace {
 
+bool any_counts(std::span<const Tensor> flags, const std::vector<bool>& reaches, Stream stream) {
+  for (size_t i = 0; i < flags.size(); ++i) {
+    if (reaches[i] && flags[i].to(Device::cpu(), stream).elements<bool>()[0]) return true;
+  }
+  return false;
+}
+
+void clear(const Tensor& tensor, Stream stream) {
+  const Tensor zero =
+      Tensor::from(std::vector{0.0}, tensor.dtype(), {}).to(tensor.device(), stream);
+  copy_strided(tensor, view_of(zero, tensor.shape(), Tensor::Sizes(tensor.rank(), 0)), stream);
+}
+
 void check_options(const CompileOptions& options) {
   for (const std::string& name : options.unfused_ops) {
     if (!all_ops().contains(name))
@@ -85,6 +98,8 @@ Executable::Executable(const Graph& graph, std::optional<std::vector<std::string
   if (sources) {
     for (const std::string& name : *sources)
       sources_.push_back(find_port(Module::of(graph).inputs(), name));
+    if (options.optional_cotangents)
+      reaches_ = varying_outputs(prepared_, request_.original.outputs, sources_);
     gradient_names_ = std::make_shared<const std::vector<std::string>>(std::move(*sources));
   }
   signature_.add_requirements(Module::of(prepared_));
@@ -331,6 +346,11 @@ Outputs Executable::backward(const Forward& forward, std::span<const Tensor> sav
   }
   arranged.run(inputs);
   note_peak(arranged.context.peak_bytes(), call.registers());
+  // The plan takes it for granted that some cotangent counts, which spares most of its gates.
+  if (request_.options.optional_cotangents &&
+      !any_counts(cotangents.last(reaches_.size()), reaches_, options.stream)) {
+    for (const Tensor& gradient : call.outputs) clear(gradient, options.stream);
+  }
   if (call.outputs.size() == places.size()) return {gradient_names_, std::move(call.outputs)};
   std::vector<Tensor> gradients;
   for (size_t i = 0; i < places.size(); ++i) {

@@ -113,6 +113,8 @@ class Executable {
   Graph prepared_;
   Outputs::Names output_names_, gradient_names_;
   std::vector<int> sources_;  ///< For each gradient, its input.
+  /// For each optional cotangent, whether it can reach a source.
+  std::vector<bool> reaches_;
   std::shared_ptr<KernelTable> table_;
   std::atomic<int64_t> peak_bytes_ = 0;
   /// For the usual pattern, in which no unknown size is broadcast. Read without the lock.

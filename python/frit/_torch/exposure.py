@@ -1,7 +1,7 @@
 """Tensors that the caller may change between the forward and the backward pass.
 
-frit saves what is cheapest, which need not be what eager saves. Autograd notices a change to any of
-them, so the result is never wrong. This keeps most programs that eager accepts from being refused.
+frit saves what is cheapest, which need not be what eager saves. Autograd refuses a backward pass
+once it has seen one of them change. This keeps most programs that eager accepts from being refused.
 """
 
 import operator

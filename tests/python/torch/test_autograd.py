@@ -83,6 +83,20 @@ def test_gradients_share_memory_just_where_eagers_do(function, like_b):
     assert not report.notes and not report.failures
 
 
+@pytest.mark.parametrize("flat", [torch.sign, torch.floor, torch.round, torch.ceil])
+def test_a_loss_may_use_only_a_result_whose_gradient_is_zero(flat):
+    x = torch.zeros(5, requires_grad=True)
+    ours, _ = compiled(lambda x: (x.sqrt(), flat(x)))
+    assert torch.autograd.grad(ours(x)[1].sum(), x)[0].tolist() == [0] * 5
+
+
+def test_a_group_norms_statistics_have_gradients():
+    def f(x):
+        return torch.native_group_norm(x, None, None, 2, 6, 3, 2, 0.5)
+
+    derived_by_frit(f, (leaf(2, 6, 3),))
+
+
 def test_gradients_that_are_no_derivatives():
     def f(w, ids, zeros):
         rows = F.embedding(ids, w, padding_idx=1) + F.embedding(ids, w, scale_grad_by_freq=True)

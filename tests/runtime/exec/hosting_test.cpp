@@ -120,6 +120,16 @@ TEST(OptionalCotangents, MayHoldAnythingIfTheyDoNotCount) {
       ElementsAre(6));
 }
 
+TEST(OptionalCotangents, GiveZerosIfNoneThatCountsReachesASource) {
+  const Vjp pair = compile_vjp(parse("frit 1\ninput x: f32[n]\noutput y = sqrt(x), z = sign(x)"),
+                               {"x"}, {.optional_cotangents = true});
+  const Saved saved = pair.forward({vector_of({0, 4})}).saved;
+  const Tensor dy = vector_of({100, 100});
+  for (const bool counts : {false, true})
+    EXPECT_THAT(pair.backward(saved, {dy, dy, flag(false), flag(counts)})[0].values(),
+                ElementsAre(0, 0));
+}
+
 TEST(SharedKernels, AreCompiledForTheFirstProgramAlone) {
   const Graph graph = parse("frit 1\ninput x: f32[n]\noutput y = x * 41");
   const Program first = compile(graph, {.share_kernels = true});

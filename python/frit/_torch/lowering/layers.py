@@ -198,10 +198,14 @@ def channels_of(x: Value) -> Rows:
     return Rows(x, (0, *range(2, x.ndim)), (1, x.shape[1], *[1] * (x.ndim - 2)))
 
 
-def normalized(out: Any, y: Value, rows: Rows, eps: float) -> list[Value | None]:
-    """The statistics are nodes that `y` has too."""
+def statistics_of(rows: Rows, eps: float) -> list[Value]:
+    """They are nodes that the norm's result has too."""
     mean, variance = rows.moments()
-    return shaped(out, [y, ops.stop_gradient(mean), ops.stop_gradient(ops.rsqrt(variance + eps))])
+    return [mean, ops.rsqrt(variance + eps)]
+
+
+def normalized(out: Any, y: Value, rows: Rows, eps: float) -> list[Value | None]:
+    return shaped(out, [y, *map(ops.stop_gradient, statistics_of(rows, eps))])
 
 
 @lowers(aten.native_layer_norm, role=Role.REDUCTION)
@@ -242,8 +246,9 @@ def rms_norm_backward(
 
 @lowers(aten.native_group_norm, role=Role.REDUCTION)
 def group_norm(out: Any, x: Value, weight: Any, bias: Any, *rest: Any) -> Any:
+    """Unlike the other norms', its statistics have gradients."""
     y = ops.group_norm(x, rest[3], weight, bias, rest[4])
-    return normalized(out, y, groups_of(x, *rest[:4]), rest[4])
+    return shaped(out, [y, *statistics_of(groups_of(x, *rest[:4]), rest[4])])
 
 
 @lowers(aten.native_group_norm_backward, role=Role.REDUCTION)
