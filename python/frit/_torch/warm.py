@@ -13,6 +13,7 @@ import io
 import pickle
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import torch
@@ -29,7 +30,7 @@ from frit._torch import tracing
 from frit._torch.foreign import is_foreign, memory_of
 from frit._torch.graphs import attributes_of
 from frit._torch.lazy import is_lazy
-from frit._torch.origins import CALL
+from frit._torch.origins import CALL, TORCH
 from frit._torch.sizes import SYMBOLIC
 from frit._torch.tracing import Traced
 
@@ -104,11 +105,20 @@ def switches(inputs: Sequence[Any]) -> Iterator[Any]:
         yield torch.cuda.is_available() and torch.cuda.get_device_capability(device)
 
 
+def is_pytorchs(function: Any) -> bool:
+    """`functools.wraps` lends a function another's module, but not its file or its type."""
+    if isinstance(function, FunctionType) and not function.__code__.co_filename.startswith(TORCH):
+        return False
+    homes = (getattr(x, "__module__", None) or "" for x in (function, type(function)))
+    inner = getattr(function, "__wrapped__", None)
+    is_inside = all(home.partition(".")[0] in STABLE_MODULES for home in homes)
+    return is_inside and (inner is None or is_pytorchs(inner))
+
+
 def is_stable(node: fx.Node) -> bool:
     if node.op != "call_function":
         return node.op in ("placeholder", "call_method", "output")
-    home = getattr(node.target, "__module__", None) or ""
-    return not is_foreign(node) and home.partition(".")[0] in STABLE_MODULES
+    return not is_foreign(node) and is_pytorchs(node.target)
 
 
 def key_of(module: fx.GraphModule, fakes: Sequence[Any], sizes: Any) -> list[str]:

@@ -1,5 +1,7 @@
 """A trace that the cache has gives what a new one does, and no other trace is taken for it."""
 
+import functools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -89,10 +91,12 @@ def test_a_damaged_entry_is_made_again(traces, tmp_path):
     assert len(traces) == 2
 
 
-def test_a_function_that_dynamo_does_not_enter_may_have_changed():
+@pytest.mark.parametrize("disguise", [lambda f: f, functools.wraps(F.silu)])
+def test_a_function_that_dynamo_does_not_enter_may_have_changed(disguise):
     for factor in 2, 3:
 
         @torch.compiler.allow_in_graph
+        @disguise
         def scaled(x):
             return x * factor  # noqa: B023
 
