@@ -170,7 +170,8 @@ class Ports:
 
     def build(self, name: str, construct: Callable[[], list[_core.Value]]) -> Any:
         while True:
-            active(name).graph.locate(caller())
+            if (trace := active(name)).locate:
+                trace.graph.locate(caller())
             try:
                 return self.tree(construct())
             except Retrace:

@@ -1,5 +1,6 @@
 """Which of the user's calls each ATen node came from."""
 
+import linecache
 import os
 import re
 from typing import NamedTuple
@@ -38,6 +39,8 @@ def described(node: fx.Node) -> Written:
 
 def note_origins(traced: fx.Graph, dynamos: fx.Graph) -> None:
     calls = {node.name: described(node) for node in dynamos.nodes if node.op.startswith("call")}
+    for file in {call.place.rpartition(":")[0] for call in calls.values()}:
+        linecache.checkcache(file)
     for node in traced.nodes:
         if found := calls.get(node.meta.get(CALL, "")):
             node.meta[WRITTEN] = found

@@ -13,6 +13,7 @@ from frit._torch import foreach
 from frit._torch.exposure import paths_to_losses
 from frit._torch.graphs import add_call
 from frit._torch.lowering.table import aten
+from frit._torch.origins import WRITTEN, origin_of
 from frit._torch.region import inverse
 from frit._torch.sizes import order_of
 
@@ -133,6 +134,7 @@ def split_dropout(graph: fx.Graph) -> None:
             ]
             drawn = add_call(graph, mask, dropout_mask, shape, order, p, mask.device)
             kept = add_call(graph, y, aten.native_dropout_backward.default, x, drawn, 1 / (1 - p))
+        drawn.meta[WRITTEN] = kept.meta[WRITTEN] = origin_of(node)
         for user in list(node.users):
             assert user.target is operator.getitem
             user.replace_all_uses_with((kept, drawn)[user.args[1]])

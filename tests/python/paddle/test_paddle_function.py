@@ -685,6 +685,23 @@ def test_explain_and_the_dump_name_the_users_lines(tmp_path):
     assert f"{__file__}:{first + 3}: scale: v" in lines
 
 
+def branching(x):
+    if x.sum() > 0:
+        x = x.exp()
+    while x.sum() < 100:
+        x = x * x + 1
+    return x
+
+
+def test_branches_and_loops_have_the_users_lines(tmp_path):
+    frit.explain(branching, tensor(normal(3, 4))).dump(tmp_path)
+    first, lines = (
+        branching.__code__.co_firstlineno,
+        (tmp_path / "program0/forward/lines.txt").read_text(),
+    )
+    assert f"{__file__}:{first + 1}: if" in lines and f"{__file__}:{first + 3}: while" in lines
+
+
 def test_jit_takes_part_in_autograd_and_takes_paddles_dtypes():
     w = tensor(np.array([1, 2], "float32"))
     jitted = frit.jit(lambda x: ((x * w).cast(paddle.float64).sum(), x.dtype == paddle.float32))

@@ -3,6 +3,7 @@
 import collections
 import copy
 import math
+import re
 
 import pytest
 import torch
@@ -442,6 +443,19 @@ def test_a_new_process_replaces_the_programs_that_an_earlier_one_dumped(tmp_path
     (tmp_path / "program1").write_text("mine")
     with pytest.raises(Exception, match="program1 is in the way"):
         dumped_after(lambda x: x + 4)
+
+
+def test_a_dump_has_the_lines_of_a_dropout_and_of_a_file_that_was_edited(tmp_path):
+    path = tmp_path / "model.py"
+    for op in "tanh", "sigmoid":
+        path.write_text(f"def f(x):\n    x = x.{op}()\n    return torch.dropout(x, 0.2, True)\n")
+        scope = {"torch": torch}
+        exec(compile(path.read_text(), str(path), "exec"), scope)
+        report = frit.explain(scope["f"], leaf(4, 6))
+        report.dump(tmp_path / op)
+        assert f"x = x.{op}()" in (tmp_path / op / "index.html").read_text()
+        assert f"{path}:3: dropout" in (tmp_path / op / "program0/forward/lines.txt").read_text()
+        assert re.search(rf"dropout_mask.*{re.escape(str(path))}:3", str(report))
 
 
 def test_a_size_that_a_view_fixes_is_a_constant(tmp_path):
