@@ -129,12 +129,29 @@ bool columns_are_apart(const Kernel& logical, const Kernel& laid_out) {
           all_colliding(logical, is_last_coordinate));
 }
 
-std::vector<int> transposed_loads(const Loops& loops) {
-  if (!loops.holds_lines() || loops.across || loops.collides || loops.is_general()) return {};
+bool lies_across(const Loops& loops, const Instruction& access) {
+  if (!loops.holds_lines() || loops.across || loops.collides || loops.is_general()) return false;
+  const std::optional<Dim> step = loops.slope(access, loops.last_reduced);
+  return loops.slope(access, loops.tile_axis) == Dim(1) && step != Dim(0) && step != Dim(1);
+}
+
+// One may have a predicate that each row knows before its first pass, as padding does.
+std::vector<int> loads_across(const Loops& loops) {
   return loops.kernel.find_all([&](const Instruction& in) {
-    if (in.opcode != Opcode::load || !in.inputs.empty()) return false;
-    const std::optional<Dim> step = loops.slope(in, loops.last_reduced);
-    return loops.slope(in, loops.tile_axis) == Dim(1) && step != Dim(0) && step != Dim(1);
+    const bool is_known = in.inputs == std::vector{in.predicate} &&
+                          std::ranges::count(loops.order.rows[0], in.predicate) > 0;
+    return in.opcode == Opcode::load && (in.inputs.empty() || is_known) && lies_across(loops, in);
+  });
+}
+
+std::vector<int> stores_across(const Loops& loops) {
+  const Kernel& kernel = loops.kernel;
+  return kernel.find_all([&](const Instruction& in) {
+    return !loops.accumulates && in.opcode == Opcode::store && !in.per_row &&
+           in.inputs.size() == 1 && in.predicate == none && !in.combiner &&
+           !kernel.buffers[in.buffer].in_place &&
+           std::ranges::count(kernel.code, in.buffer, &Instruction::buffer) == 1 &&
+           lies_across(loops, in);
   });
 }
 
@@ -174,7 +191,8 @@ Loops::Loops(const Kernel& logical, Strategy strategy, Layout layout)
              layout == Layout::dense && kernel.find_all(&Instruction::is_sink).size() == 1 &&
              kernel.code.back().collides && kernel.code.back().combiner &&
              size_of(kernel.code.back().dtype) >= 4;
-  transposed = transposed_loads(*this);
+  transposed = loads_across(*this);
+  transposed_stores = stores_across(*this);
   staged = staged_stores(*this);
   // Loads under predicates mostly take turns, as the pieces of a concat do.
   for (const Instruction& in : kernel.code) {

@@ -62,6 +62,8 @@ struct Loops {
 
   /// The loads that are contiguous across a tile, and go through scratch in square blocks.
   std::vector<int> transposed;
+  /// The stores of a pointwise kernel that lie likewise, as when its results differ in their order.
+  std::vector<int> transposed_stores;
   /// The stores of the passes, if each fills one run of memory for a tile. That run can be gathered
   /// in scratch, and so written in whole cache lines whatever the length of a row.
   std::vector<int> staged;
@@ -69,6 +71,7 @@ struct Loops {
   /// The bytes of each point that come from memory and are not shared with other rows.
   int64_t streamed_bytes = 0;
 
+  bool transposes() const { return !transposed.empty() || !transposed_stores.empty(); }
   bool is_tiny() const { return strategy <= Strategy::tiny; }
   bool is_narrow() const { return strategy == Strategy::narrow; }
   bool is_short() const { return is_narrow() || strategy == Strategy::short_rows; }
@@ -87,7 +90,7 @@ struct Loops {
   /// The most rows in a tile. Short rows need many, to spread what a tile does once.
   int most_rows(int lanes) const {
     if (across) return is_tiny() ? 512 : 4096;
-    if (is_short() || !transposed.empty()) return 64;
+    if (is_short() || transposes()) return 64;
     return is_tiny() || is_general() ? 16 : std::max(lanes, shortest_line);
   }
   /// Whether costly values are kept between passes, which takes scratch for a whole tile.

@@ -159,7 +159,7 @@ Cuts choose_cuts(const Loops& loops, const Sizes& extents, int lanes, bool trans
   // Each element takes its terms in the order of the rows, however the columns are dealt out.
   if (loops.serial && loops.strips)
     length = std::max<int64_t>(round_up(divide_up(columns, threads()), 32), 64);
-  if (!loops.transposed.empty() || (transposing && pointwise && !loops.collides)) {
+  if (loops.transposes() || (transposing && pointwise && !loops.collides)) {
     rows = loops.most_rows(lanes);
     // It holds whole rows in scratch, so a tile has no more of them than there are.
     const int64_t fitting = std::max<int64_t>(transposed_tile / columns / 16 * 16, 16);

@@ -316,6 +316,8 @@ class AlongWalk {
         accumulate(into[next++], at, points.or_identity(tile_.term(points, at), *in.combiner));
       } else if (column_sums_.contains(at)) {
         accumulate(column_sums_[at], at, points.get(in.operands[0]));
+      } else if (std::ranges::count(frame_.loops.transposed_stores, at) > 0) {
+        tile_.keep(points, at, b_.splat(points.get(in.operands[0]), points.lanes()));
       } else if (in.opcode == Opcode::scan) {
         const Combiner how = combiner_of(in);
         const Reg terms = cast(points.or_identity(points.get(in.operands[0]), how), carry_.dtype);

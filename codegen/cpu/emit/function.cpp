@@ -11,6 +11,7 @@ namespace {
 
 std::vector<int> kept_by(const Loops& loops, const std::vector<TileWalk>& walks) {
   std::vector<int> kept = loops.transposed;
+  kept.insert(kept.end(), loops.transposed_stores.begin(), loops.transposed_stores.end());
   for (const Walk& walk : walks) kept.insert(kept.end(), walk.keeps.begin(), walk.keeps.end());
   return kept;
 }
@@ -31,8 +32,8 @@ class Emitter {
     const Reg step = loops_.strips ? frame_.control(Control::segments) : b_.integer(1);
     b_.loop(b_.begin(), b_.end(), step, [&](Reg item) {
       locate(item);
-      emit_transposed_loads(tile_);
       with_staged_stores(tile_, [&] { emit_from(0); });
+      emit_transposed_stores(tile_);
     });
     b_.branch(equal(frame_.control(Control::cached), frame_.control(Control::staged)),
               [&] { b_.fence(); });
@@ -126,6 +127,7 @@ class Emitter {
                           : equal(phase, all_phases);
     const Reg its_turn = whole | equal(phase, stage);
     emit_stage(stage, its_turn & equal(segment_, 0));
+    if (stage == 0) emit_transposed_loads(tile_);
     if (stage == loops_.order.passes.size()) return;
     const std::vector<int> results =
         loops_.kernel.find_all(loops_.order.goals[stage], &Instruction::is_reduction);

@@ -59,11 +59,14 @@ void Tile::keep(const Points& points, int at, Reg value) {
   frame.b.store(to, cast(value, to.dtype));
 }
 
+Reg Tile::recall(const Points& points, int at) {
+  return reinterpret(frame.b.load(kept_at(points, at), points.lanes()),
+                     frame.kernel.code[at].dtype);
+}
+
 Points Tile::at_row(Points points, Reg row, int lanes) {
   points.fetch = [this, row, lanes](const Points& where, int at) {
-    const Instruction& in = frame.kernel.code[at];
-    if (frame.kernel.varies_in_row(in))
-      return reinterpret(frame.b.load(kept_at(where, at), where.lanes()), in.dtype);
+    if (frame.kernel.varies_in_row(frame.kernel.code[at])) return recall(where, at);
     ensure(row_arrays_.contains(at), "a row's value is computed before it is read");
     return frame.b.load(frame.b.advance(row_array(at), row), lanes);
   };

@@ -29,6 +29,9 @@ class Tile {
   /// Puts the value of an instruction at `points` aside for later passes.
   void keep(const Points& points, int at, Reg value);
 
+  /// What was put aside for an instruction at `points`.
+  Reg recall(const Points& points, int at);
+
   /// The bytes for each point of the values that are kept before `at`, or of all for `none`.
   int64_t kept_bytes_before(int at) const;
 
@@ -78,6 +81,8 @@ void with_staged_stores(Tile& tile, const Builder::Body& body);
 
 /// Keeps the `transposed` loads of the whole item.
 void emit_transposed_loads(Tile& tile);
+/// Makes the `transposed_stores`, whose values the passes have kept.
+void emit_transposed_stores(Tile& tile);
 
 /// A float accumulator takes this many terms before it is added to an f64 total.
 constexpr int block_steps = 32;

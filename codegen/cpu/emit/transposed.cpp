@@ -1,4 +1,4 @@
-// Loads that are contiguous across the rows of a tile, in a kernel that runs along them.
+// Accesses that are contiguous across the rows of a tile, in a kernel that runs along them.
 
 #include "codegen/cpu/emit/tile.h"
 
@@ -30,6 +30,33 @@ void emit_transposed_loads(Tile& tile) {
           const Reg row = points.index[loops.tile_axis] + lane;
           place.index[loops.tile_axis] = loops.accumulates ? minimum(row, last_row) : row;
           tile.keep(place, at, rows[lane]);
+        }
+      }
+    });
+  });
+}
+
+void emit_transposed_stores(Tile& tile) {
+  Frame& frame = tile.frame;
+  Builder& b = frame.b;
+  const Loops& loops = frame.loops;
+  if (loops.transposed_stores.empty()) return;
+  b.loop(tile.from, tile.to, b.integer(frame.lanes), [&](Reg first_column) {
+    tile.for_row_vectors(tile.base, [&](Points& points, Reg /*row*/) {
+      for (const int at : loops.transposed_stores) {
+        Points place = points;
+        place.index[loops.last_reduced] = first_column;
+        std::vector<Reg> rows;
+        for (int lane = 0; lane < frame.lanes; ++lane) {
+          place.index[loops.tile_axis] = points.index[loops.tile_axis] + lane;
+          rows.push_back(tile.recall(place, at));
+        }
+        const std::vector<Reg> columns = transpose(rows);
+        for (int lane = 0; lane < frame.lanes; ++lane) {
+          Points target = points;
+          target.index[loops.last_reduced] = first_column + lane;
+          target.set(frame.kernel.code[at].operands[0], columns[lane]);
+          b.branch(first_column + lane < tile.to, [&] { target.run(at); });
         }
       }
     });
