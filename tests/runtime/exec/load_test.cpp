@@ -273,6 +273,7 @@ TEST(Programs, LeaveNothingBehind) {
     EXPECT_GT(code_mappings(), mappings);
   }
   for (int width = 3; width < 30; ++width) check(*make(width), width);
+  if (heap_bytes() == 0) GTEST_SKIP() << "a sanitizer has replaced malloc, and finds leaks itself";
   // Each of these makes sizes of its own, such as `width * i`.
   constexpr int programs = 300;
   const size_t before = heap_bytes();
