@@ -470,3 +470,23 @@ def test_a_size_that_a_view_fixes_is_a_constant(tmp_path):
     )
     assert all(", 8]" in plan.read_text() for plan in tmp_path.glob("*/plan.txt"))
     assert any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16, torch.int8])
+def test_results_in_two_orders_and_a_padded_transpose(dtype):
+    def f(x):
+        y = x.abs() + 1
+        turned = y.transpose(1, 2).contiguous()
+        return y, turned, turned > 30, F.pad(x.transpose(1, 2), (0, 0, 2, 1), value=7).contiguous()
+
+    shapes = (2, 70, 300), (3, 129, 17), (2, 5, 40), (2, 33, 100), (2, 64, 4), (2, 16, 256)
+    agree(f, *[((torch.randn(shape) * 30).to(dtype),) for shape in shapes], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_transposed_convolutions_are_frits_unless_their_windows_overlap(size):
+    def f(x, w):
+        return F.conv_transpose2d(x, w, stride=2).relu()
+
+    report = agree(f, (leaf(2, 4, 9, 7), leaf(4, 5, size, size)))
+    assert ("convolution" in report.fused) == (size == 2)

@@ -33,6 +33,8 @@ def check_faster(node: fx.Node) -> None:
     need(not is_depthwise, "a convolution")
     window = math.prod(map(hint_of, weight.shape[2:]))
     if window not in (1, math.prod(cast(list[Any], node.args[3]))):
+        is_transposed = node.args[6]
+        need(not is_transposed and weight.ndim < 5, "a convolution")
         places = math.prod(map(hint_of, (result.shape[0], *result.shape[2:])))
         need(places >= min(LEAST_PLACES, hint_of(weight.shape[0])), "a convolution")
 
