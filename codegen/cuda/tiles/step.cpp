@@ -240,7 +240,7 @@ class Step {
     }
   }
 
-  // A clamped distance, say, takes a third of the instructions in 32 bits.
+  // Whether it can be computed in the width of an index, as a clamped distance can.
   bool fits_index(int at) const {
     const Instruction& in = code_[at];
     if (in.dtype != i64) return false;

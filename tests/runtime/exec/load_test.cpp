@@ -240,13 +240,16 @@ TEST(Pool, ReusesItsBlocksAndStaysBounded) {
   EXPECT_EQ(idle_bytes(), 0);
 }
 
-// JIT code is all that is executable and has no file.
-int code_mappings() {
+// JIT code is all that is executable and has no file. Neighbouring mappings merge into one line.
+size_t code_bytes() {
   std::ifstream maps("/proc/self/maps");
-  int count = 0;
-  for (std::string line; std::getline(maps, line);)
-    count += static_cast<int>(line.find("r-xp 00000000 00:00 0") != std::string::npos);
-  return count;
+  size_t bytes = 0;
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find("r-xp 00000000 00:00 0") == std::string::npos) continue;
+    bytes +=
+        std::stoul(line.substr(line.find('-') + 1), nullptr, 16) - std::stoul(line, nullptr, 16);
+  }
+  return bytes;
 }
 
 size_t heap_bytes() { return mallinfo2().uordblks + mallinfo2().hblkhd; }
@@ -263,16 +266,17 @@ TEST(Programs, LeaveNothingBehind) {
     EXPECT_THAT(sums.forward(x, {}).tensors[0].values(), ElementsAre(width));
   };
   make(2);
-  const int mappings = code_mappings();
+  const size_t code = code_bytes();
   {
     // The second uses the first's kernel, and so its sizes.
     auto first = make(1001);
     const auto second = make(1001);
     first.reset();
     check(*second, 1001);
-    EXPECT_GT(code_mappings(), mappings);
+    EXPECT_GT(code_bytes(), code);
   }
   for (int width = 3; width < 30; ++width) check(*make(width), width);
+  EXPECT_EQ(code_bytes(), code);
   if (heap_bytes() == 0) GTEST_SKIP() << "a sanitizer has replaced malloc, and finds leaks itself";
   // Each of these makes sizes of its own, such as `width * i`.
   constexpr int programs = 300;
@@ -282,7 +286,6 @@ TEST(Programs, LeaveNothingBehind) {
   // Just one such size for each would show, if it were made outside a program and so never freed.
   for (int width = 100; width < 100 + programs; ++width) Dim("kept") * width + Dim("m");
   EXPECT_GT(heap_bytes(), before + programs * size_t{100});
-  EXPECT_EQ(code_mappings(), mappings);
 }
 
 TEST(Programs, LeaveFewEntriesInATableThatOutlivesThem) {
