@@ -69,7 +69,8 @@ Graph rebuild(const Graph& from, const NodeVisitor& visit) {
 void verify(const Graph& graph) {
   Module& module = Module::of(graph);
   const std::vector<bool> live = module.live();
-  for (int id = 0; id < module.size(); ++id) {
+  // A type rule may add nodes, which are dead.
+  for (int id = 0; id < live.size(); ++id) {
     if (!live[id]) continue;
     const Node& node = module.node(id);
     for (const Value& operand : node.operands) {
